@@ -1,0 +1,1 @@
+"""The tensor language that converters write and passes rewrite. It knows nothing of TVM."""

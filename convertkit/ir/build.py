@@ -1,0 +1,243 @@
+"""The vocabulary of converters: ways to define a tensor from others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim, Shape, Symbol
+from convertkit.ir.expr import Expr
+from convertkit.ir.program import Refusal, require, same_size
+from convertkit.ir.tensor import Input, Loop, Map, Rank, Result, Scan, Tensor, indices
+
+T = TypeVar("T")
+Element = Callable[[Shape], Expr]
+LoopBody = Callable[[Dim, list[Tensor]], tuple[list[Tensor], list[Tensor]]]
+
+# A longer chain of views is stored instead, so that index expressions cannot grow without end.
+_LARGEST_VIEW = 80
+
+
+def compute(shape: Sequence[Dim], element: Element, *, view: bool = False) -> Tensor:
+    """The tensor whose element at the tuple `at` is `element(at)`."""
+    for size in shape:
+        require(size, f"the result would have the negative size {size}")
+    axes = tuple(map(Axis, shape))
+    body = element(indices(axes))
+    if 0 in shape:
+        body = expr.const(0, body.dtype)
+    view = (view and body.size <= _LARGEST_VIEW and not body.folds) or body.op in (
+        "const",
+        "number",
+    )
+    return Tensor(shape, body.dtype, Map(axes, body, view))
+
+
+def view(shape: Sequence[Dim], element: Element) -> Tensor:
+    """Like `compute`, for elements that cost nothing to find again, such as a transposition's."""
+    return compute(shape, element, view=True)
+
+
+def full(shape: Sequence[Dim], value: float, dtype: str) -> Tensor:
+    return view(shape, lambda _: expr.const(value, dtype))
+
+
+def put(items: Sequence[T], position: int, *values: T) -> tuple[T, ...]:
+    """`items` with the one at `position` replaced by any number of values."""
+    return (*items[:position], *values, *items[position + 1 :])
+
+
+def insert(items: Sequence[T], position: int, *values: T) -> tuple[T, ...]:
+    return (*items[:position], *values, *items[position:])
+
+
+def axis_of(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise Refusal(f"axis {axis} is out of range for {ndim} dimensions")
+    return axis % ndim
+
+
+def axes_of(axes: Sequence[int], ndim: int) -> list[int]:
+    result = [axis_of(axis, ndim) for axis in axes]
+    if len(set(result)) < len(result):
+        raise Refusal(f"axes {tuple(axes)} name an axis twice")
+    return result
+
+
+def expect_ndim(x: Tensor, *allowed: int) -> None:
+    if x.ndim not in allowed:
+        raise Refusal(f"{x} must have {' or '.join(map(str, allowed))} dimensions")
+
+
+def expect_shape(x: Tensor, shape: Sequence[Dim]) -> Shape:
+    try:
+        expect_ndim(x, len(shape))
+        return tuple(map(same_size, shape, x.shape))
+    except Refusal:
+        raise Refusal(f"{x} must have the shape [{', '.join(map(str, shape))}]") from None
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """Only a constant 1 broadcasts: a named size must equal the size that it meets."""
+    result: list[Dim] = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if size != 1:
+                result[axis] = size if result[axis] == 1 else same_size(result[axis], size)
+    return tuple(result)
+
+
+def broadcast_at(x: Tensor, at: Shape) -> Expr:
+    return x[at[len(at) - x.ndim :]]
+
+
+def broadcast_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    if x.ndim > len(shape):
+        raise Refusal(f"{x} cannot be broadcast to {len(shape)} dimensions")
+    for size, target in zip(reversed(x.shape), reversed(shape), strict=False):
+        if size != 1:
+            same_size(size, target)
+    return view(shape, lambda at: broadcast_at(x, at))
+
+
+def elementwise(function: Callable[..., Expr], *operands: Tensor) -> Tensor:
+    """`function` of the operands' elements, with NumPy's broadcasting."""
+    shape = broadcast_shape(*(x.shape for x in operands))
+    return compute(shape, lambda at: function(*(broadcast_at(x, at) for x in operands)))
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    return x if x.dtype == dtype else elementwise(lambda value: expr.cast(value, dtype), x)
+
+
+def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    shape = tuple(shape)
+    same_size(x.count, dims.product(shape))
+    if shape == x.shape:
+        return x
+    # Axes that both shapes start or end with keep their own index.
+    head, tail, most = 0, 0, min(x.ndim, len(shape))
+    while head < most and shape[head] == x.shape[head]:
+        head += 1
+    while head + tail < most and shape[-1 - tail] == x.shape[-1 - tail]:
+        tail += 1
+    stop = len(shape) - tail
+
+    def element(at: Shape) -> Expr:
+        middle = dims.flatten(at[head:stop], shape[head:stop])
+        return x[*at[:head], *dims.unflatten(middle, x.shape[head : x.ndim - tail]), *at[stop:]]
+
+    return view(shape, element)
+
+
+def ravel(x: Tensor) -> Tensor:
+    return reshape(x, [x.count])
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    order = axes_of(order, x.ndim)
+    expect_ndim(x, len(order))
+    return view(
+        [x.shape[axis] for axis in order],
+        lambda at: x[[at[order.index(axis)] for axis in range(x.ndim)]],
+    )
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    return transpose(x, insert(put(range(x.ndim), source), destination, source))
+
+
+def window(x: Tensor, axis: int, start: Dim, size: Dim, step: int = 1) -> Tensor:
+    """`size` elements of one axis. The caller keeps them within bounds."""
+    return view(put(x.shape, axis, size), lambda at: x[put(at, axis, start + at[axis] * step)])
+
+
+def row(x: Tensor, index: Dim) -> Tensor:
+    return view(x.shape[1:], lambda at: x[index, *at])
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    shape = parts[0].shape
+    for part in parts:
+        expect_ndim(part, len(shape))
+        shape = expect_shape(part, put(shape, axis, part.shape[axis]))
+
+    def pick(among: Sequence[Tensor], at: Shape) -> Expr:
+        if len(among) == 1:
+            return among[0][at]
+        left, right = among[: len(among) // 2], among[len(among) // 2 :]
+        edge = sum(part.shape[axis] for part in left)
+        after = put(at, axis, at[axis] - edge)
+        return expr.branch(expr.below(at[axis], edge), pick(left, at), pick(right, after))
+
+    total = sum(part.shape[axis] for part in parts)
+    return compute(put(shape, axis, total), lambda at: pick(parts, at))
+
+
+def over(kind: str, shape: Sequence[Dim], element: Element) -> Expr:
+    """The `sum`, `prod`, `max` or `min` of `element(at)` for every `at` within `shape`."""
+    axes = tuple(map(Axis, shape))
+    return expr.fold(kind, element(indices(axes)), *axes)
+
+
+def along(kind: str, x: Tensor, at: Shape, axes: Sequence[int], term: Callable[..., Expr]) -> Expr:
+    """A fold of `term(x[...])` over some axes of `x`, with the others held at `at`."""
+
+    def element(inner: Shape) -> Expr:
+        moving = dict(zip(axes, inner, strict=True))
+        return term(x[[moving.get(axis, index) for axis, index in enumerate(at)]])
+
+    return over(kind, [x.shape[axis] for axis in axes], element)
+
+
+def bounded_index(value: Expr, size: Dim, mode: str, uses: Dim) -> Dim:
+    """Data as an index that is in range: `clip` clamps it, and `wrap` takes it modulo the size."""
+    require(size - dims.minimum(uses, 1), "an empty axis cannot be indexed")
+    index = expr.to_dim(value)
+    return index % size if mode == "wrap" else dims.clamp(index, 0, size - 1)
+
+
+def rank(x: Tensor, count: Dim, descending: bool = False) -> Tensor:
+    """Positions of the `count` first elements of each row in sorted order; ties keep their order."""
+    *rows, last = axes = tuple(map(Axis, x.shape))
+    op = Rank(tuple(rows), last, x[indices(axes)], descending)
+    return Tensor((*x.shape[:-1], count), "int32", op)
+
+
+def running_sum(x: Tensor) -> Tensor:
+    *rows, last = axes = tuple(map(Axis, x.shape))
+    return Tensor(x.shape, x.dtype, Scan(tuple(rows), last, x[indices(axes)]))
+
+
+def true_positions(mask: Tensor) -> Tensor:
+    """Where a vector of booleans is true. The length of the result is measured at run time."""
+    (size,) = mask.shape
+    total = over("sum", [size], lambda at: expr.cast(mask[at], "int64"))
+    count = Symbol("count", 0, size, Tensor([1], "int64", Map((Axis(1),), total)))
+    return window(rank(cast(mask, "uint8"), size, descending=True), 0, 0, count.dim)
+
+
+def position(load: Expr, size: Dim) -> Dim:
+    """An index that was computed as data and is known to lie within `size`."""
+    return dims.clamp(expr.to_dim(load), 0, size - 1)
+
+
+def loop(
+    count: Dim, initial: Sequence[Tensor], body: LoopBody, alive: int | None = None
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Runs `body(step, states) -> (emits, new states)`. Gives stacked emits and final states."""
+    step = Symbol("step", 0, dims.maximum(count - 1, 0))
+    states = [Tensor(x.shape, x.dtype, Input()) for x in initial]
+    emits, updates = body(step.dim, states)
+    for state, update in zip(states, updates, strict=True):
+        expect_shape(update, state.shape)
+        if update.dtype != state.dtype:
+            raise Refusal(f"a loop state starts as {state.dtype} and becomes {update.dtype}")
+    if any(getattr(atom, "source", None) for x in emits for atom in dims.free(x.count)):
+        raise Refusal("a loop cannot give outputs whose size depends on data")
+    parts = (tuple(group) for group in (states, initial, updates, emits))
+    whole = Tensor((), "bool", Loop(count, step, *parts, alive))  # type: ignore[call-arg, arg-type]
+    types = [((count, *x.shape), x.dtype) for x in emits] + [(x.shape, x.dtype) for x in states]
+    results = [Tensor(shape, dtype, Result(whole, n)) for n, (shape, dtype) in enumerate(types)]
+    return results[: len(emits)], results[len(emits) :]

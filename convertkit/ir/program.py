@@ -1,0 +1,145 @@
+"""Functions over tensors, and the conditions on sizes under which they are right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from convertkit.ir import dims
+from convertkit.ir.dims import Atom, Dim, Symbol
+from convertkit.ir.tensor import Loop, Tensor
+
+
+class Refusal(Exception):
+    """An operator cannot be converted exactly, or its inputs do not fit it."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """`slack >= 0` must hold at run time."""
+
+    slack: Dim
+    message: str
+
+
+@dataclass
+class Function:
+    name: str
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    checks: list[Check] = field(default_factory=list)
+    writes: list[Tensor] = field(default_factory=list)  # in-place updates of inputs, done last
+    skips_rows: bool = False
+    # For outputs whose padded positions are skipped: the input of lengths, and the batch axis.
+    padded: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
+
+    def roots(self) -> list[Tensor]:
+        symbols = [atom for check in self.checks for atom in dims.free(check.slack)]
+        measured = sorted((s for s in symbols if isinstance(s, Symbol)), key=lambda s: s.serial)
+        return [*(s.source for s in measured if s.source), *self.outputs, *self.writes]
+
+    def tensors(self) -> list[Tensor]:
+        return ordered(self.roots())
+
+
+def ordered(
+    roots: Iterable[Tensor], operands: Callable[[Tensor], list[Tensor]] = Tensor.operands
+) -> list[Tensor]:
+    """The roots and all they need, operands first."""
+    done: dict[Tensor, None] = {}
+    for root in roots:
+        path = [(root, iter(operands(root)))]
+        while path:
+            tensor, waiting = path[-1]
+            operand = next((x for x in waiting if x not in done), None)
+            if operand is None:
+                done[tensor] = None
+                path.pop()
+            else:
+                path.append((operand, iter(operands(operand))))
+    return list(done)
+
+
+def consumers(tensors: list[Tensor]) -> dict[Tensor, list[Tensor]]:
+    users: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in tensors}
+    for tensor in tensors:
+        for operand in tensor.operands():
+            users[operand].append(tensor)
+    return users
+
+
+def varying(tensors: list[Tensor]) -> dict[Tensor, frozenset[Symbol]]:
+    """For each tensor, the step counters of the loops in which it changes from run to run."""
+    loops = [tensor.op for tensor in tensors if isinstance(tensor.op, Loop)]
+    counters = frozenset(loop.step for loop in loops)
+    found = {state: frozenset([loop.step]) for loop in loops for state in loop.states}
+    for tensor in tensors:
+        if not loops:
+            found[tensor] = counters
+        elif tensor not in found:
+            steps = counters.intersection(tensor.symbols())
+            steps = steps.union(*(found[operand] for operand in tensor.operands()))
+            found[tensor] = steps - {tensor.op.step} if isinstance(tensor.op, Loop) else steps
+    return found
+
+
+class Hole(Symbol):
+    """A size that a 1.x graph left as 0, for the operators around it to decide."""
+
+
+@dataclass
+class Conditions:
+    """What converters have asked of the sizes so far."""
+
+    where: str = ""
+    checks: dict[Dim, Check] = field(default_factory=dict)
+    holes: dict[str, Dim] = field(default_factory=dict)
+    filled: bool = False
+
+
+_conditions: ContextVar[Conditions] = ContextVar("conditions")
+
+
+@contextmanager
+def collecting(conditions: Conditions) -> Iterator[None]:
+    token = _conditions.set(conditions)
+    try:
+        yield
+    finally:
+        _conditions.reset(token)
+
+
+def require(slack: Dim, message: str) -> None:
+    """Refuses if `slack >= 0` cannot hold, and checks it at run time if it cannot be proved."""
+    if dims.nonnegative(slack):
+        return
+    if dims.nonnegative(-slack - 1):
+        raise Refusal(message)
+    conditions = _conditions.get()
+    conditions.checks.setdefault(slack, Check(slack, f"{conditions.where}: {message}"))
+
+
+def same_size(a: Dim, b: Dim) -> Dim:
+    """One of two sizes that must be equal: the constant one, if there is one."""
+    if a == b:
+        return a
+    for hole, size in ((dims.single_atom(a), b), (dims.single_atom(b), a)):
+        if isinstance(hole, Hole) and not has_hole(dims.free(size)):
+            conditions = _conditions.get()
+            conditions.holes[hole.name], conditions.filled = size, True
+            return size
+    for slack in (a - b, b - a):
+        require(slack, f"sizes {a} and {b} must be equal")
+    return b if isinstance(b, int) else a
+
+
+def has_hole(atoms: Iterable[Atom]) -> bool:
+    return any(isinstance(atom, Hole) for atom in atoms)
+
+
+def unknown_size(axis: int) -> Dim:
+    conditions = _conditions.get()
+    name = f"axis {axis} of {conditions.where}"
+    return conditions.holes.setdefault(name, Hole(name).dim)

@@ -1,0 +1,204 @@
+"""Tensors, and the few operations that define them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim, Shape, Symbol
+from convertkit.ir.expr import Expr
+from convertkit.ir.rewrite import substitute, walk
+
+AnyOp = TypeVar("AnyOp", bound="Op")
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """How a tensor gets its elements. Fields are found by reflection, so subclasses stay plain."""
+
+    def parts(self) -> Iterator[Any]:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            yield from value if isinstance(value, tuple) else (value,)
+
+    def rewritten(self: AnyOp, change: Callable[[Any], Any]) -> AnyOp:
+        values: dict[str, Any] = {
+            name: tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+            for name, value in vars(self).items()
+        }
+        return type(self)(**values)
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """An argument of the function, or a loop's state."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    """A weight. It is made on demand, so that packed copies are never all in memory at once."""
+
+    make: Callable[[], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Map(Op):
+    """`body` for every value of the axes.
+
+    A `view` is substituted wherever it is read. With `place`, each element goes to those indices
+    and the others stay as they are: undefined, or those of `into`, which is updated in place.
+    """
+
+    axes: tuple[Axis, ...]
+    body: Expr
+    view: bool = False
+    place: Shape | None = None
+    into: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Op):
+    """Softmax of `score` along the axis `over`. It is 0 wherever `mask` is false."""
+
+    axes: tuple[Axis, ...]
+    over: Axis
+    score: Expr
+    mask: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Rank(Op):
+    """Positions of the first elements of each row of `key` in stable sorted order."""
+
+    rows: tuple[Axis, ...]
+    over: Axis
+    key: Expr
+    descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Op):
+    """Running sums of each row of `body`."""
+
+    rows: tuple[Axis, ...]
+    over: Axis
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Op):
+    """softmax(score) @ value, where `score` is in terms of `PRODUCT`, the sum of query * key.
+
+    The result goes to `place`. Keys from `limit` on, and those where `mask` is false, have weight
+    0; the other weights are multiplied by `gate`. Only the first `queries` queries are computed.
+    """
+
+    outer: tuple[Axis, ...]
+    i: Axis  # queries
+    j: Axis  # keys
+    d: Axis  # features of a query and a key
+    e: Axis  # features of a value
+    query: Expr
+    key: Expr
+    value: Expr
+    score: Expr
+    mask: Expr
+    gate: Expr
+    limit: Dim
+    masked: bool  # whether a row with no key gives zeros
+    queries: Dim
+    place: Shape
+
+
+PRODUCT = expr.node("product", "float32")
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Op):
+    """Runs `count` times, or until the state numbered `alive` is false.
+
+    Each run turns `states` into `updates`, and gives one row of each of `emits`. The results are
+    the stacked emits, then the final states. Rows that were never reached are zeros.
+    """
+
+    count: Dim
+    step: Symbol
+    states: tuple[Tensor, ...]
+    initial: tuple[Tensor, ...]
+    updates: tuple[Tensor, ...]
+    emits: tuple[Tensor, ...]
+    alive: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Result(Op):
+    """One result of the loop that defines the tensor `loop`."""
+
+    loop: Tensor
+    position: int
+
+
+class Tensor:
+    """A value in the graph. `tensor[i, j]` is the expression for one element."""
+
+    def __init__(self, shape: Sequence[Dim], dtype: str, op: Op, name: str = "") -> None:
+        self.shape: Shape = tuple(shape)
+        self.dtype, self.op, self.name = dtype, op, name
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def count(self) -> Dim:
+        return dims.product(self.shape)
+
+    def __getitem__(self, indices: Dim | Sequence[Dim]) -> Expr:
+        indices = tuple(indices) if isinstance(indices, Sequence) else (indices,)
+        if isinstance(self.op, Map) and self.op.view:
+            return self.inlined(indices)
+        at = (0 if size == 1 else index for index, size in zip(indices, self.shape, strict=True))
+        return expr.node("load", self.dtype, self, *at)
+
+    def inlined(self, indices: Sequence[Dim]) -> Expr:
+        assert isinstance(self.op, Map)
+        return substitute(self.op.body, dict(zip(self.op.axes, indices, strict=True)))
+
+    def symbols(self) -> list[Symbol]:
+        return [x for x in walk(*self.op.parts(), *self.shape) if isinstance(x, Symbol)]
+
+    def reads(self) -> list[Tensor]:
+        """The tensors that the operation names, in order of appearance."""
+        parts = list(self.op.parts())
+        named = [arg for x in walk(*parts) if isinstance(x, Expr) for arg in x.args]
+        return list(dict.fromkeys(x for x in named + parts if isinstance(x, Tensor)))
+
+    def operands(self) -> list[Tensor]:
+        """Everything that must be computed first."""
+        sources = [symbol.source for symbol in self.symbols() if symbol.source is not None]
+        return list(dict.fromkeys(self.reads() + sources))
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def constant(array: np.ndarray, name: str = "") -> Tensor:
+    return Tensor(array.shape, array.dtype.name, Constant(lambda: array), name)
+
+
+def offset(load: Expr) -> Dim:
+    """Where a load reads, in elements from the start of its tensor."""
+    return dims.flatten(load.args[1:], load.args[0].shape)
+
+
+def indices(axes: Sequence[Axis]) -> Shape:
+    return tuple(axis.index for axis in axes)
+
+
+def extents(axes: Sequence[Axis]) -> Shape:
+    return tuple(axis.extent for axis in axes)
