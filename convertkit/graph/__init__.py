@@ -1,0 +1,1 @@
+"""MXNet's file formats, read with plain Python and NumPy."""

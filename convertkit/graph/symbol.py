@@ -1,0 +1,114 @@
+"""Symbol JSON, as every MXNet release writes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from convertkit.errors import BadInput
+from convertkit.graph import limits
+
+Entry: TypeAlias = tuple[int, int]  # a node's number, and which of its outputs
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    op: str
+    attrs: dict[str, str]
+    inputs: tuple[Entry, ...]
+    subgraphs: tuple[Graph, ...]
+
+    @property
+    def is_variable(self) -> bool:
+        return self.op == "null"
+
+    def __str__(self) -> str:
+        return f"node '{self.name}' ({self.op})"
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Node, ...]
+    heads: tuple[Entry, ...]
+    numpy_shapes: bool  # whether a size of 0 means empty; otherwise it means unknown
+
+    def variables(self) -> list[Node]:
+        return [node for node in self.nodes if node.is_variable]
+
+    def all_nodes(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.all_nodes()
+
+
+def read_graph(path: Path) -> Graph:
+    limits.check_file(path, limits.GRAPH_BYTES)
+    try:
+        return parse_graph(json.loads(path.read_bytes()))
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    except RecursionError:
+        raise BadInput(f"{path}: the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise BadInput(f"{path}: not valid JSON; is the file cut short? {error}") from None
+
+
+def parse_graph(document: Any) -> Graph:
+    flags = document.get("attrs") if isinstance(document, dict) else None
+    numpy_shapes = isinstance(flags, dict) and flags.get("is_np_shape") in (["int", 1], ["int", 2])
+    graph = _graph(document, numpy_shapes, depth=0)
+    _check_count(sum(1 for _ in graph.all_nodes()))
+    return graph
+
+
+def _check_count(nodes: int) -> None:
+    if nodes > limits.NODES:
+        raise BadInput(f"{nodes:,} nodes is over the limit of {limits.NODES:,}")
+
+
+def _field(holder: Any, key: str, kind: type, where: str, default: Any = None) -> Any:
+    value = holder.get(key, default) if isinstance(holder, dict) else None
+    if not isinstance(value, kind):
+        raise BadInput(f"{where} has no valid '{key}', so this is not an MXNet symbol")
+    return value
+
+
+def _graph(document: Any, numpy_shapes: bool, depth: int) -> Graph:
+    if depth > limits.NESTING:
+        raise BadInput(f"subgraphs are nested over the limit of {limits.NESTING} levels")
+    listed = _field(document, "nodes", list, "the graph")
+    _check_count(len(listed))
+    nodes = tuple(_node(raw, number, numpy_shapes, depth) for number, raw in enumerate(listed))
+    heads = _entries(_field(document, "heads", list, "the graph"), len(nodes), "the output list")
+    if not heads:
+        raise BadInput("the graph has no outputs")
+    return Graph(nodes, heads, numpy_shapes)
+
+
+def _node(raw: Any, number: int, numpy_shapes: bool, depth: int) -> Node:
+    name = _field(raw, "name", str, f"node {number}")
+    where = f"node '{name}'"
+    attrs: dict[str, str] = {}
+    for key in ("param", "attr", "attrs"):  # 0.x used the first two
+        attrs |= {k: str(v) for k, v in _field(raw, key, dict, where, {}).items()}
+    inputs = _entries(_field(raw, "inputs", list, where), number, where)
+    nested = _field(raw, "subgraphs", list, where, [])
+    subgraphs = tuple(_graph(document, numpy_shapes, depth + 1) for document in nested)
+    return Node(name, _field(raw, "op", str, where), attrs, inputs, subgraphs)
+
+
+def _entries(raw: list[Any], earlier: int, where: str) -> tuple[Entry, ...]:
+    for entry in raw:
+        if not isinstance(entry, list) or [type(x) is int and x >= 0 for x in entry[:2]] != [1, 1]:
+            raise BadInput(f"{where} has the malformed reference {str(entry)[:40]}")
+        if entry[0] >= earlier:
+            raise BadInput(
+                f"{where} reads node {entry[0]}, which does not come before it: "
+                "the graph has a cycle or a missing node"
+            )
+    return tuple((entry[0], entry[1]) for entry in raw)

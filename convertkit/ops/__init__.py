@@ -1,0 +1,33 @@
+"""The converter registry, one module per family of operators."""
+
+from convertkit.ops import (  # noqa: F401  (importing a family registers it)
+    activation,
+    arithmetic,
+    control_flow,
+    convolution,
+    creation,
+    indexing,
+    linalg,
+    normalization,
+    ordering,
+    quantization,
+    recurrent,
+    reduction,
+    shape,
+    slicing,
+    unary,
+)
+from convertkit.ops.registry import CONVERTERS, converter
+
+__all__ = ["converter"]
+
+# Sparse arrays are read as dense ones, so their operators are the dense ones too.
+_SPARSE = """
+abs add_n arccos arccosh arcsin arcsinh arctan arctanh broadcast_add broadcast_div
+broadcast_minus broadcast_mul broadcast_plus broadcast_sub cbrt ceil clip concat cos cosh
+degrees dot elemwise_add elemwise_div elemwise_mul elemwise_sub Embedding exp expm1 fix floor
+FullyConnected LinearRegressionOutput log log10 log1p log2 LogisticRegressionOutput
+MAERegressionOutput make_loss mean negative norm radians relu rint round rsqrt sigmoid sign sin
+sinh slice sqrt square sum tan tanh trunc where zeros_like
+"""
+CONVERTERS.update({f"_sparse_{name}": CONVERTERS[name] for name in _SPARSE.split()})

@@ -1,0 +1,158 @@
+"""Runs the converters over a graph. An audit and a conversion both go through here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from convertkit.errors import CheckFailed, nearest
+from convertkit.graph import limits
+from convertkit.graph.symbol import Entry, Graph, Node
+from convertkit.ir import dims
+from convertkit.ir.program import Check, Conditions, Refusal, collecting, has_hole, ordered
+from convertkit.ir.tensor import Tensor
+from convertkit.ops.registry import CONVERTERS
+
+
+@dataclass(frozen=True)
+class Problem:
+    node: str
+    op: str
+    message: str
+    inputs: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"node '{self.node}' ({self.op}): {self.message}"]
+        return "\n  input: ".join([*lines, *self.inputs])
+
+
+class Unsupported(CheckFailed):
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        advice = "  A converter can be added with --plugin; see docs/operators.md."
+        super().__init__("\n".join([*map(str, problems), advice]))
+        self.problems = list(problems)
+
+
+def _read(node: Node) -> tuple[Entry, ...]:
+    return node.inputs[: CONVERTERS[node.op].reads] if node.op in CONVERTERS else node.inputs
+
+
+def live_nodes(graph: Graph) -> dict[int, Node]:
+    """The nodes that inference needs, by number. Labels of training heads are not among them."""
+    needed = {number for number, _ in graph.heads}
+    for number in reversed(range(len(graph.nodes))):
+        if number in needed:
+            needed.update(source for source, _ in _read(graph.nodes[number]))
+    return {number: graph.nodes[number] for number in sorted(needed)}
+
+
+def live_operators(graph: Graph) -> list[Node]:
+    nodes = [node for node in live_nodes(graph).values() if not node.is_variable]
+    return nodes + [x for node in nodes for sub in node.subgraphs for x in live_operators(sub)]
+
+
+def _attribute_problem(node: Node) -> Problem | None:
+    if node.op not in CONVERTERS:
+        message = f"no converter for this operator.{nearest(node.op, CONVERTERS)}"
+        return Problem(node.name, node.op, message)
+    try:
+        CONVERTERS[node.op].attributes(node)
+    except Refusal as refusal:
+        return Problem(node.name, node.op, str(refusal))
+    return None
+
+
+def attribute_problems(graph: Graph) -> list[Problem]:
+    """All that can be found wrong without shapes."""
+    return [problem for node in live_operators(graph) if (problem := _attribute_problem(node))]
+
+
+@dataclass
+class _Pass:
+    conditions: Conditions
+    problems: list[Problem] = field(default_factory=list)
+
+    def run(self, graph: Graph, variables: Mapping[str, Tensor]) -> list[Tensor] | None:
+        """None if an output could not be converted. Nodes that read a failed one are skipped."""
+        values: dict[int, list[Tensor]] = {}
+        for number, node in live_nodes(graph).items():
+            if node.is_variable:
+                values[number] = [variables[node.name]]
+            elif all(source in values for source, _ in _read(node)) and not _attribute_problem(
+                node
+            ):
+                if (outputs := self._convert(graph, node, values)) is not None:
+                    values[number] = outputs
+        for number, output in graph.heads:
+            if output >= len(values.get(number, ())):
+                if number in values:
+                    node = graph.nodes[number]
+                    self.problems.append(Problem(node.name, node.op, f"it has no output {output}"))
+                return None
+        return [values[number][output] for number, output in graph.heads]
+
+    def _convert(
+        self, graph: Graph, node: Node, values: dict[int, list[Tensor]]
+    ) -> list[Tensor] | None:
+        inputs: list[Tensor] = []
+        self.conditions.where = str(node)
+        try:
+            for source, output in _read(node):
+                if output >= len(values[source]):
+                    raise Refusal(
+                        f"it reads output {output} of {graph.nodes[source]}, which has none"
+                    )
+                inputs.append(values[source][output])
+            outputs = CONVERTERS[node.op](node, inputs, _Context(self, node, graph.numpy_shapes))
+            for tensor in outputs:
+                tensor.name = tensor.name or node.name
+                least = [max(dims.interval(size)[0], 0) for size in tensor.shape]
+                if problem := limits.shape_problem(least):
+                    raise Refusal(problem)
+        except Exception as error:  # a plug-in's converter may raise anything
+            cause = (
+                ""
+                if isinstance(error, Refusal)
+                else f"the converter raised {type(error).__name__}: "
+            )
+            self.problems.append(
+                Problem(node.name, node.op, f"{cause}{error}", tuple(map(repr, inputs)))
+            )
+            return None
+        return outputs
+
+
+@dataclass(frozen=True)
+class _Context:
+    owner: _Pass
+    node: Node
+    numpy_shapes: bool
+
+    def run(self, subgraph: int, inputs: Sequence[Tensor]) -> list[Tensor]:
+        if subgraph >= len(self.node.subgraphs):
+            raise Refusal(f"the export lacks its subgraph {subgraph}")
+        graph = self.node.subgraphs[subgraph]
+        names = list(dict.fromkeys(node.name for node in graph.variables()))
+        if len(names) != len(inputs):
+            raise Refusal(f"its subgraph {subgraph} takes {len(names)} inputs, not {len(inputs)}")
+        outputs = self.owner.run(graph, dict(zip(names, inputs, strict=True)))
+        self.owner.conditions.where = str(self.node)
+        if outputs is None:
+            raise Refusal(f"its subgraph {subgraph} cannot be converted")
+        return outputs
+
+
+def import_graph(graph: Graph, variables: Mapping[str, Tensor]) -> tuple[list[Tensor], list[Check]]:
+    """The graph's outputs and the run-time checks. Raises `Unsupported` with every problem."""
+    conditions = Conditions(filled=True)
+    while conditions.filled:  # once a size that 1.x left open is known, start again with it
+        conditions = Conditions(holes=conditions.holes)
+        attempt = _Pass(conditions, attribute_problems(graph))
+        with collecting(conditions):
+            outputs = attempt.run(graph, variables)
+    if attempt.problems or outputs is None:
+        raise Unsupported(list(dict.fromkeys(attempt.problems)))
+    if conditions.holes and any(has_hole(tensor.symbols()) for tensor in ordered(outputs)):
+        open_sizes = (name for name, size in conditions.holes.items() if has_hole(dims.free(size)))
+        raise CheckFailed(f"nothing in the graph decides the size of {', '.join(open_sizes)}")
+    return outputs, [c for c in conditions.checks.values() if not has_hole(dims.free(c.slack))]

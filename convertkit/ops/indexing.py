@@ -1,0 +1,181 @@
+"""Operators whose data says where to read. Every index is clipped or wrapped into range."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from convertkit.graph.attributes import DType
+from convertkit.ir import build, dims, expr
+from convertkit.ir.build import axis_of, bounded_index, insert, put
+from convertkit.ir.dims import Dim, Shape
+from convertkit.ir.expr import Expr
+from convertkit.ir.program import Refusal
+from convertkit.ir.tensor import Map, Tensor
+from convertkit.ops.registry import at_least, converter
+from convertkit.ops.shape import at_least_1d
+
+
+@converter("take", "_npi_take")
+def take(
+    data: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "wrap", "raise"] = "clip"
+) -> Tensor:
+    """Where `raise` would stop MXNet, the index wraps."""
+    axis = axis_of(axis, data.ndim)
+    stop = axis + indices.ndim
+
+    def element(at: Shape) -> Expr:
+        how = "clip" if mode == "clip" else "wrap"
+        index = bounded_index(indices[at[axis:stop]], data.shape[axis], how, indices.count)
+        return data[*at[:axis], index, *at[stop:]]
+
+    return build.compute(put(data.shape, axis, *indices.shape), element)
+
+
+@converter("Embedding", "_npx_embedding", ignore=["sparse_grad", "dtype"])
+def embedding(data: Tensor, weight: Tensor, *, input_dim: int, output_dim: int) -> Tensor:
+    build.expect_shape(weight, [input_dim, output_dim])
+    return take(weight, data)
+
+
+@converter("gather_nd", "_npi_gather_nd", "_npx_gather_nd")
+def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
+    depth = indices.shape[axis_of(0, indices.ndim)]
+    if not isinstance(depth, int) or not 0 < depth <= data.ndim:
+        raise Refusal(f"the first size of {indices} must be a constant from 1 to {data.ndim}")
+    lead, uses = indices.ndim - 1, indices.count
+    # Reading through a stack of indices lets passes see what each index is.
+    stacked = isinstance(indices.op, Map) and indices.op.body.op == "branch"
+    read = indices.inlined if stacked else indices.__getitem__
+
+    def element(at: Shape) -> Expr:
+        where = [
+            bounded_index(read((n, *at[:lead])), data.shape[n], "wrap", uses) for n in range(depth)
+        ]
+        return data[*where, *at[lead:]]
+
+    return build.compute(indices.shape[1:] + data.shape[depth:], element)
+
+
+def _check_index_dtype(indices: Tensor) -> None:
+    if expr.is_float(indices.dtype) or indices.dtype == "bool":
+        raise Refusal(f"index arrays must hold integers, not {indices.dtype}")
+
+
+@converter("_npi_advanced_indexing_multiple")
+def index_by_several(data: Tensor, indices: Tensor) -> Tensor:
+    """`a[i, j]`, whose index arrays arrive stacked."""
+    _check_index_dtype(indices)
+    return gather_nd(data, indices)
+
+
+@converter("_npi_advanced_indexing")
+def index_by_one(data: Tensor, indices: Tensor) -> Tensor:
+    """`a[i]`, or `a[mask]`."""
+    if indices.dtype == "bool":
+        return boolean_mask(data, indices)
+    _check_index_dtype(indices)
+    return take(data, indices, mode="wrap")
+
+
+@converter("_contrib_boolean_mask", "_npi_boolean_mask")
+def boolean_mask(data: Tensor, mask: Tensor, *, axis: Literal[0] = 0) -> Tensor:
+    build.expect_shape(mask, [data.shape[axis_of(0, data.ndim)]])
+    return take(data, build.true_positions(build.cast(mask, "bool")))
+
+
+@converter("pick", "_npx_pick", "choose_element_0index")
+def pick(
+    data: Tensor,
+    index: Tensor,
+    *,
+    axis: int = -1,
+    keepdims: bool = False,
+    mode: Literal["clip", "wrap"] = "clip",
+) -> Tensor:
+    axis = axis_of(axis, data.ndim)
+    rows = put(data.shape, axis)
+    index = build.reshape(index, rows)
+
+    def element(at: Shape) -> Expr:
+        return data[insert(at, axis, bounded_index(index[at], data.shape[axis], mode, index.count))]
+
+    picked = build.compute(rows, element)
+    return build.reshape(picked, put(data.shape, axis, 1)) if keepdims else at_least_1d(picked)
+
+
+@converter("one_hot", "_npx_one_hot", check=at_least(0, "depth"))
+def one_hot(
+    indices: Tensor,
+    *,
+    depth: int,
+    on_value: float = 1.0,
+    off_value: float = 0.0,
+    dtype: DType = DType("float32"),
+) -> Tensor:
+    def element(at: Shape) -> Expr:
+        hot = expr.equal(expr.number(expr.to_dim(indices[at[:-1]])), expr.number(at[-1]))
+        return expr.select(hot, expr.const(on_value, dtype), off_value)
+
+    return build.compute((*indices.shape, depth), element)
+
+
+def _length(data: Tensor, lengths: Tensor | None, used: bool, axis: int, batch: Dim) -> Dim:
+    """The length of one sequence. Time runs along `axis`, and the batch along the other of 0, 1."""
+    if not used:
+        return data.shape[axis]
+    if lengths is None:
+        raise Refusal("use_sequence_length needs the lengths as a second input")
+    build.expect_shape(lengths, [data.shape[1 - axis]])
+    return expr.to_dim(lengths[batch])
+
+
+@converter("SequenceMask", "_npx_sequence_mask")
+def sequence_mask(
+    data: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    use_sequence_length: bool = False,
+    value: float = 0.0,
+    axis: Literal[0, 1] = 0,
+) -> Tensor:
+    axis_of(1, data.ndim)
+
+    def element(at: Shape) -> Expr:
+        length = _length(data, lengths, use_sequence_length, axis, at[1 - axis])
+        return expr.select(expr.below(at[axis], length), data[at], value)
+
+    return build.compute(data.shape, element)
+
+
+@converter("SequenceLast", "_npx_sequence_last")
+def sequence_last(
+    data: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    use_sequence_length: bool = False,
+    axis: Literal[0, 1] = 0,
+) -> Tensor:
+    axis_of(1, data.ndim)
+
+    def element(at: Shape) -> Expr:
+        last = expr.number(_length(data, lengths, use_sequence_length, axis, at[0]) - 1)
+        return data[insert(at, axis, bounded_index(last, data.shape[axis], "clip", 1))]
+
+    return build.compute(put(data.shape, axis), element)
+
+
+@converter("SequenceReverse", "_npx_sequence_reverse")
+def sequence_reverse(
+    data: Tensor,
+    lengths: Tensor | None = None,
+    *,
+    use_sequence_length: bool = False,
+    axis: Literal[0] = 0,
+) -> Tensor:
+    axis_of(1, data.ndim)
+
+    def element(at: Shape) -> Expr:
+        length = dims.minimum(_length(data, lengths, use_sequence_length, 0, at[1]), data.shape[0])
+        return expr.branch(expr.below(at[0], length), data[length - 1 - at[0], *at[1:]], data[at])
+
+    return build.compute(data.shape, element)

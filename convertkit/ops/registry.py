@@ -1,0 +1,123 @@
+"""Converters by operator name. A converter's signature is its schema.
+
+Positional parameters are the node's inputs, and keyword-only ones its typed attributes.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol, TypeVar, get_type_hints
+
+from convertkit.errors import BadInput, nearest
+from convertkit.graph import attributes
+from convertkit.graph.symbol import Node
+from convertkit.ir.program import Refusal
+from convertkit.ir.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+Attributes = dict[str, Any]
+
+
+class Context(Protocol):
+    """Given to a converter that has a keyword parameter of this type."""
+
+    @property
+    def numpy_shapes(self) -> bool: ...
+
+    def run(self, subgraph: int, inputs: Sequence[Tensor]) -> list[Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Converter:
+    name: str
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    ignore: tuple[str, ...]
+    reads: int | None
+    check: Callable[[Attributes], None] | None
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _keywords(self) -> dict[str, Any]:
+        hints = get_type_hints(self.function)
+        parameters = self.signature.parameters.values()
+        return {p.name: hints.get(p.name, str) for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        return {name: kind for name, kind in self._keywords.items() if kind is not Context}
+
+    def attributes(self, node: Node) -> Attributes:
+        """The node's attributes with defaults filled in. Refuses with every problem that it has."""
+        values = {name: self.signature.parameters[name].default for name in self.schema}
+        problems = []
+        for name, text in node.attrs.items():
+            if name in self.schema:
+                try:
+                    values[name] = attributes.parse(text, self.schema[name])
+                except ValueError as error:
+                    problems.append(f"{name}='{text[:60]}' is not supported: {error}")
+            elif name not in self.ignore and not attributes.is_hint(name):
+                problems.append(f"unknown attribute '{name}'.{nearest(name, self.schema)}")
+        absent = [
+            k for k, v in values.items() if v is inspect.Parameter.empty and k not in node.attrs
+        ]
+        if absent:
+            problems.append(f"the export lacks the attributes {', '.join(absent)}")
+        try:
+            self.signature.bind(*node.inputs[: self.reads], **dict.fromkeys(self._keywords))
+        except TypeError:
+            problems.append(f"it cannot take {len(node.inputs)} inputs")
+        if problems:
+            raise Refusal("; ".join(problems))
+        if self.check:
+            self.check(values)
+        return values
+
+    def __call__(self, node: Node, inputs: Sequence[Tensor], context: Context) -> list[Tensor]:
+        extra = dict.fromkeys(self._keywords.keys() - self.schema.keys(), context)
+        result = self.function(*inputs, **self.attributes(node), **extra)
+        return [result] if isinstance(result, Tensor) else list(result)
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converter(
+    *names: str,
+    ignore: Sequence[str] = (),
+    reads: int | None = None,
+    check: Callable[[Attributes], None] | None = None,
+) -> Callable[[F], F]:
+    """Registers a function for an operator and its aliases.
+
+    `ignore` lists attributes that cannot change the result of inference. `reads` is the number of
+    leading inputs that matter, where the rest are labels. `check` refuses combinations of
+    attributes, so that an audit finds them without shapes.
+    """
+
+    def register(function: F) -> F:
+        entry = Converter(names[0], function, tuple(ignore), reads, check)
+        if taken := [name for name in names if name in CONVERTERS]:
+            raise BadInput(f"the operator '{taken[0]}' already has a converter")
+        CONVERTERS.update(dict.fromkeys(names, entry))
+        return function
+
+    return register
+
+
+def at_least(least: int, *names: str) -> Callable[[Attributes], None]:
+    """A `check` that the named numbers, or all items of the named lists, reach `least`."""
+
+    def check(values: Attributes) -> None:
+        for name in names:
+            items = values[name] if isinstance(values[name], tuple) else (values[name],)
+            if any(item is not None and item < least for item in items):
+                raise Refusal(f"{name}={values[name]} must be at least {least}")
+
+    return check

@@ -1,0 +1,179 @@
+"""Functions of one element, casts and copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from convertkit.graph.attributes import DType
+from convertkit.ir import build, expr
+from convertkit.ir.expr import Expr, call, cast, equal, is_float, select
+from convertkit.ir.program import Refusal
+from convertkit.ir.tensor import Tensor
+from convertkit.ops.registry import converter
+
+Rule = Callable[[Expr], Expr]
+
+
+def apply(rule: Rule, data: Tensor, dtype: str | None = None) -> Tensor:
+    """A function of real numbers. As in MXNet, every dtype but float64 goes through float32."""
+    wide = expr.widened(data.dtype)
+    return build.elementwise(lambda x: cast(rule(cast(x, wide)), dtype or data.dtype), data)
+
+
+def _real_function(name: str, rule: Rule, numpy: bool) -> None:
+    converter(name)(lambda data: apply(rule, data))
+    if numpy:
+        converter(f"_npi_{name}")(lambda data: apply(rule, data, _real_dtype(data.dtype)))
+
+
+def _real_dtype(dtype: str) -> str:
+    return dtype if is_float(dtype) else "float32" if dtype in ("int32", "int64") else "float16"
+
+
+def _rint(x: Expr) -> Expr:
+    down, up = call("floor", x), call("ceil", x)
+    return select(x - down <= up - x, down, up)
+
+
+_C_NAMES = "sin cos tan sinh cosh tanh exp expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc"
+_IN_BOTH: dict[str, Rule] = {
+    **{name: partial(call, name) for name in _C_NAMES.split()},
+    **{f"arc{n}": partial(call, f"a{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    "fix": partial(call, "trunc"),
+    "rint": _rint,
+    "degrees": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+}
+_LEGACY_ONLY: dict[str, Rule] = {
+    "round": partial(call, "round"),
+    "rsqrt": lambda x: 1 / call("sqrt", x),
+    "rcbrt": lambda x: 1 / call("cbrt", x),
+}
+for _name, _rule in (_IN_BOTH | _LEGACY_ONLY).items():
+    _real_function(_name, _rule, _name in _IN_BOTH)
+
+
+@converter("erf", "_npx_erf")
+def erf(data: Tensor) -> Tensor:
+    return apply(partial(call, "erf"), data)
+
+
+@converter("reciprocal", "_npi_reciprocal")
+def reciprocal(data: Tensor) -> Tensor:
+    return apply(lambda x: 1 / x, data)
+
+
+@converter("abs", "_npi_absolute", "_npi_abs")
+def absolute(data: Tensor) -> Tensor:
+    return build.elementwise(expr.absolute, data)
+
+
+@converter("negative", "_npi_negative")
+def negative(data: Tensor) -> Tensor:
+    return build.elementwise(lambda x: -x, data)
+
+
+@converter("square", "_npi_square")
+def square(data: Tensor) -> Tensor:
+    return build.elementwise(lambda x: x * x, data)
+
+
+@converter("sign", "_npi_sign")
+def sign(data: Tensor) -> Tensor:
+    return build.elementwise(lambda x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype), data)
+
+
+@converter("logical_not")
+def logical_not(data: Tensor) -> Tensor:
+    return build.elementwise(lambda x: cast(equal(x, 0), x.dtype), data)
+
+
+@converter("_npi_logical_not")
+def numpy_logical_not(data: Tensor) -> Tensor:
+    return build.elementwise(lambda x: equal(x, 0), data)
+
+
+@converter("_npi_bitwise_not")
+def bitwise_not(data: Tensor) -> Tensor:
+    if is_float(data.dtype):
+        raise Refusal("bitwise operators need integers or booleans")
+    return build.elementwise(lambda x: ~x, data)
+
+
+@converter("clip", "_npi_clip")
+def clip(data: Tensor, *, a_min: float, a_max: float) -> Tensor:
+    # MXNet holds the bounds as float32.
+    with np.errstate(over="ignore"):
+        lo, hi = float(np.float32(a_min)), float(np.float32(a_max))
+    if not is_float(data.dtype):
+        least, most = expr.exact_range(data.dtype)
+        lo, hi = max(lo, least), min(hi, most)
+    return build.elementwise(lambda x: select(x > hi, hi, select(x < lo, lo, x)), data)
+
+
+def _few_digits(values: dict[str, int]) -> None:
+    if abs(values["decimal"]) + abs(values["decimals"]) > 30:
+        raise Refusal("more than 30 decimals are not supported")
+
+
+@converter("_npi_around", check=_few_digits)
+def around(data: Tensor, *, decimals: int = 0, decimal: int = 0) -> Tensor:
+    """Exports spell the attribute `decimal`. MXNet shifts one digit at a time, and so do we."""
+    digits = decimals or decimal
+    if not is_float(data.dtype) and digits >= 0:
+        return data
+
+    def shifted(x: Expr, left: bool) -> Expr:
+        for _ in range(abs(digits)):
+            x = x * 10 if left else x / 10
+        return x
+
+    def element(x: Expr) -> Expr:
+        x = shifted(x, digits > 0)
+        return shifted(call("nearbyint", x) if is_float(x.dtype) else x, digits < 0)
+
+    return build.elementwise(element, data)
+
+
+@converter("Cast", "cast", "_npi_cast", "_npx_cast", "amp_cast", "_npi_amp_cast")
+def cast_to(data: Tensor, *, dtype: DType) -> Tensor:
+    return build.cast(data, dtype)
+
+
+@converter("amp_multicast", "_npi_amp_multicast", ignore=["num_outputs"])
+def amp_multicast(first: Tensor, *rest: Tensor, cast_narrow: bool = False) -> list[Tensor]:
+    present = [d for d in ("float32", "float16") if d in {x.dtype for x in (first, *rest)}]
+    dtype = present[-1 if cast_narrow else 0] if present else first.dtype
+    return [build.cast(x, dtype) for x in (first, *rest)]
+
+
+@converter("_copy", "identity", "_np_copy", "_npi_copy", "make_loss")
+@converter("BlockGrad", "stop_gradient", "_npx_stop_gradient", "_sparse_stop_gradient")
+@converter("MakeLoss", ignore=["grad_scale", "valid_thresh", "normalization"])
+def identity(data: Tensor) -> Tensor:
+    return data
+
+
+def _inactive(values: dict[str, object]) -> None:
+    if values["mode"] == "always" and values["p"]:
+        raise Refusal("mode='always' drops random elements in inference too")
+
+
+@converter("Dropout", "_npx_dropout", ignore=["axes", "cudnn_off"], check=_inactive)
+def dropout(
+    data: Tensor, *, p: float = 0.5, mode: Literal["training", "always"] = "training"
+) -> Tensor:
+    return data
+
+
+@converter("_contrib_div_sqrt_dim")
+def div_sqrt_dim(data: Tensor) -> Tensor:
+    size = data.shape[build.axis_of(-1, data.ndim)]
+    if isinstance(size, int):
+        return build.elementwise(lambda x: x / math.sqrt(size), data)
+    return build.elementwise(lambda x: x / call("sqrt", expr.number(size, x.dtype)), data)
