@@ -1,0 +1,70 @@
+"""float32 exp, erf and tanh as plain arithmetic, which vectorises where a library call cannot.
+
+The coefficients are minimax fits of the relative error, which stays under 4e-7 in float32. Results
+of exp below 2.4e-38 become 0. NaN and the infinities behave as in C.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from convertkit.ir import expr
+from convertkit.ir.expr import Expr, select
+from convertkit.ir.rewrite import Rewriter
+
+_EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.00836871, 0.0013814613)
+_ERF = (
+    (1.1283791, 0.18966794, 0.052668232, 0.0037383945, 0.00028506343, 2.0664665e-06),
+    (1.0, 0.50142163, 0.11381942, 0.014914374, 0.0011573882, 3.8270016e-05),
+)
+_TANH = (
+    (1.0, 0.13381024, 0.0034955868, 2.060906e-05, 1.33546365e-08),
+    (1.0, 0.4671434, 0.025876977, 0.00032856327, 7.7765475e-07),
+)
+_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375
+
+
+def _polynomial(coefficients: Sequence[float], x: Expr) -> Expr:
+    highest, *others = reversed(coefficients)
+    return functools.reduce(lambda total, c: total * x + c, others, expr.const(highest, x.dtype))
+
+
+def _clamped(x: Expr, lo: float, hi: float) -> Expr:
+    x = select(x > hi, hi, x)
+    return select(x < lo, lo, x)
+
+
+def _exp(x: Expr) -> Expr:
+    """2^n * e^r. Using 2^(n-1) * 2 reaches the largest float; its exponent field 0 gives 0."""
+    x = _clamped(x, -87.4, 89.0)
+    shifted = x * (1 / math.log(2)) + _ROUNDER
+    n = shifted - _ROUNDER
+    r = n * -_LN2_LOW + (n * -_LN2_HIGH + x)
+    half_power = expr.reinterpret((expr.reinterpret(shifted, "uint32") + 126) * 2**23, "float32")
+    return _polynomial([2 * c for c in _EXP], r) * half_power
+
+
+def _odd_ratio(x: Expr, limit: float, above: Sequence[float], below: Sequence[float]) -> Expr:
+    """A function that is exactly 1 from `limit` on."""
+    square = x * x
+    ratio = x * _polynomial(above, square) / _polynomial(below, square)
+    return select(x > limit, 1, select(x < -limit, -1, ratio))
+
+
+FUNCTIONS = {
+    "exp": _exp,
+    "erf": lambda x: _odd_ratio(x, 3.9, *_ERF),
+    "tanh": lambda x: _odd_ratio(x, 9.0, *_TANH),
+}
+
+
+def _rule(x: Expr) -> Expr:
+    replaceable = x.op == "call" and x.dtype == "float32" and x.args[0] in FUNCTIONS
+    return FUNCTIONS[x.args[0]](x.args[1]) if replaceable else x
+
+
+def approximator() -> Rewriter:
+    return Rewriter(rule=_rule)

@@ -1,0 +1,175 @@
+"""Fused attention. One task is one head of one sequence, for up to 256 queries.
+
+Keys are packed into panels `[key / panel][d][panel]` and values into `[e / panel][key][panel]`, so that
+both products use the dense layers' register tile. Scores exist for six queries at a time, which keeps
+memory linear in the length. Keys past a tile's limit are never touched. With only a few queries, as in
+decoding, packing would cost more than it saves, and keys and values are read where they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from convertkit.backends.builder import assigned
+from convertkit.backends.cpu import tile
+from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.expr import Expr, const, select
+from convertkit.ir.rewrite import replace, substitute
+from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents
+from convertkit.passes.packing import WeightFormat
+
+_BLOCK = 256
+_FEW = 5
+
+
+def write_attention(b: CpuBuilder, op: Attention, panel: int) -> None:
+    blocks = Axis(dims.ceil_div(op.i.extent, _BLOCK))
+    with b.tasks(dims.product(extents([*op.outer, blocks]))) as task:
+        at = assigned([*op.outer, blocks], task)
+        head = _Head(b, op.rewritten(lambda part: substitute(part, at)), panel)
+        first = b.hold_dim(at[blocks] * _BLOCK)
+        count = b.hold_dim(dims.clamp(head.op.queries - first, 0, _BLOCK))
+        b.either(
+            expr.below(count, _FEW + 1),
+            lambda: head.directly(first, count),
+            lambda: head.tiled(first, count),
+        )
+
+
+class _Head:
+    def __init__(self, b: CpuBuilder, op: Attention, panel: int) -> None:
+        self.b, self.op, self.panel = b, op, panel
+        self.key_panels = dims.ceil_div(op.j.extent, panel)
+        self.scores = b.scratch([tile.ROWS, self.key_panels * panel])
+
+    def _limit(self, i: Dim) -> Dim:
+        return self.b.hold_dim(substitute(self.op.limit, {self.op.i: i}))
+
+    def _widest(self, first: Dim, count: Dim) -> Dim:
+        n = Axis(count)
+        limit = expr.number(substitute(self.op.limit, {self.op.i: first + n.index}))
+        widest = self.b.resolved(expr.fold("max", limit, n), self.b.serial_fold)
+        return self.b.hold_dim(dims.clamp(expr.to_dim(widest), 0, self.op.j.extent))
+
+    def _softmax(self, row: Dim, i: Dim, limit: Dim, width: Dim) -> Expr:
+        """Turns a row of products into weights up to `width`, and gives the factor that they lack."""
+        b, op = self.b, self.op
+        weight = self.scores[row, op.j.dim]
+        score = select(op.mask, replace(op.score, {PRODUCT: weight}), -np.inf)
+        b.assign(op.j, weight, substitute(score, {op.i: i}), 0, limit)
+        vectors = b.hold_dim(dims.ceil_div(width, b.lanes))
+        with b.loop(vectors * b.lanes - limit) as n:
+            b.store(self.scores[row, limit + n], const(-np.inf, "float32"))
+
+        def each_vector(kind: str, start: float, change: Callable[[Expr], Expr]) -> Expr:
+            total = b.variable(const(start, "float32"), b.lane)
+            with b.loop(vectors) as n:
+                x = change(self.scores[row, n * b.lanes + b.lane.dim])
+                b.store(total, expr.binary("add" if kind == "sum" else kind, total, x), b.lane)
+            return b.hold(b.across(kind, total))
+
+        def exponential(x: Expr) -> Expr:
+            b.store(x, expr.call("exp", x - top), b.lane)
+            return x
+
+        # A finite start keeps a row with no key at exp(-inf) = 0, where -inf would give NaN.
+        top = each_vector(
+            "max", float(np.finfo(np.float32).min) if op.masked else -np.inf, lambda x: x
+        )
+        total = each_vector("sum", 0, exponential)
+        if op.gate is not const(1, "float32"):
+            b.assign(op.j, weight, weight * substitute(op.gate, {op.i: i}), 0, limit)
+        return b.hold(select(expr.equal(total, 0), 0, 1 / total))
+
+    def _store(self, i: Dim, mixed: Expr) -> None:
+        self.b.assign(self.op.e, substitute(self.b.result(self.op.place), {self.op.i: i}), mixed)
+
+    def _query(self, into: Tensor, row: Dim, i: Dim) -> None:
+        self.b.assign(
+            self.op.d, into[row, self.op.d.index], substitute(self.op.query, {self.op.i: i})
+        )
+
+    def directly(self, first: Dim, count: Dim) -> None:
+        b, op = self.b, self.op
+        query, mixed = b.scratch([1, op.d.extent]), b.scratch([op.e.extent])
+        with b.loop(count) as n:
+            limit = self._limit(first + n)
+            self._query(query, 0, first + n)
+            with b.loop(limit) as j:
+                product = expr.fold(
+                    "sum", query[0, op.d.index] * substitute(op.key, {op.j: j}), op.d
+                )
+                b.store(self.scores[0, j], b.resolved(product, b.fold))
+            factor = self._softmax(0, first + n, limit, limit)
+            total = mixed[op.e.index]
+            b.assign(op.e, total, const(0, "float32"))
+            with b.loop(limit) as j:
+                b.assign(
+                    op.e, total, b.hold(self.scores[0, j]) * substitute(op.value, {op.j: j}) + total
+                )
+            self._store(first + n, total * factor)
+
+    def _product(
+        self, depth: Dim, left: Tensor, right: Callable[[Dim, Dim], Expr], into: Tensor, column: Dim
+    ) -> None:
+        b, columns = self.b, range(0, self.panel, self.b.lanes)
+        sums = [
+            [b.variable(const(0, "float32"), b.lane) for _ in columns] for _ in range(tile.ROWS)
+        ]
+        with b.loop(depth) as k:
+            tile.multiply(
+                b,
+                WeightFormat(self.panel),
+                sums,
+                lambda r, at: left[r, at],
+                lambda c: right(k, c),
+                k,
+            )
+        for row, line in enumerate(sums):
+            for at, total in zip(columns, line, strict=True):
+                b.store(into[row, column + at + b.lane.dim], total, b.lane)
+
+    def _packed(self, count: Dim) -> tuple[Tensor, Tensor]:
+        b, op, panel = self.b, self.op, self.panel
+        keys = b.scratch([self.key_panels, op.d.extent, panel])
+        values = b.scratch([dims.ceil_div(op.e.extent, panel), op.j.extent, panel])
+        with b.loop(dims.ceil_div(count, panel) * panel) as j, b.loop(op.d.extent) as d:
+            # The last panel is filled up with copies, whose scores are never read.
+            key = substitute(op.key, {op.j: dims.minimum(j, count - 1), op.d: d})
+            b.store(keys[j // panel, d, j % panel], key)
+        with b.loop(count) as j:
+            b.assign(
+                op.e,
+                values[op.e.index // panel, j, op.e.index % panel],
+                substitute(op.value, {op.j: j}),
+            )
+            with b.loop(-op.e.extent % panel) as spare:
+                b.store(
+                    values[values.shape[0] - 1, j, op.e.extent % panel + spare], const(0, "float32")
+                )
+        return keys, values
+
+    def tiled(self, first: Dim, count: Dim) -> None:
+        b, op, panel = self.b, self.op, self.panel
+        keys, values = self._packed(self._widest(first, count))
+        queries, factors = b.scratch([tile.ROWS, op.d.extent]), b.scratch([tile.ROWS])
+        mixed = b.scratch([tile.ROWS, values.shape[0] * panel])
+        with b.loop(dims.ceil_div(count, tile.ROWS)) as number:
+            top = b.hold_dim(first + dims.minimum(number * tile.ROWS, count - tile.ROWS))
+            width = self._widest(top, tile.ROWS)
+            with b.loop(tile.ROWS) as row:
+                self._query(queries, row, top + row)
+            with b.loop(dims.ceil_div(width, panel)) as n:
+                self._product(
+                    op.d.extent, queries, lambda d, c: keys[n, d, c], self.scores, n * panel
+                )
+            with b.loop(tile.ROWS) as row:
+                b.store(factors[row], self._softmax(row, top + row, self._limit(top + row), width))
+            with b.loop(values.shape[0]) as n:
+                self._product(width, self.scores, lambda j, c: values[n, j, c], mixed, n * panel)
+            with b.loop(tile.ROWS) as row:
+                self._store(top + row, mixed[row, op.e.index] * factors[row])

@@ -1,0 +1,196 @@
+"""Dense layers on packed weights: `[panel][word][column]`, with the inputs left as rows.
+
+Each thread takes a run of panels, a block at a time. Within a block the depth is cut into slabs, so
+that one slab of one panel stays in the first-level cache while all rows pass over it, and the slab of
+inputs stays in the second. Sums wait in a per-thread buffer between slabs; the epilogue (bias,
+activation, residual) reads them from there. Weights come from memory exactly once, and are
+prefetched one slab ahead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from convertkit.backends.builder import assigned
+from convertkit.backends.cpu import tile
+from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Dim
+from convertkit.ir.expr import Expr
+from convertkit.ir.rewrite import find, replace, substitute
+from convertkit.ir.tensor import Map, Tensor, extents, offset
+from convertkit.passes.packing import WeightFormat
+
+_LINE = 64  # bytes
+_TAILS = (4, 2, 1)
+
+
+def dense_knobs(layout: WeightFormat) -> dict[str, list[int]]:
+    return {
+        "slab": [256 if layout.panel <= 16 else 96, 64, 128, 192, 384, 768],  # words
+        "block_columns": [192, 64, 128, 384, 768],
+        "block_rows": [192, 48, 96, 384],
+        "unroll": [4, 1, 2, 8],
+    }
+
+
+def _flat(tensor: Tensor, position: Dim) -> Expr:
+    """The load at an offset from the start of a tensor."""
+    return expr.node("load", tensor.dtype, tensor, *[0] * (tensor.ndim - 1), position)
+
+
+def _divisor(number: int, at_most: int) -> int:
+    return next(n for n in range(min(at_most, number), 0, -1) if number % n == 0)
+
+
+class DenseKernel:
+    def __init__(
+        self, b: CpuBuilder, op: Map, layout: WeightFormat, choices: Mapping[str, int]
+    ) -> None:
+        self.b, self.op, self.layout = b, op, layout
+        (self.dot,) = find("dot", op.body)
+        self.depth, self.input, self.packed, _ = self.dot.args
+        self.panels, self.words, _ = self.packed.shape
+        self.rows = dims.product(extents(op.axes[:-1]))
+        self.unroll = _divisor(self.words, choices["unroll"])
+        self.slabs = -(-self.words // choices["slab"])
+        self.slab = -(-self.words // (self.slabs * self.unroll)) * self.unroll
+        self.block_panels = min(max(choices["block_columns"] // layout.panel, 1), self.panels)
+        self.block_rows = min(choices["block_rows"], max(dims.interval(self.rows)[1], 1))
+        self.line = _LINE // np.dtype(layout.word).itemsize
+
+    def write(self) -> None:
+        b = self.b
+        threads = b.thread_count() if dims.interval(b.kernel.work())[1] > 2**16 else 1
+        helper = tile.BF16_HELPER if self.layout.activations == "bfloat16" else None
+        with (
+            b.when(expr.below(0, self.rows)),
+            b.loop(threads, parallel=True) as thread,
+            b.linking(helper),
+        ):
+            self._thread(thread, threads)
+
+    def _thread(self, thread: Dim, threads: Dim) -> None:
+        b = self.b
+        self.sums = b.scratch(
+            [self.block_rows, self.block_panels * self.layout.panel], self.dot.dtype
+        )
+        # Rows are spread evenly over their blocks, in whole tiles.
+        blocks = dims.maximum(dims.ceil_div(self.rows, self.block_rows), 1)
+        height = b.hold_dim(
+            dims.clamp(dims.ceil_div(self.rows, blocks * tile.ROWS) * tile.ROWS, 1, self.block_rows)
+        )
+        units = dims.ceil_div(self.rows, height) * self.panels
+        start, stop = (b.hold_dim(units * n // threads) for n in (thread, thread + 1))
+        cursor = b.variable(expr.number(start))
+        with b.repeating(cursor < expr.number(stop)):
+            unit = b.hold_dim(dims.maximum(expr.to_dim(cursor), 0))
+            top, first = b.hold_dim(unit // self.panels * height), b.hold_dim(unit % self.panels)
+            count = b.hold_dim(
+                dims.clamp(dims.minimum(stop - unit, self.panels - first), 0, self.block_panels)
+            )
+            self._block(top, b.hold_dim(dims.clamp(self.rows - top, 0, height)), first, count)
+            b.store(cursor, expr.number(unit + count))
+
+    def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
+        b, width = self.b, self.layout.panel
+        # With one tile of rows nothing is reused, and a panel is best read straight through.
+        few = expr.below(height, tile.ROWS + 1)
+        slab = b.hold_dim(
+            dims.clamp(
+                expr.to_dim(expr.select(few, expr.number(self.words), self.slab)), 1, self.words
+            )
+        )
+        with b.loop(dims.ceil_div(self.words, slab)) as number, b.loop(count) as panel:
+            begin = b.hold_dim(number * slab)
+            rounds = b.hold_dim(dims.clamp(self.words - begin, 0, slab) // self.unroll)
+            here = b.hold_dim(((first + panel) * self.words + begin) * width)
+            wrap = expr.select(
+                expr.below(begin + slab, self.words),
+                expr.number((first * self.words + begin + slab) * width),
+                expr.number((first + count) * self.words * width),
+            )
+            following = expr.select(
+                expr.below(panel + 1, count), expr.number(here + self.words * width), wrap
+            )
+            ahead = expr.select(few, expr.number(here + 32 * self.line), following)
+            ahead_at = b.hold_dim(expr.to_dim(ahead))
+
+            def run(row: Dim, rows: int) -> None:
+                self._tile(top, row, rows, panel * width, begin, rounds, here, ahead_at)
+
+            with b.loop(height // tile.ROWS) as n:
+                run(n * tile.ROWS, tile.ROWS)
+            for rows in _TAILS:
+                left = height % tile.ROWS % (2 * rows)
+                with b.when(expr.below(rows - 1, left)):
+                    run(b.hold_dim(height - left), rows)
+        self._epilogue(top, height, first * width, count * width)
+
+    def _tile(
+        self,
+        top: Dim,
+        row: Dim,
+        rows: int,
+        column: Dim,
+        begin: Dim,
+        rounds: Dim,
+        here: Dim,
+        ahead: Dim,
+    ) -> None:
+        b, layout = self.b, self.layout
+        starts = [
+            b.hold_dim(
+                offset(
+                    substitute(
+                        self.input, {**assigned(self.op.axes[:-1], top + row + n), self.depth: 0}
+                    )
+                )
+                + begin * layout.group
+            )
+            for n in range(rows)
+        ]
+        waiting = [
+            [self.sums[row + n, column + at + b.lane.dim] for at in range(0, layout.panel, b.lanes)]
+            for n in range(rows)
+        ]
+        sums = [
+            [b.variable(expr.const(0, self.dot.dtype), b.lane) for _ in line] for line in waiting
+        ]
+        pairs = [
+            pair for line in zip(sums, waiting, strict=True) for pair in zip(*line, strict=True)
+        ]
+        with b.when(expr.below(0, begin)):
+            for cell, kept in pairs:
+                b.store(cell, kept, b.lane)
+        span = self.unroll * layout.panel
+        # Whole tiles each fetch a quarter of the next slab; a short tile is alone, and fetches all.
+        lines = range(0, span, self.line * (4 if rows == tile.ROWS else 1))
+        share = dims.minimum(row // tile.ROWS, 3) * rounds * (span // 4) if rows == tile.ROWS else 0
+        fetch = b.hold_dim(ahead + share)
+        with b.loop(rounds) as n:
+            for number in range(len(lines)):
+                pace = span // 4 if rows == tile.ROWS else span
+                tile.prefetch(b, _flat(self.packed, fetch + n * pace + number * self.line))
+            for step in range(self.unroll):
+                word = n * self.unroll + step
+                tile.multiply(
+                    b,
+                    layout,
+                    sums,
+                    lambda r, k: _flat(self.input.args[0], starts[r] + k),
+                    lambda c, word=word: _flat(self.packed, here + word * layout.panel + c),
+                    word,
+                )
+        for cell, kept in pairs:
+            b.store(kept, cell, b.lane)
+
+    def _epilogue(self, top: Dim, height: Dim, left: Dim, width: Dim) -> None:
+        b, n = self.b, self.op.axes[-1]
+        count = b.hold_dim(dims.maximum(dims.minimum(n.extent - left, width), 0))
+        with b.loop(height) as row:
+            at = assigned(self.op.axes[:-1], top + row)
+            body = substitute(replace(self.op.body, {self.dot: self.sums[row, n.dim - left]}), at)
+            b.assign(n, substitute(b.target(self.op), at), body, left, count)

@@ -1,0 +1,90 @@
+"""What a CPU offers: its vector width, its registers and its dot-product instructions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm.target import codegen
+
+from convertkit.errors import unknown
+from convertkit.passes.packing import WeightFormat
+from convertkit.runtime.host import cpu_flags
+from convertkit.targets import Profile
+
+# LLVM's names for the features that generated code can use, and Linux's.
+_LINUX_NAMES = {
+    **{name: name for name in ("ssse3", "popcnt", "avx", "avx2", "fma", "f16c", "movbe", "bmi2")},
+    **{f"avx512{name}": f"avx512{name}" for name in ("f", "bw", "cd", "dq", "vl", "vbmi", "ifma")},
+    **{
+        f"avx512{n}": f"avx512_{n}"
+        for n in ("vnni", "bf16", "fp16", "vbmi2", "bitalg", "vpopcntdq")
+    },
+    **{"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "gfni": "gfni"},
+    **{"avxvnni": "avx_vnni", "neon": "asimd", "dotprod": "asimddp", "fullfp16": "asimdhp"},
+    **{"sve": "sve", "sve2": "sve2", "i8mm": "i8mm"},
+}
+_EXTRAS = ("avx512vnni", "avx512bf16", "avxvnni")
+
+
+def _features(target: dict[str, Any]) -> set[str]:
+    return set(codegen.llvm_get_cpu_features(tvm.target.Target(target))) & _LINUX_NAMES.keys()
+
+
+def llvm_target(profile: Profile) -> dict[str, Any]:
+    base = {"kind": "llvm", "mtriple": f"{profile.architecture}-linux-gnu"}
+    x86 = profile.architecture == "x86_64"
+    cpu, features = profile.cpu, list(profile.features)
+    if cpu == "native" and x86:
+        # Going by flags, not by the CPU's name, respects what a virtual machine hides.
+        present = {name for name, flag in _LINUX_NAMES.items() if flag in cpu_flags()}
+        levels = (f"x86-64{level}" for level in ("-v4", "-v3", "-v2", ""))
+        cpu = next(name for name in levels if _features({**base, "mcpu": name}) <= present)
+        features += [name for name in _EXTRAS if name in present]
+    elif cpu in ("native", "generic"):
+        cpu = "x86-64" if x86 else "generic"
+    known = list(codegen.llvm_get_cpu_archlist(tvm.target.Target(base)))
+    if cpu not in known:
+        raise unknown("cpu", cpu, known)
+    for name in features:
+        if name not in _LINUX_NAMES:
+            raise unknown("CPU feature", name, _LINUX_NAMES)
+    return {**base, "mcpu": cpu, "mattr": [f"+{name}" for name in features + ["neon"] * (not x86)]}
+
+
+@dataclass(frozen=True)
+class Machine:
+    features: frozenset[str]
+
+    @classmethod
+    def of(cls, target: dict[str, Any]) -> Machine:
+        return cls(frozenset(_features(target)))
+
+    @property
+    def linux_flags(self) -> list[str]:
+        return sorted(_LINUX_NAMES[name] for name in self.features)
+
+    @property
+    def lanes(self) -> int:
+        """float32 values in one vector."""
+        return 16 if "avx512bw" in self.features else 8 if "avx" in self.features else 4
+
+    @property
+    def vectors(self) -> int:
+        """The width of a tile. Six rows of it fill three quarters of the registers."""
+        return 4 if self.features & {"avx512bw", "neon"} else 2
+
+    def weight_format(self, precision: str) -> WeightFormat:
+        panel = self.lanes * self.vectors
+        if precision == "bf16":
+            native = "avx512bf16" in self.features
+            return WeightFormat(panel, "bfloat16", "bfloat16" if native else "float32", group=2)
+        if precision != "int8":
+            return WeightFormat(panel)
+        if ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features:
+            return WeightFormat(panel, "int8", "uint8", group=4)
+        if "avx2" in self.features:
+            # AVX2's multiply of bytes saturates. Its multiply of 16-bit pairs is exact.
+            return WeightFormat(panel, "int8", "int16", group=2)
+        return WeightFormat(panel, "int8")

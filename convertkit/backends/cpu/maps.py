@@ -1,0 +1,128 @@
+"""Kernels for every map that is not a dense layer.
+
+Elementwise maps, and those whose folds hold for a whole row (norms, softmax), go row by row with
+vectors along the row. Maps with a fold per element (batched products, convolutions, pooling) go tile
+by tile, with the tile's sums in registers. A tile at an edge is moved back inside and repeats a few
+elements, which needs no extra code for tails.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from convertkit.backends.builder import assigned, split_axes
+from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.expr import Expr
+from convertkit.ir.rewrite import find, replace, substitute
+from convertkit.ir.tensor import Map, extents
+
+_CHUNK = 4096  # elements of one task, when a row is longer
+
+
+def write_map(b: CpuBuilder, op: Map, choices: Mapping[str, int]) -> None:
+    if tiling := _Tiling.of(b, op):
+        tiling.write(b, choices)
+    else:
+        _write_rows(b, op)
+
+
+def map_knobs(b: CpuBuilder, op: Map) -> dict[str, list[int]]:
+    tiling = _Tiling.of(b, op)
+    return tiling.knobs(b) if tiling else {}
+
+
+def _write_rows(b: CpuBuilder, op: Map) -> None:
+    outer, inner = split_axes(op)
+    if not op.body.folds:
+        outer, inner = inner[:-1], inner[-1:]
+    last = inner[-1] if inner else Axis(1)
+    long = not op.body.folds and dims.interval(last.extent)[1] > _CHUNK
+    chunks = Axis(dims.ceil_div(last.extent, _CHUNK) if long else 1)
+    with b.tasks(dims.product(extents([*outer, chunks]))) as task:
+        at = assigned([*outer, chunks], task)
+        body = b.resolved(substitute(op.body, at), b.fold)
+        start = at[chunks] * _CHUNK
+        count = dims.minimum(last.extent - start, _CHUNK) if long else last.extent
+        with b.loops(extents(inner[:-1])) as middle:
+            at.update(zip(inner, middle, strict=False))
+            b.assign(
+                last, substitute(b.target(op), at), substitute(body, at), start, b.hold_dim(count)
+            )
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    op: Map
+    fold: Expr
+    axes: list[Axis]
+
+    @classmethod
+    def of(cls, b: CpuBuilder, op: Map) -> _Tiling | None:
+        folds, (outer, inner) = find("fold", op.body), split_axes(op)
+        return cls(op, folds[0], outer) if len(folds) == 1 and outer and not inner else None
+
+    def _sharing(self, axis: Axis) -> int:
+        """How many loads stay the same along an axis."""
+        return sum(axis not in load.free for load in find("load", self.fold))
+
+    def knobs(self, b: CpuBuilder) -> dict[str, list[int]]:
+        """`direction` 0 puts vectors along the last axis of the result, and 1 along the fold."""
+        last, term = self.axes[-1], self.fold.args[1]
+        directions = [0, 1]
+        if not b.is_contiguous(last, term) and b.is_contiguous(self.fold.args[-1], term):
+            directions.reverse()
+        others = sorted(range(len(self.axes) - 1), key=lambda n: (self._sharing(self.axes[n]), n))[
+            ::-1
+        ]
+        shares = any(map(self._sharing, self.axes))
+        return {
+            "direction": directions,
+            "row_axis": others or [-1],
+            "rows": [4, 1, 2, 3, 5, 6, 8, 10, 12] if shares else [1, 2, 4],
+            "columns": [2, 1, 3, 4] if shares or not directions[0] else [1, 2, 4],
+        }
+
+    def write(self, b: CpuBuilder, choices: Mapping[str, int]) -> None:
+        last = self.axes[-1]
+        row_axis = self.axes[choices["row_axis"]] if choices["row_axis"] >= 0 else Axis(1)
+        rows = min(choices["rows"], max(dims.interval(row_axis.extent)[1], 1))
+        strips = Axis(dims.ceil_div(row_axis.extent, rows))
+        outer = [axis for axis in self.axes[:-1] if axis is not row_axis]
+        shapes = [(choices["columns"], 1), (1, 1)]
+        if choices["direction"] == 0:
+            shapes = [(choices["columns"], b.lanes), (1, b.lanes), (1, 1)]
+
+        def cover(candidates: list[tuple[int, int]]) -> None:
+            (columns, lanes), *narrower = candidates
+            width = columns * lanes
+
+            def tiles() -> None:
+                across = Axis(dims.ceil_div(last.extent, width))
+                with b.tasks(dims.product(extents([*outer, strips, across]))) as task:
+                    at = assigned([*outer, strips, across], task)
+                    start = b.hold_dim(dims.minimum(at[across] * width, last.extent - width))
+                    lines = [
+                        b.hold_dim(dims.minimum(at[strips] * rows + n, row_axis.extent - 1))
+                        for n in range(rows)
+                    ]
+                    lane = b.lane if lanes > 1 else None
+                    places = [start + n * lanes + (lane.dim if lane else 0) for n in range(columns)]
+                    self._tile(
+                        b, [{**at, row_axis: i, last: j} for i in lines for j in places], lane
+                    )
+
+            if narrower:
+                b.either(expr.below(width - 1, last.extent), tiles, lambda: cover(narrower))
+            else:
+                tiles()
+
+        cover(list(dict.fromkeys(shapes)))
+
+    def _tile(self, b: CpuBuilder, elements: list[dict[Axis, Dim]], lane: Axis | None) -> None:
+        totals = b.folds([substitute(self.fold, at) for at in elements], lane)
+        for at, total in zip(elements, totals, strict=True):
+            body = substitute(replace(self.op.body, {self.fold: total}), at)
+            b.store(substitute(b.target(self.op), at), body, lane)

@@ -1,0 +1,73 @@
+"""Stable ranking of one row: insertion into a short list for a small top-k, else a merge sort."""
+
+from __future__ import annotations
+
+from convertkit.backends.builder import assigned
+from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.backends.ordering import precedes
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Dim
+from convertkit.ir.expr import branch, const, number, to_dim
+from convertkit.ir.rewrite import substitute
+from convertkit.ir.tensor import Rank, Tensor
+
+_SHORT = 64
+
+
+def rank_row(b: CpuBuilder, op: Rank, row: Dim) -> None:
+    at = assigned(op.rows, row)
+    size, count = op.over.extent, b.output.shape[-1]
+    keys, order = b.scratch([size], op.key.dtype), b.scratch([2, size], "int32")
+    b.assign(op.over, keys[op.over.index], substitute(op.key, at))
+    side = b.variable(const(0, "int32"))
+    b.either(
+        expr.below(count, _SHORT + 1),
+        lambda: _insert(b, op, keys, order, count),
+        lambda: _merge(b, op, keys, order, side),
+    )
+    with b.loop(count) as n:
+        b.store(b.result([*at.values(), n]), order[to_dim(side), n])
+
+
+def _insert(b: CpuBuilder, op: Rank, keys: Tensor, order: Tensor, count: Dim) -> None:
+    with b.loop(keys.count) as j:
+        free = b.variable(number(dims.minimum(j, count), "int32"))
+        slot = to_dim(free)
+        with b.repeating(
+            branch(free > 0, precedes(op, keys[j], keys[to_dim(order[0, slot - 1])]), False)
+        ):
+            b.store(
+                order[0, slot], order[0, slot - 1]
+            )  # the one pushed out lands just past the list
+            b.store(free, free - 1)
+        b.store(order[0, slot], number(j, "int32"))
+
+
+def _merge(b: CpuBuilder, op: Rank, keys: Tensor, order: Tensor, side: expr.Expr) -> None:
+    """Merges runs of doubling length from one row of `order` to the other. `side` holds the result."""
+    size, source = keys.count, to_dim(side)
+    with b.loop(size) as j:
+        b.store(order[0, j], number(j, "int32"))
+    run = b.variable(const(1, "int64"))
+    with b.repeating(run < number(size)):
+        length = b.hold_dim(dims.maximum(to_dim(run), 1))
+        with b.loop(dims.ceil_div(size, 2 * length)) as pair:
+            start, middle, stop = (
+                b.hold_dim(dims.minimum((2 * pair + n) * length, size)) for n in range(3)
+            )
+            left, right = b.variable(number(start, "int32")), b.variable(number(middle, "int32"))
+            first, second = order[source, to_dim(left)], order[source, to_dim(right)]
+            with b.loop(stop - start) as n:
+                compared = precedes(op, keys[to_dim(second)], keys[to_dim(first)])
+                from_right = b.hold(
+                    branch(
+                        expr.below(to_dim(right), stop),
+                        branch(expr.below(to_dim(left), middle), compared, True),
+                        False,
+                    )
+                )
+                b.store(order[1 - source, start + n], branch(from_right, second, first))
+                b.store(right, right + expr.cast(from_right, "int32"))
+                b.store(left, left + expr.cast(~from_right, "int32"))
+        b.store(side, 1 - side)
+        b.store(run, run * 2)

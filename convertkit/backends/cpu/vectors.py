@@ -1,0 +1,143 @@
+"""Vector loops with scalar tails, vector folds, and the sharing of work among threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from tvm import tirx
+
+from convertkit.backends.builder import Builder
+from convertkit.backends.cpu.approximations import FUNCTIONS, approximator
+from convertkit.backends.emit import INSTRUCTIONS
+from convertkit.backends.kernel import Kernel
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.expr import Expr
+from convertkit.ir.rewrite import substitute, walk
+from convertkit.ir.tensor import offset
+
+# Waking the other threads costs about as much as this many elements.
+_WORTH_THREADS = 8192
+
+
+class CpuBuilder(Builder):
+    def __init__(self, kernel: Kernel, lanes: int) -> None:
+        super().__init__(kernel)
+        self.lanes, self.lane = lanes, Axis(lanes)
+        self.prepare = approximator()
+
+    @contextmanager
+    def tasks(self, count: Dim) -> Iterator[Dim]:
+        parallel = dims.interval(self.kernel.work())[1] >= _WORTH_THREADS
+        with self.when(expr.below(0, count)), self.loop(count, parallel) as task:
+            yield task
+
+    def linking(self, llvm_text: str | None) -> AbstractContextManager[None]:
+        """Lets the statements inside call functions that are written in LLVM's text form."""
+        if llvm_text is None:
+            return nullcontext()
+        return self._wrapped(lambda body: tirx.AttrStmt(0, "pragma_import_llvm", llvm_text, body))
+
+    def thread_count(self) -> Dim:
+        count = expr.node("raw", "int32", lambda _: tirx.call_packed("runtime.NumThreads"))
+        return self.hold_dim(dims.clamp(expr.to_dim(count), 1, 4096))
+
+    def is_contiguous(self, axis: Axis, *bodies: Expr) -> bool:
+        """Whether steps along `axis` need no gathering, no branching and no library call."""
+        position = Axis(dims.ceil_div(axis.extent, self.lanes)).index * self.lanes + self.lane.dim
+        for part in walk(*(substitute(body, {axis: position}) for body in bodies)):
+            if not isinstance(part, Expr) or self.lane not in part.free:
+                continue
+            if part.op == "load" and dims.stride(offset(part), self.lane) not in (0, 1):
+                return False
+            if part.op == "branch" and self.lane in part.args[0].free:
+                return False
+            if part.op == "call" and part.args[0] not in INSTRUCTIONS:
+                if part.args[0] not in FUNCTIONS or part.dtype != "float32":
+                    return False
+        return True
+
+    def sweep(
+        self, extent: Dim, step: Callable[[Dim, Axis | None], None], vector: bool = True
+    ) -> None:
+        """Calls `step(position, lane)` to cover `range(extent)`: whole vectors, then one by one."""
+        whole = extent // self.lanes if vector else 0
+        if whole != 0:
+            with self.loop(whole) as at:
+                step(at * self.lanes + self.lane.dim, self.lane)
+        if (rest := extent - whole * self.lanes) != 0:
+            with self.loop(rest) as at:
+                step(whole * self.lanes + at, None)
+
+    def assign(
+        self, axis: Axis, target: Expr, value: Expr, start: Dim = 0, count: Dim | None = None
+    ) -> None:
+        """Stores `value` to `target` for a range of `axis`, which both depend on."""
+
+        def step(at: Dim, lane: Axis | None) -> None:
+            self.store(
+                substitute(target, {axis: start + at}), substitute(value, {axis: start + at}), lane
+            )
+
+        self.sweep(
+            axis.extent if count is None else count, step, self.is_contiguous(axis, target, value)
+        )
+
+    def fold(self, fold: Expr) -> Expr:
+        return self.folds([fold])[0]
+
+    def folds(self, folds: Sequence[Expr], lane: Axis | None = None) -> list[Expr]:
+        """Computes folds of one kind over the same axes together, so that they share their loads.
+
+        With `lane` each is a vector of results. Otherwise vectors run along the last folded axis.
+        """
+        kind, _, *axes = folds[0].args
+        terms = [fold.args[1] for fold in folds]
+        if any(term.folds for term in terms):
+            return [self.serial_fold(fold) for fold in folds]
+        start, last = expr.identity(kind, folds[0].dtype), axes[-1]
+        totals = [self.variable(start, lane) for _ in folds]
+        along = (
+            lane is None
+            and dims.interval(last.extent)[1] >= self.lanes
+            and self.is_contiguous(last, *terms)
+        )
+        # Four chains of additions hide the latency that one alone would wait for.
+        chains = max(4 // len(folds), 1) if along else 0
+        partial = [[self.variable(start, self.lane) for _ in range(chains)] for _ in folds]
+
+        def add(cells: list[Expr], at: dict[Axis, Dim], width: Axis | None) -> None:
+            for cell, term in zip(cells, terms, strict=True):
+                self.store(cell, expr.combine(kind, cell, substitute(term, at)), width)
+
+        with self.loops([axis.extent for axis in axes[:-1]]) as outer:
+            at = dict(zip(axes, outer, strict=False))
+            done: Dim = 0
+            if chains > 1 and (rounds := last.extent // (chains * self.lanes)) != 0:
+                with self.loop(rounds) as n:
+                    for chain in range(chains):
+                        position = (n * chains + chain) * self.lanes + self.lane.dim
+                        add([cells[chain] for cells in partial], {**at, last: position}, self.lane)
+                done = rounds * chains * self.lanes
+
+            def step(position: Dim, width: Axis | None) -> None:
+                cells = [cells[0] for cells in partial] if width else totals
+                add(cells, {**at, last: done + position}, width or lane)
+
+            self.sweep(last.extent - done, step, along)
+        for total, cells in zip(totals, partial, strict=True):
+            for cell in cells[1:]:
+                self.store(cells[0], expr.combine(kind, cells[0], cell), self.lane)
+            if cells:
+                self.store(total, expr.combine(kind, total, self.across(kind, cells[0])))
+        return [self.hold(total, lane) for total in totals]
+
+    def across(self, kind: str, cell: Expr) -> Expr:
+        """Folds the lanes of a vector cell, which it overwrites."""
+        vector, width = cell.args[0], self.lanes
+        while width := width // 2:
+            half = Axis(width)
+            merged = expr.combine(kind, vector[half.index], vector[half.index + width])
+            self.store(vector[half.index], merged, half if width > 1 else None)
+        return vector[0]

@@ -1,0 +1,201 @@
+"""Recognises softmax(query @ key) @ value, however it is spelt.
+
+By now transposes and reshapes are only index arithmetic, so one pattern covers every layout. Masks
+are solved for the number of keys that each query sees, and are never stored.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Derived, Dim
+from convertkit.ir.expr import Expr
+from convertkit.ir.program import Function
+from convertkit.ir.rewrite import Rewriter, children, find, replace, substitute, walk
+from convertkit.ir.tensor import PRODUCT, Attention, Map, Softmax, Tensor, extents, indices, offset
+from convertkit.passes.inlining import inline_into, inliner, is_pointwise
+
+_LARGEST_EXPRESSION = 2000
+
+
+def sum_of_products(body: Expr) -> tuple[Axis, Expr, Expr] | None:
+    if body.op == "fold" and body.dtype == "float32" and len(body.args) == 3:
+        kind, term, axis = body.args
+        if kind == "sum" and term.op == "mul" and not term.folds:
+            return axis, term.args[0], term.args[1]
+    return None
+
+
+def _expanded(body: Expr, wanted: Callable[[Expr], bool]) -> Expr:
+    while body.size < _LARGEST_EXPRESSION:
+        wider = inliner(lambda load: is_pointwise(load.args[0]) and wanted(load))(body)
+        if wider is body:
+            break
+        body = wider
+    return body
+
+
+def _conjuncts(mask: Expr) -> list[Expr]:
+    return [x for arg in mask.args for x in _conjuncts(arg)] if mask.op == "and" else [mask]
+
+
+def _solved(mask: Expr, j: Axis) -> tuple[Dim, Expr]:
+    """How many keys the mask can let through, and the part of it that is not of that form."""
+    limit, rest = j.extent, expr.const(True, "bool")
+    for part in _conjuncts(mask):
+        if j not in part.free:
+            limit = dims.minimum(limit, expr.to_dim(expr.select(part, expr.number(j.extent), 0)))
+        elif part.op == "positive" and dims.stride(part.args[0], j) == -1:
+            limit = dims.minimum(limit, dims.maximum(part.args[0] + j.dim, 0))
+        else:
+            rest &= part
+    return dims.maximum(limit, 0), rest
+
+
+def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
+    """Stores the parts that depend on `j - i` alone, such as T5's bias, once per distance."""
+    distance = Axis(i.extent + j.extent)
+    tables = {}
+    pending = [score]
+    while pending:
+        part = pending.pop()
+        if not isinstance(part, Expr) or j not in part.free or part.size < 12:
+            continue
+        shifted = substitute(part, {j: distance.dim + i.index - i.extent})
+        if (
+            i in shifted.free
+            or PRODUCT in set(walk(part))
+            or find("branch", part)
+            or _strays(part, j)
+        ):
+            pending.extend(children(part))
+            continue
+        outer = sorted(
+            (x for x in part.free - {i, j} if isinstance(x, Axis)), key=lambda x: x.serial
+        )
+        own = [Axis(axis.extent) for axis in outer]
+        body = substitute(shifted, dict(zip(outer, indices(own), strict=True)))
+        table = Tensor(extents([*own, distance]), part.dtype, Map((*own, distance), body), "bias")
+        tables[part] = table[*indices(outer), j.dim - i.index + i.extent]
+    return replace(score, tables)
+
+
+def _strays(part: Expr, j: Axis) -> bool:
+    """Whether a load could leave its tensor at a distance that no query and key have."""
+    return any(
+        j in dims.free(index)
+        and not 0 <= dims.interval(index)[0] <= dims.interval(index)[1] < dims.interval(size)[0]
+        for load in find("load", part)
+        for index, size in zip(load.args[1:], load.args[0].shape, strict=True)
+    )
+
+
+def _weights(body: Expr) -> tuple[Expr, Expr] | None:
+    """The load of a softmax, and what it is multiplied by."""
+    body = _expanded(body, lambda load: load.free >= {x for x in body.free if isinstance(x, Axis)})
+    pairs = (
+        [body.args, body.args[::-1]] if body.op == "mul" else [(body, expr.const(1, body.dtype))]
+    )
+    found = (
+        pair for pair in pairs if pair[0].op == "load" and isinstance(pair[0].args[0].op, Softmax)
+    )
+    return next(((load, gate) for load, gate in found), None)
+
+
+def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
+    features = [axis for axis in op.axes if axis in value.free and axis not in weights.free]
+    if len(features) != 1 or not (found := _weights(weights)):
+        return None
+    load, gate = found
+    softmax = load.args[0].op
+    at = dict(zip(softmax.axes, load.args[1:], strict=True))
+    if at[softmax.over] != j.dim or softmax.over.extent != j.extent:
+        return None
+    if any(j in dims.free(index) for axis, index in at.items() if axis is not softmax.over):
+        return None
+    queries = [axis for axis in op.axes if axis in load.free and axis not in value.free]
+    i = queries[-1] if queries else Axis(1)
+
+    def square(x: Expr) -> bool:
+        return j in x.free and (i in x.free or i.extent == 1)
+
+    score = _expanded(substitute(softmax.score, at), square)
+    products = [
+        (x, parts)
+        for x in find("load", score)
+        if square(x) and isinstance(x.args[0].op, Map)
+        if (parts := sum_of_products(x.args[0].inlined(x.args[1:])))
+    ]
+    if not products or score.dtype != "float32":
+        return None
+    product, (d, query, key) = products[0]
+    if j in query.free:
+        query, key = key, query
+    if j in query.free or i in key.free:
+        return None
+    mask = _expanded(substitute(softmax.mask, at), lambda _: True)
+    limit, rest = _solved(mask, j)
+    return Attention(
+        outer=tuple(axis for axis in op.axes if axis not in (i, *features)),
+        i=i,
+        j=j,
+        d=d,
+        e=features[0],
+        query=query,
+        key=key,
+        value=value,
+        score=replace(score, {product: PRODUCT}),
+        mask=rest,
+        gate=_expanded(gate, square),
+        limit=limit,
+        masked=mask is not expr.const(True, "bool"),
+        queries=i.extent,
+        place=(),
+    )
+
+
+def _split_merged_axes(op: Attention, at: dict[Axis, Dim]) -> Attention:
+    """Takes an axis of batch * heads apart again. `at` learns where the new axes are."""
+    for axis in op.outer:
+        for atom in walk(op.query):
+            if isinstance(atom, Derived) and atom.kind == "div" and atom.args[0] == axis.dim:
+                count, spare = dims.divide(axis.extent, atom.args[1])
+                if spare == 0:
+                    major, minor = Axis(count), Axis(atom.args[1])
+                    at[major], at[minor] = dims.divide(axis.dim, minor.extent)
+                    op = op.rewritten(Rewriter({axis: major.index * minor.extent + minor.index}))
+                    rest = (x for x in op.outer if x is not axis)
+                    op = dataclasses.replace(op, outer=(*rest, major, minor))
+                    break
+    return op
+
+
+def _stored(context: Tensor, op: Attention) -> Map:
+    """Lays the result out as the queries are, which is how the next dense layer will read it."""
+    assert isinstance(context.op, Map)
+    at: dict[Axis, Dim] = {axis: axis.index for axis in (*context.op.axes, op.i)}
+    op = _split_merged_axes(op, at)
+    where = offset(next(iter(find("load", op.query)))) if find("load", op.query) else 0
+
+    def pace(axis: Axis) -> float:
+        return dims.interval(dims.stride(where, axis) or 0)[1] if axis.extent != 1 else float("inf")
+
+    order = (*sorted((*op.outer, op.i), key=pace, reverse=True), op.e)
+    op = dataclasses.replace(op, place=indices(order), score=_tabulated(op.score, op.i, op.j))
+    result = Tensor(extents(order), "float32", op, context.name)
+    return Map(context.op.axes, result[[at[axis] for axis in order]], view=True)
+
+
+def fuse_attention(function: Function, largest_head: int) -> None:
+    fused = set()
+    for tensor in function.tensors():
+        if not isinstance(tensor.op, Map) or not (parts := sum_of_products(tensor.op.body)):
+            continue
+        j, a, b = parts
+        op = _match(tensor.op, j, a, b) or _match(tensor.op, j, b, a)
+        if op and all(isinstance(n, int) and n <= largest_head for n in extents([op.d, op.e])):
+            tensor.op = _stored(tensor, op)
+            fused.add(tensor)
+    inline_into(function.tensors(), fused)

@@ -1,0 +1,167 @@
+"""Finds products with a constant matrix, packs the matrix, and applies the precision.
+
+Only these products run in a lower precision. Their sums, and everything else, stay in float32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from convertkit.errors import CheckFailed
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim, Shape
+from convertkit.ir.expr import Expr, cast
+from convertkit.ir.program import Function
+from convertkit.ir.rewrite import find, substitute
+from convertkit.ir.tensor import Constant, Map, Tensor, extents, indices, offset
+from convertkit.passes import packing
+from convertkit.passes.attention import sum_of_products
+from convertkit.passes.constants import evaluator, is_constant
+from convertkit.passes.inlining import inline_into
+from convertkit.passes.packing import WeightFormat
+
+
+@dataclass(frozen=True)
+class _Matrix:
+    packed: Tensor
+    scales: Tensor  # for int8: the step of each output channel
+    sums: Tensor  # for int8: the sum of each channel's rounded weights
+
+
+def _tensor(shape: Shape, element: Callable[[Shape], Expr], name: str) -> Tensor:
+    axes = tuple(map(Axis, shape))
+    body = element(indices(axes))
+    return Tensor(shape, body.dtype, Map(axes, body), name)
+
+
+@dataclass
+class _Packer:
+    layout: WeightFormat
+    axes: dict[Shape, tuple[Axis, Axis]] = field(default_factory=dict)
+    matrices: dict[tuple[Shape, Expr], _Matrix] = field(default_factory=dict)
+
+    def matrix(self, weight: Expr, n: Axis, k: Axis) -> _Matrix:
+        """Written over shared axes, two uses of one matrix are one expression."""
+        shape: Any = extents([n, k])
+        axes = self.axes.setdefault(shape, (Axis(n.extent), Axis(k.extent)))
+        weight = substitute(weight, {n: axes[0].index, k: axes[1].index})
+        if (shape, weight) not in self.matrices:
+            make, name = evaluator(axes, weight), find("load", weight)[0].args[0].name
+            self.matrices[shape, weight] = _Matrix(
+                Tensor(
+                    self.layout.shape(*shape),
+                    self.layout.word,
+                    Constant(lambda: self._pack(make(), name)),
+                    name,
+                ),
+                Tensor(
+                    shape[:1], "float32", Constant(lambda: packing.scales(make())), f"{name}.scales"
+                ),
+                Tensor(
+                    shape[:1], "float32", Constant(lambda: _rounded_sums(make())), f"{name}.sums"
+                ),
+            )
+        return self.matrices[shape, weight]
+
+    def _pack(self, matrix: np.ndarray, name: str) -> np.ndarray:
+        largest = {"float16": 65504.0, "int8": float(np.finfo(np.float32).max)}.get(
+            self.layout.weights
+        )
+        if largest and not max(matrix.max(), -matrix.min()) <= largest:
+            raise CheckFailed(
+                f"the weight '{name}' has values that {self.layout.weights} cannot hold"
+            )
+        return self.layout.pack(matrix)
+
+    def rewrite(self, tensor: Tensor, op: Map, k: Axis, x: Expr, weight: Expr) -> None:
+        *rows, n = op.axes
+        matrix, at, layout = self.matrix(weight, n, k), indices(rows), self.layout
+        size: Any = k.extent
+        depth = Axis(layout.depth(size))
+
+        def source(row: Shape, position: Dim) -> Expr:
+            return substitute(x, {**dict(zip(rows, row, strict=True)), k: position})
+
+        def prepared(convert: Callable[[Expr, Shape], Expr]) -> Expr:
+            def element(where: Shape) -> Expr:
+                value = convert(source(where[:-1], where[-1]), where[:-1])
+                return expr.branch(expr.below(where[-1], size), value, 0)
+
+            return _tensor((*extents(rows), depth.extent), element, tensor.name)[*at, depth.dim]
+
+        if layout.coded:
+            # Each row is coded from its own least to its own greatest value.
+            def extreme(kind: str, row: Shape) -> Expr:
+                along = Axis(size)
+                return expr.fold(kind, source(row, along.index), along)
+
+            levels = layout.levels(size)
+            least = _tensor(extents(rows), lambda row: extreme("min", row), tensor.name)
+            step = _tensor(
+                extents(rows), lambda row: (extreme("max", row) - least[row]) / levels, tensor.name
+            )
+
+            def code(value: Expr, row: Shape) -> Expr:
+                scaled = (value - least[row]) * (1 / expr.binary("max", step[row], 1e-30)) + 0.5
+                return cast(expr.node("truncate", "int32", scaled), layout.activations)
+
+            total = packing.dot(depth, prepared(code), matrix.packed, n.index, "int32")
+            body = cast(total, "float32") * step[at] * matrix.scales[n.index]
+            body += least[at] * matrix.sums[n.index]
+        else:
+            direct = x.op == "load" and dims.stride(offset(x), k) == 1 and depth.extent == size
+            if layout.activations == "bfloat16":
+                row = prepared(lambda value, _: packing.bfloat16_bits(value))
+            elif layout.activations == "float16":
+                row = prepared(lambda value, _: _saturated_half(value))
+            else:
+                row = source(at, depth.dim) if direct else prepared(lambda value, _: value)
+            body = packing.dot(depth, row, matrix.packed, n.index, "float32")
+            if layout.weights == "int8":
+                body *= matrix.scales[n.index]
+        tensor.op = Map(op.axes, body)
+
+    def tie(self) -> set[Tensor]:
+        """Makes other readers of a packed matrix, such as a tied embedding, read the packed copy."""
+        tied = set()
+        for (shape, weight), matrix in self.matrices.items():
+            n, k = axes = self.axes[shape]
+            if (
+                weight.op == "load"
+                and weight.args[1:] == indices(axes)
+                and weight.args[0].shape == shape
+            ):
+                panel, column = dims.divide(n.index, self.layout.panel)
+                weight.args[0].op = Map(axes, matrix.packed[panel, k.index, column], view=True)
+                tied.add(weight.args[0])
+        return tied
+
+
+def _rounded_sums(matrix: np.ndarray) -> np.ndarray:
+    return packing.codes(matrix).sum(axis=1) * packing.scales(matrix)
+
+
+def _saturated_half(x: Expr) -> Expr:
+    return cast(expr.minimum(expr.maximum(x, -65504), 65504), "float16")
+
+
+def pack_dense_layers(functions: Sequence[Function], layout: WeightFormat) -> None:
+    packer = _Packer(layout)
+    for tensor in (tensor for function in functions for tensor in function.tensors()):
+        op = tensor.op
+        if not isinstance(op, Map) or not op.axes or not (parts := sum_of_products(op.body)):
+            continue
+        n, (k, a, b) = op.axes[-1], parts
+        for x, weight in ((a, b), (b, a)):
+            static = all(isinstance(size, int) for size in extents([n, k]))
+            if static and n not in x.free and weight.free <= {n, k} and is_constant(weight):
+                packer.rewrite(tensor, op, k, x, weight)
+                break
+    if layout.weights == "float32":
+        tied = packer.tie()
+        for function in functions:
+            inline_into(function.tensors(), tied)

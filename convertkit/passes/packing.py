@@ -1,0 +1,83 @@
+"""How the weights of a dense layer are stored, and how its input is prepared to meet them.
+
+A matrix of N outputs by K inputs becomes panels of `panel` outputs: `[N / panel][K / group][panel]`,
+padded with zeros. Each element is a word of `group` consecutive inputs, which is what one lane of a
+dot-product instruction consumes. A kernel thus reads a panel front to back.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis
+from convertkit.ir.expr import Expr, cast
+
+_STORED = {
+    "float32": np.float32,
+    "float16": np.float16,
+    "bfloat16": ml_dtypes.bfloat16,
+    "int8": np.int8,
+}
+
+
+@dataclass(frozen=True)
+class WeightFormat:
+    panel: int
+    weights: str = "float32"  # or float16, bfloat16, int8
+    activations: str = "float32"  # or float16, bfloat16, or the codes uint8, int16
+    group: int = 1
+    depth_multiple: int = 1
+
+    @property
+    def word(self) -> str:
+        size = np.dtype(_STORED[self.weights]).itemsize
+        return self.weights if self.group == 1 else f"int{8 * size * self.group}"
+
+    @property
+    def coded(self) -> bool:
+        """Whether activations are quantised, so that products are summed as integers."""
+        return "int" in self.activations
+
+    def depth(self, inputs: int) -> int:
+        step = max(self.group, self.depth_multiple)
+        return -(-inputs // step) * step
+
+    def shape(self, outputs: int, inputs: int) -> tuple[int, int, int]:
+        return -(-outputs // self.panel), self.depth(inputs) // self.group, self.panel
+
+    def pack(self, matrix: np.ndarray) -> np.ndarray:
+        panels, words, _ = self.shape(*matrix.shape)
+        padded = np.zeros((panels * self.panel, words * self.group), _STORED[self.weights])
+        padded[: len(matrix), : matrix.shape[1]] = (
+            codes(matrix) if self.weights == "int8" else matrix
+        )
+        return padded.view(self.word).reshape(panels, self.panel, words).transpose(0, 2, 1)
+
+    def levels(self, inputs: int) -> int:
+        """The largest activation code for which a whole sum still fits in int32."""
+        return min(expr.exact_range(self.activations)[1], (2**31 - 1) // (127 * inputs))
+
+
+def scales(matrix: np.ndarray) -> np.ndarray:
+    """One int8 step of each output channel."""
+    return np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) / np.float32(127)
+
+
+def codes(matrix: np.ndarray) -> np.ndarray:
+    scaled = matrix / np.maximum(scales(matrix), np.finfo(np.float32).tiny)[:, None]
+    return np.rint(scaled, out=scaled)
+
+
+def bfloat16_bits(x: Expr) -> Expr:
+    """Rounds to nearest, with ties to even."""
+    bits = expr.reinterpret(x, "uint32")
+    return cast((bits + 0x7FFF + (bits / 0x10000 & 1)) / 0x10000, "uint16")
+
+
+def dot(k: Axis, row: Expr, packed: object, column: dims.Dim, dtype: str) -> Expr:
+    """The sum over `k` of the load `row`, which is contiguous in `k`, times one packed column."""
+    return expr.node("dot", dtype, k, row, packed, column)

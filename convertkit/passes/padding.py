@@ -1,0 +1,172 @@
+"""Skips the positions past each sequence's valid length.
+
+Attention masks tell which inputs are lengths. Outputs that run over those positions are declared
+needed at valid ones only, and that need is traced backward. A tensor that anything reads at padded
+positions is still computed in full, so valid results never change. A length of 0 or less counts as
+"everything", because a pooler then reads the last position.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+
+from convertkit.ir import build, dims, expr
+from convertkit.ir.dims import Axis, Derived, Dim, Shape
+from convertkit.ir.expr import Expr
+from convertkit.ir.program import Function, consumers
+from convertkit.ir.rewrite import Rewriter, find, substitute, walk
+from convertkit.ir.tensor import Attention, Input, Map, Tensor, indices
+
+_BATCH = Axis(dims.MAX_SIZE)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The valid positions of a tensor whose first two axes are batch and time, in either order."""
+
+    length: Dim  # of the sequence numbered _BATCH
+    batch: int
+
+    def of(self, at: Shape) -> tuple[Dim, Dim]:
+        """The length that applies at these indices, and the position."""
+        return substitute(self.length, {_BATCH: at[self.batch]}), at[1 - self.batch]
+
+
+def _is_given(x: Expr) -> bool:
+    """Whether this is an element of an input, or one rounded up."""
+    x = x.args[1] if x.op == "call" and x.args[0] == "ceil" else x
+    return x.op == "load" and isinstance(x.args[0].op, Input)
+
+
+def _lengths(op: Attention) -> dict[Dim, Dim]:
+    """The lengths in an attention's limit, each with its form for any sequence."""
+    found = {}
+    for atom in walk(op.limit):
+        if isinstance(atom, Derived) and atom.kind == "value" and _is_given(atom.args[0]):
+            axes = [x for x in atom.free if isinstance(x, Axis)]
+            if len(axes) <= 1 and all(axis in op.outer for axis in axes):
+                found[atom.dim] = substitute(atom.dim, dict.fromkeys(axes, _BATCH.dim))
+    return found
+
+
+def _place(tensor: Tensor) -> Shape | None:
+    op = tensor.op
+    if isinstance(op, Map) and op.place is None and tensor.ndim >= 2:
+        return indices(op.axes)
+    return op.place if isinstance(op, Attention) and op.i.index in op.place[:2] else None
+
+
+def _loads(tensor: Tensor) -> list[Expr]:
+    return [load for load in find("load", *tensor.op.parts()) if load.args[0].ndim >= 2]
+
+
+def _positional(tensors: list[Tensor], choices: list[_Rows]) -> dict[Tensor, _Rows]:
+    """The tensors that run over the positions of some attention's queries."""
+    found: dict[Tensor, _Rows] = {}
+    for tensor in tensors:
+        op, at = tensor.op, _place(tensor)
+        if at is None:
+            continue
+        if isinstance(op, Attention):
+            masked = {x.args[0] + op.i.index for x in find("positive", op.limit)}
+            itself = {x.args[0] for x in find("load", op.query)} & {
+                x.args[0] for x in find("load", op.key)
+            }
+            known = {
+                (n, op.i.index) for n in _lengths(op) if n in masked or (itself and not masked)
+            }
+        else:
+            known = {found[x.args[0]].of(x.args[1:]) for x in _loads(tensor) if x.args[0] in found}
+        if rows := next((rows for rows in choices if rows.of(at) in known), None):
+            found[tensor] = rows
+    return found
+
+
+def _stays_valid(load: Expr, rows: _Rows, reader: Tensor, need: _Rows | None) -> bool:
+    """Whether the load matters only where it reads a valid position."""
+    length, position = rows.of(load.args[1:])
+    op, size = reader.op, load.args[0].shape[1 - rows.batch]
+    if position in (0, (length - 1) % size):
+        return True
+    if need and need.of(_place(reader) or ()) == (length, position):
+        return True
+    if isinstance(op, Attention):
+        return position == op.j.dim and dims.nonnegative(dims.maximum(length, 0) - op.limit)
+    guard = expr.below(position, length)
+    unguarded = Rewriter(rule=lambda x: x.args[2] if x.op == "select" and x.args[0] is guard else x)
+    return load not in find("load", *map(unguarded, op.parts()))
+
+
+@dataclass
+class _Skipper:
+    lists: dict[tuple[_Rows, Shape], Tensor] = field(default_factory=dict)
+
+    @staticmethod
+    def _computed(length: Dim, size: Dim) -> Dim:
+        whole = expr.select(expr.below(0, length), expr.number(length), expr.number(size))
+        return dims.clamp(expr.to_dim(whole), 0, size)
+
+    def _row_list(self, rows: _Rows, shape: Shape) -> Tensor:
+        def live(at: Shape) -> Expr:
+            length, position = rows.of(dims.unflatten(at[0], shape))
+            return expr.below(position, self._computed(length, shape[1 - rows.batch]))
+
+        if (rows, shape) not in self.lists:
+            self.lists[rows, shape] = build.true_positions(
+                build.compute([dims.product(shape)], live)
+            )
+        return self.lists[rows, shape]
+
+    def restrict(self, tensor: Tensor, rows: _Rows, is_output: bool) -> None:
+        op = tensor.op
+        if isinstance(op, Attention):
+            length, position = rows.of(op.place)
+            if position == op.i.dim and not is_output:
+                tensor.op = dataclasses.replace(op, queries=self._computed(length, op.i.extent))
+            return
+        assert isinstance(op, Map)
+        listed = self._row_list(rows, tensor.shape[:2])
+        live = Axis(listed.count)
+        lead = dims.unflatten(
+            build.position(listed[live.dim], dims.product(tensor.shape[:2])), tensor.shape[:2]
+        )
+        body = substitute(op.body, dict(zip(op.axes, lead, strict=False)))
+        zeros = build.full(tensor.shape, 0, tensor.dtype) if is_output else None
+        tensor.op = Map(
+            (live, *op.axes[2:]), body, place=(*lead, *indices(op.axes[2:])), into=zeros
+        )
+
+
+def skip_padded_rows(function: Function) -> None:
+    tensors = function.tensors()
+    users = consumers(tensors)
+    lengths = [x for t in tensors if isinstance(t.op, Attention) for x in _lengths(t.op).values()]
+    choices = [_Rows(length, batch) for length in dict.fromkeys(lengths) for batch in (0, 1)]
+    positional = _positional(tensors, choices)
+    needs: dict[Tensor, _Rows] = {}
+    for tensor in reversed(tensors):
+        if _place(tensor) is None or (tensor.ndim == 2 and find("dot", *tensor.op.parts())):
+            continue
+        reads = [(x, user) for user in users[tensor] for x in _loads(user) if x.args[0] is tensor]
+        if {user for _, user in reads} != set(users[tensor]):
+            continue
+        options = (
+            [positional[tensor]]
+            if tensor in positional
+            else []
+            if tensor in function.outputs
+            else choices
+        )
+        for rows in options:
+            sized = all(
+                x.args[0].count == tensor.shape[rows.batch] for x in find("load", rows.length)
+            )
+            if sized and all(_stays_valid(x, rows, user, needs.get(user)) for x, user in reads):
+                needs[tensor] = rows
+                break
+    skipper, function.skips_rows = _Skipper(), bool(needs)
+    for tensor, rows in needs.items():
+        skipper.restrict(tensor, rows, tensor in function.outputs)
+        if tensor in function.outputs:
+            function.padded[tensor] = find("load", rows.length)[0].args[0], rows.batch
