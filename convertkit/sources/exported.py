@@ -1,0 +1,138 @@
+"""An export on disk: finding its files, and what can be inferred about its inputs."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from convertkit.errors import BadInput
+from convertkit.graph import attributes
+from convertkit.graph.attributes import DTYPES, Ints
+from convertkit.graph.params import Arrays, read_params
+from convertkit.graph.specs import InputSpec, parse_input
+from convertkit.graph.symbol import Graph, Node, read_graph
+from convertkit.sources.source import Request, Role, Source, Traced
+
+SPEC_HINT = "__convertkit_input__"  # `convertkit trace` leaves each input's description here
+
+_PASSES_VALUES_ON = re.compile(
+    r"(?i).*(cast|reshape|expand_dims|squeeze|transpose|swapaxis|copy|broadcast_(axis|like|add)|split|slice|blockgrad).*"
+)
+_TAKES_LENGTHS = re.compile(r"(?i).*(sequence|softmax$|less|greater|rnn|subtract_scalar).*")
+
+
+def only_one(files: list[Path], folder: Path, kind: str, flag: str) -> Path:
+    if not files:
+        raise BadInput(f"{folder} has no {kind} file")
+    if len(files) > 1:
+        listing = "".join(f"\n  {file}" for file in files)
+        raise BadInput(
+            f"several {kind} files fit; name one {flag and f'with {flag}' or 'as SOURCE'}:{listing}"
+        )
+    return files[0]
+
+
+def find_symbol(path: Path) -> Path | None:
+    if path.suffix == ".params":
+        path = path.with_name(re.sub(r"(-\d+)?\.params$", "", path.name))
+    candidates = (path, Path(f"{path}-symbol.json"), Path(f"{path}symbol.json"))
+    if found := next((candidate for candidate in candidates if candidate.is_file()), None):
+        return found
+    if path.is_dir():
+        return only_one(sorted(path.glob("*symbol.json")), path, "-symbol.json", "")
+    return path if path.suffix == ".json" else None
+
+
+def _find_params(symbol: Path, request: Request) -> Path | None:
+    if request.weights and not Path(request.weights).expanduser().is_dir():
+        return Path(request.weights).expanduser()
+    if request.source.endswith(".params"):
+        return Path(request.source).expanduser()
+    folder = Path(request.weights).expanduser() if request.weights else symbol.parent
+    prefix = re.sub(r"-?(symbol)?\.json$", "", symbol.name)
+    files = sorted(folder.glob(f"{glob.escape(prefix)}*.params"))
+    files = [file for file in files if re.fullmatch(r"(-?\d+)?\.params", file.name[len(prefix) :])]
+    return only_one(files, folder, ".params", "--weights") if files or request.weights else None
+
+
+def _stored_spec(node: Node, numpy_shapes: bool) -> InputSpec | None:
+    if SPEC_HINT in node.attrs:
+        stored = parse_input(f"x={node.attrs[SPEC_HINT]}")
+        return InputSpec(node.name, stored.shape, stored.dtype)
+    try:
+        shape = attributes.parse(node.attrs.get("__shape__", "None"), Ints | None)
+    except ValueError:
+        return None
+    if shape is None or not (shape or numpy_shapes):
+        return None
+    unknown = -1 if numpy_shapes else 0
+    names = (
+        "batch" if n == 0 else re.sub(r"\W", "_", f"size_{node.name}_{n}")
+        for n in range(len(shape))
+    )
+    sizes = (name if size <= unknown else size for name, size in zip(names, shape, strict=True))
+    return InputSpec(
+        node.name, parse_input(f"x={','.join(map(str, sizes))}").shape, stored_dtype(node)
+    )
+
+
+def stored_dtype(node: Node) -> str | None:
+    return dict(zip(map(str, range(len(DTYPES))), DTYPES, strict=True)).get(
+        node.attrs.get("__dtype__", "")
+    )
+
+
+def _roles(graph: Graph, inputs: set[str]) -> dict[str, Role]:
+    """Follows each input through casts and reshapes, to see whether it is ids or lengths."""
+    origins: dict[int, set[str]] = defaultdict(set)
+    roles: dict[str, Role] = {}
+    for number, node in enumerate(graph.nodes):
+        sources = [origins[source] for source, _ in node.inputs]
+        if node.is_variable and node.name in inputs:
+            origins[number] = {node.name}
+        elif (
+            node.op.lower().endswith("embedding")
+            and sources
+            and node.attrs.get("input_dim", "").isdigit()
+        ):
+            roles |= dict.fromkeys(sources[0], Role("ids", int(node.attrs["input_dim"])))
+        elif _TAKES_LENGTHS.fullmatch(node.op) and sources:
+            skipped = 0 if re.search("less|greater|scalar", node.op) else 1
+            roles = dict.fromkeys(set().union(*sources[skipped:]), Role("length")) | roles
+        elif _PASSES_VALUES_ON.fullmatch(node.op) and sources:
+            origins[number] = sources[0]
+    return roles
+
+
+def traced(symbol: Path, weights: Arrays) -> Traced:
+    graph = read_graph(symbol)
+    inputs = {node.name: node for node in graph.variables() if node.name not in weights}
+    specs = (
+        _stored_spec(node, graph.numpy_shapes) for node in inputs.values() if not is_parameter(node)
+    )
+    return Traced(symbol, graph, [spec for spec in specs if spec], _roles(graph, set(inputs)))
+
+
+def is_parameter(node: Node) -> bool:
+    """Whether a variable looks like a weight, going by what Gluon and MXNet attach to those."""
+    marked = bool(node.attrs.keys() & {"__lr_mult__", "__init__"})
+    return marked or bool(
+        re.search(r"(weight|bias|gamma|beta|(moving|running)_(mean|var))$", node.name)
+    )
+
+
+def load(request: Request, symbol: Path) -> Source:
+    read_graph(symbol)  # a broken graph is the more useful thing to hear of
+    params = _find_params(symbol, request)
+    weights = read_params(params) if params else {}
+    about = {"weights": params.name if params else None}
+    return Source(
+        symbol.name,
+        {"main": traced(symbol, weights)},
+        weights,
+        about,
+        params_file=params,
+        python=request.python,
+    )

@@ -1,0 +1,107 @@
+"""Live model code: a user's factory, or the real GluonNLP package."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import filelock
+import uv
+
+from convertkit.errors import BadInput, Unavailable
+from convertkit.graph.params import read_params
+from convertkit.graph.specs import InputSpec
+from convertkit.settings import cache, read_yaml
+from convertkit.sources.exported import traced
+from convertkit.sources.source import Request, Source
+from convertkit.tracer.client import run_job
+
+_GLUONNLP = ("gluonnlp==0.10.0", "mxnet==1.9.1", "numpy==1.23.5", "setuptools<81")
+
+
+def _source(request: Request, answer: dict[str, Any], python: str | None) -> Source:
+    params = Path(answer["params"])
+    weights = read_params(params) if params.exists() else {}
+    main, examples = traced(Path(answer["symbol"]), weights), read_params(Path(answer["examples"]))
+    main.inputs = [InputSpec(name, x.shape, x.dtype.name) for name, x in examples.items()]
+    about = {"weights": request.weights and Path(request.weights).name}
+    return Source(
+        Path(request.source).name,
+        {"main": main},
+        weights,
+        about,
+        params_file=params if weights else None,
+        examples=examples,
+        python=python,
+    )
+
+
+def _weights(request: Request) -> str | None:
+    if request.weights in (None, "random"):
+        return request.weights
+    path = Path(request.weights or "").expanduser()
+    read_params(path)  # for a clear message, before MXNet meets a damaged file
+    return str(path)
+
+
+def from_factory(request: Request, path: Path, function: str | None) -> Source:
+    if not path.is_file():
+        raise BadInput(f"{path}: no such file")
+    if not function:
+        raise BadInput(f"name the function that builds the model, as in {path}:build")
+    arguments = {
+        "path": path.resolve(),
+        "function": function,
+        "weights": _weights(request),
+        "folder": request.folder,
+    }
+    return _source(
+        request, run_job("factory", arguments, request.folder, request.python), request.python
+    )
+
+
+def side_environment() -> str:
+    """GluonNLP 0.10 needs MXNet 1.9 and an old NumPy, so it gets an environment of its own."""
+    home = cache("environments") / "gluonnlp-0.10.0"
+    python, ready = home / "bin" / "python", home / "ready"
+    with filelock.FileLock(f"{home}.lock"):
+        if not (ready.exists() and python.exists()):
+            shutil.rmtree(home, ignore_errors=True)
+            base = sys.executable if sys.version_info < (3, 12) else "3.11"
+            for command in (
+                ["venv", "--python", base, home],
+                ["pip", "install", "--python", python, *_GLUONNLP],
+            ):
+                done = subprocess.run(
+                    [uv.find_uv_bin(), *command], capture_output=True, text=True, check=False
+                )
+                if done.returncode:
+                    raise Unavailable(
+                        f"cannot install gluonnlp 0.10.0, which needs a network and gcc:\n{done.stderr[-600:]}"
+                    )
+            ready.touch()
+    return str(python)
+
+
+def from_gluonnlp(request: Request, name: str) -> Source:
+    config = read_yaml(request.model_config) if request.model_config else {}
+    arguments = {
+        "name": name,
+        "weights": _weights(request),
+        "config": config,
+        "folder": request.folder,
+    }
+    python = request.python or side_environment()
+    source = _source(request, run_job("gluonnlp", arguments, request.folder, python), python)
+    source.main.inputs = [_with_named_sizes(spec) for spec in source.main.inputs]
+    return source
+
+
+def _with_named_sizes(spec: InputSpec) -> InputSpec:
+    if spec.name == "states":
+        return InputSpec(spec.name, (*spec.shape[:2], "batch", "past", *spec.shape[4:]), spec.dtype)
+    time = spec.name[:3] if spec.name.startswith(("src_", "tgt_")) else "seq"
+    return InputSpec(spec.name, ("batch", time)[: len(spec.shape)], spec.dtype)

@@ -1,0 +1,65 @@
+"""What every kind of SOURCE comes down to: traced graphs, their weights, and their inputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convertkit.graph.params import Arrays
+from convertkit.graph.specs import InputSpec
+from convertkit.graph.symbol import Graph
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's options that say what to load."""
+
+    source: str
+    folder: Path  # for intermediate files
+    weights: str | None = None
+    model_config: Path | None = None
+    head: str | None = None
+    python: str | None = None
+    structure_only: bool = False  # an audit needs no weights, and downloads none
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: str  # ids, types, length, mask; in a decoder, memory and past
+    bound: int | str = 0  # ids and types stay below this number; a length reaches this dimension
+
+
+@dataclass
+class Traced:
+    path: Path
+    graph: Graph
+    inputs: list[InputSpec] = field(default_factory=list)  # those that the source itself knows
+    roles: dict[str, Role] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Source:
+    name: str
+    functions: dict[
+        str, Traced
+    ]  # `main`, which MXNet runs as the reference, and those of a decoder
+    weights: Arrays
+    about: dict[str, Any] = field(default_factory=dict)  # for the manifest
+    bounds: dict[str, int] = field(
+        default_factory=dict
+    )  # of a dimension, or of a sum like past+seq
+    weights_file: Path | None = None  # the weights as an `.npz`, if one is already written
+    params_file: Path | None = None  # as MXNet itself exported them
+    examples: dict[str, np.ndarray] = field(default_factory=dict)
+    python: str | None = None  # the interpreter whose MXNet gives the reference
+    tokenizer: Path | None = None
+    text: dict[str, Any] = field(default_factory=dict)  # labels and generation defaults
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def main(self) -> Traced:
+        return self.functions["main"]

@@ -1,0 +1,24 @@
+"""What the jobs that trace a block have in common."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Mapping, Sequence
+
+
+class Rejected(Exception):
+    """Bad input, with a message that needs no traceback."""
+
+
+def save_symbol(
+    symbol_json: str, path: Path, inputs: Sequence[str], weights: Mapping[str, str]
+) -> None:
+    """Gluon calls the inputs data0, data1 and so on. This gives them, and the weights, their names."""
+    graph = json.loads(symbol_json)
+    given = ["data"] if len(inputs) == 1 else [f"data{n}" for n in range(len(inputs))]
+    names: dict[str, Any] = {**weights, **dict(zip(given, inputs))}
+    for node in graph["nodes"]:
+        if node["op"] == "null":
+            node["name"] = names.get(node["name"], node["name"])
+    path.write_text(json.dumps(graph))

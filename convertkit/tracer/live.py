@@ -1,0 +1,156 @@
+"""Traces live model code: a user's factory, or a model of the real GluonNLP package."""
+
+from __future__ import annotations
+
+import inspect
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from .exports import Rejected, save_symbol
+
+_GLUON_2 = not mx.__version__.startswith("1.")
+
+
+def _leaves(value: Any) -> list[Any]:
+    return (
+        [x for item in value for x in _leaves(item)]
+        if isinstance(value, (list, tuple))
+        else [value]
+    )
+
+
+def _as_mxnet(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return [_as_mxnet(item) for item in value]
+    if isinstance(value, np.ndarray):
+        return (mx.np if _GLUON_2 or mx.is_np_array() else mx.nd).array(value, dtype=value.dtype)
+    return value
+
+
+def _export(
+    block: Any, inputs: list[Any], folder: str, names: list[str] | None = None
+) -> dict[str, Any]:
+    if not isinstance(block, mx.gluon.HybridBlock):
+        raise Rejected(f"only a HybridBlock can be traced, and this is a {type(block).__name__}")
+    inputs = _as_mxnet(inputs)
+    block.hybridize()
+    block(*inputs)
+    prefix = Path(folder, "live")
+    block.export(str(prefix))
+    examples = [x.asnumpy() for x in _leaves(inputs) if x is not None]
+    names = names or (
+        ["data"] if len(examples) == 1 else [f"data{n}" for n in range(len(examples))]
+    )
+    symbol = Path(f"{prefix}-symbol.json")
+    save_symbol(symbol.read_text(), symbol, names, {})
+    np.savez(f"{prefix}-examples.npz", **dict(zip(names, examples)))
+    return {
+        "symbol": str(symbol),
+        "params": f"{prefix}-0000.params",
+        "examples": f"{prefix}-examples.npz",
+    }
+
+
+def factory(path: str, function: str, weights: str | None, folder: str) -> dict[str, Any]:
+    sys.path.insert(0, str(Path(path).parent))
+    make = runpy.run_path(path).get(function)
+    if not callable(make):
+        raise Rejected(f"{path} has no function '{function}'")
+    made = make()
+    if not isinstance(made, (list, tuple)) or len(made) < 2:
+        raise Rejected(f"{function}() must return a Gluon block and its example inputs")
+    block, *inputs = made
+    if len(inputs) == 1 and isinstance(inputs[0], (list, tuple)):
+        inputs = list(inputs[0])
+    if weights:
+        block.load_parameters(weights)
+    return _export(block, inputs, folder)
+
+
+def _model_of_1(nlp: Any, name: str, weights: str | None, config: dict[str, Any]) -> Any:
+    mx.npx.set_np()
+    registry = nlp.models.base.BACKBONE_REGISTRY
+    classes = [
+        registry.get(key)[0] for key in registry.list_keys() if name in registry.get(key)[2]()
+    ]
+    if not classes:
+        raise Rejected(f"gluonnlp {nlp.__version__} has no model '{name}'")
+    if weights:
+        module = sys.modules[classes[0].__module__]
+        settings = module.PRETRAINED_URL[name]["cfg"].clone()
+        settings.merge_from_other_cfg(type(settings)(config))
+    else:
+        _, settings, _, weights, _ = nlp.models.get_backbone(name)
+    return classes[0].from_cfg(settings), weights
+
+
+def _model_of_0(nlp: Any, name: str, weights: str | None, config: dict[str, Any]) -> Any:
+    options = dict(config)
+    if "bert" in name:
+        options = {
+            "use_decoder": False,
+            **({} if "roberta" in name else {"use_classifier": False}),
+            **options,
+        }
+        if config.keys() & {
+            "num_layers",
+            "units",
+            "hidden_size",
+            "num_heads",
+            "max_length",
+            "embed_size",
+        }:
+            options["hparam_allow_override"] = True
+    size = options.pop("vocab_size", None)
+    if weights and not size:
+        stored = {} if weights == "random" else mx.nd.load(weights)
+        tables = [
+            x
+            for key, x in stored.items()
+            if key.startswith(("word_embed", "embedding", "decoder.0", "decoder.3"))
+        ]
+        size = max((len(table) for table in tables), default=None)
+        if size is None:
+            raise Rejected(
+                "the size of the vocabulary is unknown; put `vocab_size: N` in a --model-config file"
+            )
+    if weights:  # a stand-in of the right size, so that nothing is downloaded
+        options["vocab"] = nlp.Vocab(dict.fromkeys(map(str, range(size - 4)), 1))
+        options["dataset_name"] = None
+    return nlp.model.get_model(name, pretrained=not weights, **options)[0], weights
+
+
+def _example(name: str, position: int) -> np.ndarray | None:
+    """An argument of a GluonNLP model, by the names that its `forward` methods use."""
+    if "valid_length" in name:
+        return np.array([5, 3])
+    if position == 0 or name in ("token_types", "tgt_data"):
+        return np.ones((2, 7 if name == "tgt_data" else 5))
+    return None
+
+
+def gluonnlp(name: str, weights: str | None, config: dict[str, Any], folder: str) -> dict[str, Any]:
+    import gluonnlp as nlp
+
+    old = nlp.__version__.startswith("0.")
+    block, weights = (_model_of_0 if old else _model_of_1)(nlp, name, weights, config)
+    if weights == "random":
+        block.initialize(mx.init.Normal(0.05))
+    elif weights:
+        block.load_parameters(weights, ignore_extra=True)
+    method = block.hybrid_forward if old and hasattr(block, "hybrid_forward") else block.forward
+    arguments = [key for key in inspect.signature(method).parameters if key != "F"]
+    examples: dict[str, Any] = {}
+    for position, argument in enumerate(arguments):
+        if (value := _example(argument, position)) is not None:
+            examples[argument] = value.astype("float32" if old else "int32")
+        elif argument == "states" and not old:
+            examples[argument] = block(
+                mx.np.ones((2, 3), dtype="int32"), block.init_states(2, mx.cpu())
+            )[1]
+    return _export(block, list(examples.values()), folder, list(examples))

@@ -1,0 +1,32 @@
+summary: BERT with shared layers
+architecture: albert
+heads: [features, lm, classify, qa] # the first is the default
+
+# The keys are those of GluonNLP's model.yml.
+config:
+  vocab_size: 30000
+  units: 768
+  hidden_size: 3072
+  num_heads: 12
+  num_layers: 12
+  max_length: 512
+  activation: gelu(tanh)
+  layer_norm_eps: 1.0e-12
+  num_token_types: 2
+  embed_size: 128
+  num_groups: 1
+
+# GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
+# The first is the one that the short name means.
+variants:
+  google_albert_base_v2:
+    weights: albert/albert-base-v2
+  google_albert_large_v2:
+    weights: albert/albert-large-v2
+    config: {units: 1024, hidden_size: 4096, num_heads: 16, num_layers: 24}
+  google_albert_xlarge_v2:
+    weights: albert/albert-xlarge-v2
+    config: {units: 2048, hidden_size: 8192, num_heads: 32, num_layers: 24}
+  google_albert_xxlarge_v2:
+    weights: albert/albert-xxlarge-v2
+    config: {units: 4096, hidden_size: 16384, num_heads: 64}
