@@ -1,0 +1,59 @@
+"""Compiles GluonNLP and MXNet models to verified libraries for CPUs and GPUs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from convertkit.errors import (
+    BadInput,
+    CheckFailed,
+    ConvertkitError,
+    Unavailable,
+    explained_os_errors,
+)
+
+if TYPE_CHECKING:
+    from convertkit.pipeline import Conversion
+    from convertkit.runtime.model import Model
+
+__all__ = ["BadInput", "CheckFailed", "ConvertkitError", "Unavailable", "convert", "load"]
+__version__ = "0.1.0"
+
+StrPath = str | os.PathLike[str]
+
+
+def convert(
+    source: StrPath,
+    *,
+    output: StrPath,
+    target: StrPath = "cpu",
+    weights: StrPath | None = None,
+    model_config: StrPath | None = None,
+    head: str | None = None,
+    inputs: Sequence[str] = (),
+    dims: Sequence[str] = (),
+    precision: str = "fp32",
+    tune: int = 0,
+    skip_padding: bool = False,
+    verify: bool = True,
+    force: bool = False,
+    python: StrPath | None = None,
+    plugins: Sequence[StrPath] = (),
+    tune_at: Sequence[str] = (),
+    rpc: str | None = None,
+) -> Conversion:
+    """Converts SOURCE to a bundle in the folder `output`. The options are `convertkit convert`'s."""
+    options = dict(locals())
+    from convertkit import pipeline, recipe, settings
+
+    return pipeline.convert(settings.validated(recipe.Recipe, options, "convert()"))
+
+
+def load(bundle: StrPath, threads: int | None = None) -> Model:
+    """Loads a bundle. By default it uses every core that the process may run on."""
+    from convertkit.runtime.model import Model
+
+    with explained_os_errors():
+        return Model(bundle, threads)

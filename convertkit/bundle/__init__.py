@@ -1,0 +1,1 @@
+"""Bundles: writing one safely, and verifying it against MXNet."""

@@ -1,0 +1,81 @@
+"""The files of a bundle, other than its library."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convertkit import runtime
+from convertkit.ir.tensor import Constant, Tensor
+from convertkit.runtime.library import ALIGNMENT, STORED_DTYPES
+from convertkit.runtime.manifest import MANIFEST, WEIGHTS, Manifest, checksum, digest
+
+_CODES = {dtype: code for code, dtype in STORED_DTYPES.items()}
+
+
+def write_weights(folder: Path, weights: Sequence[Tensor]) -> dict[str, Any]:
+    """Safetensors, in the order in which the functions take them. Gives the manifest's entry.
+
+    The format allows no gaps, so each array is flat and padded to keep the next one aligned. The
+    safetensors package would need all of them in memory at once.
+    """
+    table, position = {}, 0
+    for number, tensor in enumerate(weights):
+        item = np.dtype(tensor.dtype).itemsize
+        assert isinstance(tensor.count, int)
+        size = max(-(-tensor.count * item // ALIGNMENT), 1) * ALIGNMENT
+        entry = {
+            "dtype": _CODES[tensor.dtype],
+            "shape": [size // item],
+            "data_offsets": [position, position + size],
+        }
+        table[f"{number}:{tensor.name.encode(errors='replace').decode()}"] = entry
+        position += size
+    text = json.dumps(table).encode()
+    text += b" " * (-(8 + len(text)) % ALIGNMENT)
+    header = len(text).to_bytes(8, "little") + text
+    with (folder / WEIGHTS).open("wb") as file:
+        file.write(header)
+        for tensor in weights:
+            assert isinstance(tensor.op, Constant)
+            array = np.ascontiguousarray(tensor.op.make(), tensor.dtype).reshape(-1)
+            file.write(array.data)
+            file.write(bytes(-array.nbytes % ALIGNMENT if array.size else ALIGNMENT))
+    return {"bytes": len(header) + position, "header": hashlib.sha256(header).hexdigest()}
+
+
+def write_runtime(folder: Path, libraries: Iterable[Path]) -> None:
+    python = folder / "lib" / "python"
+    python.mkdir(parents=True)
+    for module in Path(runtime.__file__).parent.glob("*.py"):
+        shutil.copyfile(module, python / module.name)
+    shutil.copyfile(Path(__file__).with_name("loader.py"), folder / "loader.py")
+    for library in libraries:
+        shutil.copyfile(library, folder / "lib" / library.name)
+
+
+def seal(folder: Path, manifest: Manifest) -> None:
+    """Lists every file with its checksum, and writes the manifest. Files are summed only once."""
+    known = manifest.setdefault("checksums", {})
+    for path in sorted(folder.rglob("*")):
+        name = str(path.relative_to(folder))
+        if path.is_file() and name != MANIFEST and name not in known:
+            known[name] = checksum(path)
+    manifest["digest"] = digest(manifest)
+    write_manifest(folder, manifest)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    draft = folder / f".{MANIFEST}.{os.getpid()}"
+    try:
+        draft.write_text(json.dumps(manifest, indent=2) + "\n")
+        draft.replace(folder / MANIFEST)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,48 @@
+"""The command line. Commands import what they need when they run, so that --help stays quick."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from convertkit import __version__
+from convertkit.cli import converting, running
+from convertkit.cli.output import fail
+from convertkit.errors import ConvertkitError, explained_os_errors
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(converting.convert)
+app.command()(converting.audit_ops)
+app.command()(converting.trace)
+app.command()(running.run)
+app.command()(running.generate)
+app.command()(running.verify)
+app.command()(running.bench)
+app.command("list")(converting.list_catalog)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"convertkit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Compile GluonNLP and MXNet models to verified libraries. Start with: convertkit convert bart"""
+
+
+def main() -> None:
+    try:
+        with explained_os_errors():
+            app(prog_name="convertkit")
+    except ConvertkitError as error:
+        fail(error, as_json="--json" in sys.argv)
+        sys.exit(error.exit_code)

@@ -1,0 +1,269 @@
+"""The commands that read a SOURCE, and `list`."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from convertkit.cli.output import Json, Stages, emit, err, out, plain, show_verification, table
+from convertkit.errors import BadInput
+
+if TYPE_CHECKING:
+    from convertkit.pipeline import Conversion
+    from convertkit.recipe import Recipe
+
+_SOURCE = "A catalog model, an exported -symbol.json, file.py:factory or gluonnlp:NAME."
+Target = Annotated[
+    str | None, Option(help="A name from `convertkit list`, or a profile's path. Default: cpu.")
+]
+Weights = Annotated[
+    str | None, Option(help="A Hugging Face id or folder, a .params file, a zoo folder, or random.")
+]
+ModelConfig = Annotated[Path | None, Option(help="The model.yml of a GluonNLP checkpoint.")]
+Head = Annotated[str | None, Option(help="features, lm, classify, qa or generate.")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="NAME=DIMS[:DTYPE]", help="As in data0=batch,seq:int32."),
+]
+Dims = Annotated[
+    list[str] | None, Option("--dim", metavar="NAME=N|LO..HI", help="Fix or bound a named size.")
+]
+Python = Annotated[str | None, Option(help="The interpreter whose MXNet traces and verifies.")]
+Plugins = Annotated[
+    list[str] | None, Option("--plugin", help="A Python file with more converters.")
+]
+Force = Annotated[bool | None, Option("--force", help="Replace an earlier result.")]
+
+_STATUS = {
+    "converted": ("converted", ""),
+    "converted_here": ("converted here; TVM's importer lacked it", "green"),
+    "unsupported": ("unsupported", "bold red"),
+}
+
+
+def _recipe(options: dict[str, Any], config: Path | None = None) -> "Recipe":
+    """The flags that were given, over the recipe's values."""
+    from convertkit.recipe import Recipe, read_recipe
+    from convertkit.settings import validated
+
+    values = read_recipe(config.expanduser()) if config else {}
+    fields = {field.alias or name for name, field in Recipe.model_fields.items()}
+    values |= {
+        name: value for name, value in options.items() if name in fields and value not in (None, [])
+    }
+    if "source" not in values:
+        raise BadInput("name a SOURCE, as in: convertkit convert bart")
+    return validated(Recipe, values, "the options")
+
+
+def _next_command(result: "Conversion") -> str:
+    manifest, folder = result.manifest, shlex.quote(str(result.bundle))
+    source = manifest["source"]
+    if manifest["verification"]["status"] == "not_run":
+        return f"convertkit verify {folder}"
+    if "tokenizer.json" not in manifest["checksums"]:
+        return f"convertkit bench {folder}"
+    if "generation" in manifest:
+        return f'convertkit generate {folder} "Your text"'
+    mask = {"bart": "<mask>", "roberta": "<mask>", "bert": "[MASK]", "albert": "[MASK]"}.get(
+        source["architecture"]
+    )
+    word = mask if mask and source["head"] == "lm" else "capital"
+    return f'convertkit run {folder} --text "Paris is the {word} of France."'
+
+
+def _summarize(result: "Conversion") -> None:
+    from convertkit.runtime.inputs import describe
+
+    manifest = result.manifest
+    if result.tuning:
+        rows = (
+            (
+                x["kernel"],
+                x["node"],
+                x["trials"],
+                f"{x['before_ms']:.3f}",
+                f"{x['after_ms']:.3f}",
+                f"{x['before_ms'] / x['after_ms']:.2f}",
+            )
+            for x in result.tuning
+        )
+        table(["Kernel", "Node", "Trials", "Before, ms", "After, ms", "Gain"], rows, numbers=4)
+    show_verification(manifest["verification"])
+    for note in result.notes:
+        err.print(plain(f"note: {note}"))
+    size = sum(path.stat().st_size for path in result.bundle.rglob("*")) / 1e6
+    out.print(
+        plain(
+            f"Wrote {result.bundle} ({manifest['target']['name']}, {manifest['precision']}, {size:,.0f} MB) in {result.seconds:.0f} s.",
+            "bold",
+        )
+    )
+    for side in ("inputs", "outputs"):
+        out.print(
+            plain(f"  {side}: " + ", ".join(f"{x['name']} {describe(x)}" for x in manifest[side]))
+        )
+    out.print(plain(f"Next: {_next_command(result)}"))
+
+
+def convert(
+    source: Annotated[str | None, Argument(help=_SOURCE, show_default=False)] = None,
+    target: Target = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="The bundle's folder. Default: SOURCE-TARGET.")
+    ] = None,
+    weights: Weights = None,
+    model_config: ModelConfig = None,
+    head: Head = None,
+    inputs: Inputs = None,
+    dims: Dims = None,
+    precision: Annotated[
+        str | None, Option(help="fp32 (the default); bf16 or int8 on a CPU; fp16 on a GPU.")
+    ] = None,
+    tune: Annotated[int | None, Option(metavar="TRIALS", help="Search for faster kernels.")] = None,
+    tune_at: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=N", help="A size to tune at. Default: batch 1, length 128."),
+    ] = None,
+    rpc: Annotated[
+        str | None, Option(metavar="HOST:PORT/KEY", help="Tune on the machines of a TVM tracker.")
+    ] = None,
+    skip_padding: Annotated[
+        bool | None, Option("--skip-padding/--keep-padding", help="Do no work past valid_length.")
+    ] = None,
+    python: Python = None,
+    plugins: Plugins = None,
+    config: Annotated[
+        Path | None, Option(help="A YAML recipe of these options. Flags override it.")
+    ] = None,
+    verify: Annotated[
+        bool | None, Option("--verify/--no-verify", help="Compare with MXNet. Default: yes.")
+    ] = None,
+    force: Force = None,
+    as_json: Json = False,
+) -> None:
+    """Trace, audit, compile and verify a model, and write its bundle."""
+    recipe = _recipe(dict(locals()), config)
+    from convertkit import pipeline
+
+    result = pipeline.convert(recipe, Stages())
+    if not as_json:
+        _summarize(result)
+        return
+    shown = ("source", "target", "precision", "inputs", "outputs", "dims", "verification")
+    facts = {key: result.manifest[key] for key in shown}
+    emit(
+        {
+            "bundle": str(result.bundle),
+            **facts,
+            "tuning": result.tuning,
+            "notes": result.notes,
+            "seconds": result.seconds,
+        }
+    )
+
+
+def _show_audit(reports: list[dict[str, Any]]) -> None:
+    counts: Counter[tuple[str, str]] = Counter()
+    for operator in (x for report in reports for x in report["operators"]):
+        counts[operator["name"], operator["status"]] += operator["count"]
+    ordered = sorted(counts, key=lambda key: key[0].lower())
+    table(
+        ["Operator", "Status", "Count"],
+        ((op, plain(*_STATUS[status]), counts[op, status]) for op, status in ordered),
+        1,
+    )
+    for report in reports:
+        count = len(report["problems"])
+        verdict = f"{count} problem{'s' * (count > 1)}" if count else "every operator converts"
+        caveat = (
+            ""
+            if report["shapes_checked"]
+            else " (names and attributes only; with --input and weights, shapes too)"
+        )
+        out.print(plain(f"{report['source']}: {verdict}{caveat}", "red" if count else ""))
+        for problem in report["problems"]:
+            out.print(plain(f"error: {problem['text']}"))
+
+
+def audit_ops(
+    sources: Annotated[
+        list[str] | None,
+        Argument(help=f"{_SOURCE} Default: the whole catalog.", show_default=False),
+    ] = None,
+    target: Target = None,
+    weights: Weights = None,
+    model_config: ModelConfig = None,
+    head: Head = None,
+    inputs: Inputs = None,
+    dims: Dims = None,
+    python: Python = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """List the operators of a model, and every one that cannot be converted."""
+    options = _recipe({**locals(), "source": ""})
+    from convertkit.audit import audit
+
+    reports = audit(sources or [], options)
+    ok = not any(report["problems"] for report in reports)
+    if as_json:
+        emit({"ok": ok, "sources": reports})
+    else:
+        _show_audit(reports)
+    raise typer.Exit(0 if ok else 1)
+
+
+def trace(
+    source: Annotated[str, Argument(help=_SOURCE)],
+    prefix: Annotated[Path, Option("--output", "-o", metavar="PREFIX", help="Of the two files.")],
+    weights: Weights = None,
+    model_config: ModelConfig = None,
+    head: Head = None,
+    python: Python = None,
+    force: Force = None,
+    as_json: Json = False,
+) -> None:
+    """Write PREFIX-symbol.json and PREFIX-0000.params, which MXNet loads."""
+    recipe = _recipe(dict(locals()))
+    from convertkit import exporting
+
+    with Stages().stage("Load and trace"):
+        result = exporting.trace(recipe, prefix)
+    if as_json:
+        emit(result)
+    else:
+        out.print(plain(f"Wrote {result['symbol']} and {result['params']}."))
+
+
+def list_catalog(as_json: Json = False) -> None:
+    """Show the catalog's models with their heads, and the targets."""
+    from convertkit.sources.cards import cards
+    from convertkit.targets import PRECISIONS, find_target, target_names
+
+    models: list[dict[str, Any]] = [
+        {
+            "name": x.name,
+            "summary": x.summary,
+            "heads": x.heads,
+            "weights": next(iter(x.variants.values())).weights,
+            "zoo_names": list(x.variants),
+        }
+        for x in cards()
+    ]
+    targets: list[dict[str, Any]] = [
+        {"name": x.name, "device": x.device, "precisions": PRECISIONS[x.device]}
+        for x in map(find_target, target_names())
+    ]
+    if as_json:
+        emit({"models": models, "targets": targets})
+        return
+    rows = (
+        (x["name"], ", ".join(x["heads"]), x["weights"], "\n".join(x["zoo_names"])) for x in models
+    )
+    table(["Model", "Heads (default first)", "Default weights", "GluonNLP names"], rows)
+    out.print()
+    table(["Target", "Precisions"], ((x["name"], ", ".join(x["precisions"])) for x in targets))

@@ -1,0 +1,76 @@
+"""Imports a source's graphs as functions, and describes them for the manifest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from convertkit.errors import BadInput
+from convertkit.ir import dims
+from convertkit.ir.dims import Dim
+from convertkit.ir.program import Check, Function
+from convertkit.ir.tensor import Tensor, constant
+from convertkit.lowering import decoder
+from convertkit.lowering.signature import Signature, placeholder
+from convertkit.ops.importer import import_graph
+from convertkit.sources.source import Source
+
+
+@dataclass
+class Program:
+    functions: list[Function]  # those that are compiled
+    main: Function  # what MXNet's reference is for; a decoder computes it step by step
+    sizes: dict[str, Dim]
+    generation: dict[str, Any] | None = None
+
+
+def lower(source: Source, signature: Signature) -> Program:
+    weights = {name: constant(array, name) for name, array in source.weights.items()}
+    sizes = signature.sizes()
+    inputs = [placeholder(spec, sizes) for spec in signature.inputs]
+    outputs, checks = import_graph(source.main.graph, weights | {x.name: x for x in inputs})
+    for total, top in source.bounds.items():
+        if all(name in sizes for name in total.split("+")):
+            slack = top - sum(sizes[name] for name in total.split("+"))
+            message = f"{total} must be at most {top}, the size of the position table"
+            if dims.nonnegative(-slack - 1):
+                raise BadInput(message)
+            if not dims.nonnegative(slack):
+                checks.append(Check(slack, message))
+    main = Function("main", inputs, outputs, checks)
+    if "step" not in source.functions:
+        return Program([main], main, sizes)
+    if any(isinstance(size, int) for size in sizes.values()):
+        raise BadInput("the generate head needs every size open; bound one with LO..HI instead")
+    functions, settings = decoder.lower(source, signature, weights)
+    if not settings["decoder_only"]:
+        main.padded[outputs[0]] = inputs[-1], 0
+    return Program(functions, main, sizes, settings)
+
+
+def _layout(tensor: Tensor) -> dict[str, Any]:
+    return {
+        "shape": [x if isinstance(x, int) else str(x) for x in tensor.shape],
+        "dtype": tensor.dtype,
+    }
+
+
+def describe(source: Source, signature: Signature, program: Program) -> dict[str, Any]:
+    main, inputs, outputs = program.main, [], []
+    for tensor in main.inputs:
+        inputs.append({"name": tensor.name, **_layout(tensor)})
+        if role := source.main.roles.get(tensor.name):
+            fixed = program.sizes.get(str(role.bound))
+            inputs[-1] |= {
+                "role": role.kind,
+                "bound": fixed if isinstance(fixed, int) else role.bound,
+            }
+    for number, tensor in enumerate(main.outputs):
+        name = source.main.outputs[number] if source.main.outputs else f"output{number}"
+        outputs.append({"name": name, **_layout(tensor)})
+        if tensor in main.padded:
+            lengths, axis = main.padded[tensor]
+            outputs[-1]["padding"] = {"lengths": lengths.name, "batch_axis": axis}
+    open_dims = {name: [lo, hi] for name, (lo, hi) in signature.bounds.items() if lo != hi}
+    generation = {"generation": program.generation} if program.generation else {}
+    return {"inputs": inputs, "outputs": outputs, "dims": open_dims, **generation}

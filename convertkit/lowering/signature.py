@@ -1,0 +1,145 @@
+"""Settles what a source's inputs are, from what it knows itself and what the user says."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from convertkit.errors import BadInput, unknown
+from convertkit.graph import attributes
+from convertkit.graph.attributes import Ints
+from convertkit.graph.specs import Bounds, InputSpec
+from convertkit.graph.symbol import Node
+from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
+from convertkit.ir.tensor import Input, Tensor
+from convertkit.ops.importer import live_nodes
+from convertkit.sources.exported import is_parameter, stored_dtype
+from convertkit.sources.source import Source
+
+
+class NeedsShapes(BadInput):
+    """The source does not describe all its inputs, or lacks weights."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    inputs: list[InputSpec]
+    bounds: Bounds  # of every named dimension, the fixed ones too
+
+    def sizes(self) -> dict[str, Dim]:
+        return {
+            name: lo if lo == hi else Symbol(name, lo, hi).dim
+            for name, (lo, hi) in self.bounds.items()
+        }
+
+
+def placeholder(spec: InputSpec, sizes: dict[str, Dim]) -> Tensor:
+    shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]
+    return Tensor(shape, spec.dtype or "float32", Input(), spec.name)
+
+
+def _natural(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def _suggestion(source: Source, name: str) -> str:
+    role = source.main.roles.get(name)
+    whole = ":int32" if source.main.graph.numpy_shapes else ":float32"
+    layout = {"ids": f"batch,seq{whole}", "length": f"batch{whole}"}.get(
+        role.kind if role else "", "batch,SIZE:float32"
+    )
+    return f"--input {shlex.quote(f'{name}={layout}')}"
+
+
+def _check_weight(source: Source, node: Node) -> None:
+    try:
+        stored = attributes.parse(node.attrs.get("__shape__", "()"), Ints)
+    except ValueError:
+        return
+    actual = source.weights[node.name].shape
+    if stored and (
+        len(stored) != len(actual) or any(0 < a != b for a, b in zip(stored, actual, strict=True))
+    ):
+        raise BadInput(
+            f"{source.about['weights']}: the weight '{node.name}' is {actual}, and the graph needs {stored}"
+        )
+
+
+def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[InputSpec]:
+    graph = source.main.graph
+    variables = {node.name: node for node in graph.variables()}
+    known = {spec.name: spec for spec in source.main.inputs}
+    for spec in given:
+        if spec.name not in variables and spec.name not in known:
+            raise unknown(
+                "input", spec.name, [x for x in (known | variables) if x not in source.weights]
+            )
+        if "architecture" in source.about:
+            raise BadInput(
+                "a catalog model has its own inputs; fix or bound their sizes with --dim"
+            )
+    specs = {}
+    for spec in given:
+        stored = (
+            known[spec.name].dtype if spec.name in known else stored_dtype(variables[spec.name])
+        )
+        specs[spec.name] = dataclasses.replace(spec, dtype=spec.dtype or stored)
+    live = {
+        node.name: node
+        for node in live_nodes(graph).values()
+        if node.is_variable and node.name not in specs
+    }
+    for name in live.keys() & source.weights.keys():
+        _check_weight(source, live[name])
+    open_names = sorted(
+        (x for x in live if x not in source.weights and x not in known), key=_natural
+    )
+    if absent := [name for name in open_names if is_parameter(live[name])]:
+        where = (
+            f"{source.about['weights']} lacks"
+            if source.about.get("weights")
+            else "no .params file was found, so the graph lacks"
+        )
+        raise NeedsShapes(
+            f"{where} {len(absent)} weights, such as '{absent[0]}'. Name the right file with --weights."
+        )
+    if open_names:
+        flags = [
+            *(f"--input {shlex.quote(str(x))}" for x in given),
+            *(_suggestion(source, x) for x in open_names),
+        ]
+        raise NeedsShapes(
+            f"the graph does not store the shapes of its inputs: {', '.join(open_names)}\n"
+            "  Check the sizes and dtypes of this guess, then run it:\n"
+            f"  convertkit convert {shlex.quote(typed)} {' '.join(flags)}"
+        )
+    if specs.keys() >= known.keys() and not source.examples:
+        return list(specs.values())
+    merged = known | specs
+    return [
+        merged[name]
+        for name in (
+            merged
+            if source.examples or "architecture" in source.about
+            else sorted(merged, key=_natural)
+        )
+    ]
+
+
+def settle(source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: str) -> Signature:
+    inputs = _inputs(source, given, typed)
+    most = {name: top for total, top in source.bounds.items() for name in total.split("+")}
+    names = (size for spec in inputs for size in spec.shape if isinstance(size, str))
+    bounds = {name: (0, most.get(name, MAX_SIZE)) for name in names}
+    for name, (lo, hi) in chosen.items():
+        if name not in bounds:
+            raise unknown("dimension", name, bounds)
+        if hi > most.get(name, hi):
+            raise BadInput(
+                f"{name} can be at most {most[name]}, the size of the model's position table"
+            )
+        bounds[name] = lo, hi
+    return Signature(inputs, bounds)

@@ -1,0 +1,174 @@
+"""The stages of a conversion, in order."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import shutil
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from convertkit import __version__, passes, sources
+from convertkit.backends import linking
+from convertkit.backends.base import Backend, backend_for
+from convertkit.backends.compilation import compile_library, kernel_table
+from convertkit.backends.relax_module import ModuleWriter
+from convertkit.bundle import staging, verification, writing
+from convertkit.bundle.samples import typical_sizes
+from convertkit.errors import BadInput, explained_os_errors
+from convertkit.graph.specs import parse_dims, parse_inputs
+from convertkit.lowering.program import Program, describe, lower
+from convertkit.lowering.signature import Signature, settle
+from convertkit.ops.importer import Unsupported, attribute_problems
+from convertkit.ops.plugins import load_plugins
+from convertkit.progress import Progress
+from convertkit.recipe import Recipe
+from convertkit.reference import NoReference, first_departure, reference_cases
+from convertkit.runtime.manifest import FORMAT, LIBRARY, TOKENIZER, Manifest
+from convertkit.runtime.model import Model, obstacle
+from convertkit.sources.source import Source
+from convertkit.targets import find_precision, find_target
+from convertkit.tuning.records import Records
+
+
+@dataclass
+class Conversion:
+    """What `convert` made. It can be passed to `load`."""
+
+    bundle: Path
+    manifest: Manifest
+    seconds: float
+    notes: list[str] = field(default_factory=list)
+    tuning: list[dict[str, Any]] = field(default_factory=list)
+
+    def __fspath__(self) -> str:
+        return str(self.bundle)
+
+
+def _manifest(recipe: Recipe, source: Source, backend: Backend, precision: str) -> Manifest:
+    profile = backend.profile
+    return {
+        "format": FORMAT,
+        "convertkit": __version__,
+        "tvm": importlib.metadata.version("apache-tvm"),
+        "source": {"name": source.name, **source.about, "labels": source.text.get("labels", [])},
+        "target": {
+            "name": profile.name,
+            "device": profile.device,
+            "architecture": profile.architecture,
+            **backend.requirements,
+        },
+        "precision": precision,
+        "skip_padding": recipe.skip_padding,
+    }
+
+
+def _verify(
+    folder: Path,
+    manifest: Manifest,
+    source: Source,
+    signature: Signature,
+    program: Program,
+    work: Path,
+) -> dict[str, Any]:
+    try:
+        cases = reference_cases(source, manifest, program, work)
+    except NoReference as reason:
+        return {"status": "unverified", "reason": str(reason)}
+    verification.write_reference(folder, cases)
+    if why := obstacle(manifest):
+        where = "a GPU" if manifest["target"]["device"] == "cuda" else "its target"
+        return {
+            "status": "not_run",
+            "reason": f"the bundle has not run on {where}: {why}. Run `convertkit verify` there.",
+        }
+    try:
+        return verification.check(Model(folder), cases)
+    except verification.Mismatch as mismatch:
+        failed = next(row["case"] for row in mismatch.verification["outputs"] if not row["ok"])
+        clue = first_departure(source, signature, manifest["precision"], cases[failed].inputs, work)
+        raise verification.Mismatch(
+            f"{mismatch}\n  {clue}\n  No bundle was written.", mismatch.verification
+        ) from None
+
+
+def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
+    started, progress = time.monotonic(), progress or Progress()
+    with explained_os_errors():
+        profile = find_target(recipe.target)
+        precision = find_precision(recipe.precision, profile)
+        given, bounds, tune_at = (
+            parse_inputs(recipe.inputs),
+            parse_dims(recipe.dims),
+            parse_dims(recipe.tune_at),
+        )
+        if (recipe.rpc or tune_at) and not recipe.tune:
+            raise BadInput("--rpc and --tune-at go with --tune TRIALS")
+        linking.find_linker(profile)
+        backend = backend_for(profile, precision)
+        load_plugins(recipe.plugins)
+        bundle = (
+            recipe.output or Path(f"{sources.short_name(recipe.source)}-{profile.name}")
+        ).expanduser()
+
+        with (
+            staging.staged(bundle, recipe.force) as folder,
+            tempfile.TemporaryDirectory(prefix="convertkit-") as scratch,
+        ):
+            with progress.stage("Load and trace"):
+                source = sources.resolve(recipe.request(Path(scratch)))
+            with progress.stage("Audit operators"):
+                if problems := [
+                    x for f in source.functions.values() for x in attribute_problems(f.graph)
+                ]:
+                    raise Unsupported(problems)
+                signature = settle(source, given, bounds, recipe.source)
+            with progress.stage("Lower to Relax"):
+                program = lower(source, signature)
+                passes.optimize(
+                    program.functions, backend.weights, backend.largest_head, recipe.skip_padding
+                )
+                manifest = _manifest(recipe, source, backend, precision) | describe(
+                    source, signature, program
+                )
+                module = ModuleWriter(program.functions)
+            result = Conversion(bundle, manifest, 0, source.notes)
+            if recipe.skip_padding and not any(
+                function.skips_rows for function in program.functions
+            ):
+                result.notes.append(
+                    "--skip-padding had no effect: the model has no valid lengths, or reads past them."
+                )
+            records = Records(backend)
+            if recipe.tune:
+                from convertkit.tuning.search import tune
+
+                with progress.stage("Tune"):
+                    sizes = typical_sizes(manifest, tune_at)
+                    result.tuning = tune(
+                        module, backend, records, sizes, recipe.tune, recipe.rpc, progress
+                    )
+            with progress.stage("Compile"):
+                choices = records.best(module.kernels.values())
+                compile_library(module, backend, choices, folder / LIBRARY)
+                manifest["kernels"] = kernel_table(module, choices)
+            with progress.stage("Write bundle"):
+                manifest["weights"] = writing.write_weights(folder, module.weights)
+                writing.write_runtime(folder, backend.libraries())
+                if source.tokenizer:
+                    shutil.copyfile(source.tokenizer, folder / TOKENIZER)
+                manifest["verification"] = {
+                    "status": "skipped",
+                    "reason": "it was converted with --no-verify",
+                }
+                writing.seal(folder, manifest)
+            if recipe.verify:
+                with progress.stage("Verify against MXNet"):
+                    manifest["verification"] = _verify(
+                        folder, manifest, source, signature, program, Path(scratch)
+                    )
+                    writing.seal(folder, manifest)
+    result.seconds = time.monotonic() - started
+    return result

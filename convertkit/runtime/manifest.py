@@ -1,0 +1,74 @@
+"""Reading a bundle's manifest, and checking the files that it lists."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from .errors import BadInput
+
+FORMAT = 1
+MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
+REFERENCE, TOKENIZER = "reference.npz", "tokenizer.json"
+
+Manifest = dict[str, Any]
+
+_REQUIRED = {
+    **dict.fromkeys(("source", "target", "dims", "kernels", "verification", "checksums"), dict),
+    **dict.fromkeys(("inputs", "outputs"), list),
+    **dict.fromkeys(("tvm", "precision", "digest"), str),
+}
+
+
+def digest(manifest: Manifest) -> str:
+    """Covers what describes the model. `convertkit verify` may rewrite the verification."""
+    described = {
+        key: value for key, value in manifest.items() if key not in ("digest", "verification")
+    }
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise BadInput(f"{folder} is not a bundle: it has no {MANIFEST}")
+    try:
+        manifest = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is damaged: {error}") from None
+    version = manifest.get("format") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise BadInput(f"{folder} is not a bundle: its {MANIFEST} has no format version")
+    if version > FORMAT:
+        raise BadInput(
+            f"{folder} has bundle format {version}, newer than the format {FORMAT} that this release reads. Upgrade convertkit."
+        )
+    if wrong := [key for key, kind in _REQUIRED.items() if not isinstance(manifest.get(key), kind)]:
+        raise BadInput(f"{path} is damaged: it lacks '{wrong[0]}'")
+    return dict(manifest)
+
+
+def checksum(path: Path) -> str:
+    total = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            total.update(block)
+    return total.hexdigest()
+
+
+def damage(folder: Path, manifest: Manifest, names: Iterable[str]) -> list[str]:
+    """What is wrong with these files, and with the manifest itself."""
+    problems = (
+        []
+        if manifest["digest"] == digest(manifest)
+        else [f"{folder / MANIFEST} does not match its checksum"]
+    )
+    for name in names:
+        if not (folder / name).is_file():
+            problems.append(f"{folder / name} is missing")
+        elif checksum(folder / name) != manifest["checksums"].get(name):
+            problems.append(f"{folder / name} does not match its checksum")
+    return problems

@@ -1,0 +1,108 @@
+"""A loaded bundle."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import decoding, host, inputs
+from .errors import BadInput, Unavailable
+from .library import Library
+from .manifest import LIBRARY, Manifest, damage, read_manifest
+from .text import Prompt, Text
+
+
+def obstacle(manifest: Manifest) -> str | None:
+    """Why this machine cannot run the bundle, if it cannot."""
+    target = manifest["target"]
+    if (reason := host.cpu_obstacle(target)) or target["device"] == "cpu":
+        return reason
+    from .cuda import gpu_obstacle
+
+    return gpu_obstacle(target)
+
+
+class Model:
+    """Call it with arrays, in order or by name. It is safe to share among threads."""
+
+    def __init__(self, folder: str | os.PathLike[str], threads: int | None = None) -> None:
+        self.folder = Path(folder).expanduser()
+        self.manifest = read_manifest(self.folder)
+        if reason := obstacle(self.manifest):
+            raise Unavailable(f"{self.folder} cannot run here: {reason}")
+        # Damaged code could crash the process. The weights are left to `convertkit verify`.
+        code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
+        if problems := damage(self.folder, self.manifest, code):
+            raise BadInput(f"the bundle is damaged: {problems[0]}")
+        kind = Library
+        if self.manifest["target"]["device"] == "cuda":
+            from .cuda import CudaLibrary as kind
+        self.library = kind(self.folder, self.manifest, threads)
+
+    def __call__(self, /, *arrays: Any, **arrays_by_name: Any) -> tuple[np.ndarray, ...]:
+        values = self._checked(arrays, arrays_by_name)
+        if "generation" in self.manifest:
+            return (decoding.teacher_forced(self.library, self.manifest["generation"], values),)
+        return tuple(self.library.run(values))
+
+    def dlpack(self, /, *arrays: Any, **arrays_by_name: Any) -> tuple[Any, ...]:
+        """Like a call, but the results stay on the device, as DLPack tensors."""
+        if "generation" in self.manifest:
+            raise BadInput("a bundle with the generate head gives NumPy arrays only")
+        return tuple(self.library.run_on_device(self._checked(arrays, arrays_by_name)))
+
+    def _checked(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+        on_cpu = self.manifest["target"]["device"] == "cpu" or "generation" in self.manifest
+        if on_cpu and any(map(inputs.on_gpu, [*arrays, *named.values()])):
+            raise BadInput("this bundle takes its inputs from the CPU, and one is on a GPU")
+        return inputs.checked(self.manifest, arrays, named)
+
+    @functools.cached_property
+    def text(self) -> Text:
+        return Text(self.folder, self.manifest)
+
+    def _steps(
+        self, prompts: Sequence[Prompt], truncate: bool, options: dict[str, Any]
+    ) -> Iterator[list[list[int]]]:
+        if "generation" not in self.manifest:
+            raise BadInput(f"{self.folder} cannot generate; convert the model with --head generate")
+        settings = self.manifest["generation"]
+        return decoding.generate(
+            self.library, settings, [self.text.ids(x, truncate) for x in prompts], options
+        )
+
+    def generate(self, text: Any, *, truncate: bool = False, **options: Any) -> Any:
+        """Text gives text, token ids give token ids, and a list of either gives a list.
+
+        The options are Transformers'. A decoder-only model's result starts with its prompt.
+        """
+        several = (
+            isinstance(text, list | tuple | np.ndarray)
+            and len(text)
+            and not isinstance(text[0], int | np.number)
+        )
+        prompts = list(text) if several else [text]
+        last = deque(self._steps(prompts, truncate, options), maxlen=1).pop()
+        results = [
+            self.text.decode(ids) if isinstance(x, str) else ids
+            for x, ids in zip(prompts, last, strict=True)
+        ]
+        return results if several else results[0]
+
+    def stream(self, text: str, *, truncate: bool = False, **options: Any) -> Iterator[str]:
+        """Pieces that join to what `generate` gives. Beam search has only one, at its end."""
+        shown = whole = ""
+        for (ids,) in self._steps([text], truncate, options):
+            whole = self.text.decode(ids)
+            settled = whole.rstrip("\ufffd")  # a character can span tokens
+            if settled.startswith(shown) and settled != shown:
+                yield settled[len(shown) :]
+                shown = settled
+        if whole[len(shown) :]:
+            yield whole[len(shown) :]

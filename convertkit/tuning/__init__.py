@@ -1,0 +1,1 @@
+"""Tuning on MetaSchedule, and the records that it leaves."""

@@ -1,0 +1,82 @@
+"""What tuning has measured, as one file of JSON lines for each target and TVM version.
+
+A line is appended as soon as it is known, so an interrupted search loses nothing. A `trial` line is
+one measurement. A `verdict` line says which choices a kernel gets; the last one counts.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import filelock
+
+from convertkit.backends.base import Backend, Choices
+from convertkit.backends.kernel import Kernel
+from convertkit.errors import BadInput
+from convertkit.settings import cache_path
+
+RECORD_FORMAT = 1
+
+
+def _well_formed(record: Any) -> bool:
+    kinds = {"kind": str, "kernel": str, "choices": dict, "sizes": list, "seconds": float}
+    return all(isinstance(record.get(key), kind) for key, kind in kinds.items())
+
+
+class Records:
+    def __init__(self, backend: Backend) -> None:
+        target = json.dumps(
+            [backend.tvm_target, backend.requirements, dataclasses.astuple(backend.weights)],
+            sort_keys=True,
+        )
+        name = f"{backend.profile.device}-{hashlib.sha256(target.encode()).hexdigest()[:12]}.jsonl"
+        self.path = cache_path("tuning", f"tvm-{importlib.metadata.version('apache-tvm')}", name)
+        self._records: list[dict[str, Any]] = []
+        for line in self.path.read_bytes().splitlines() if self.path.is_file() else ():
+            try:
+                record = dict(json.loads(line))
+            except (ValueError, TypeError):
+                continue  # a line that a kill or a full disk cut short
+            if record.get("format", RECORD_FORMAT) != RECORD_FORMAT:
+                raise BadInput(
+                    f"{self.path} has record format {record['format']}, and this release reads format {RECORD_FORMAT}. Upgrade convertkit, or set CONVERTKIT_CACHE to another folder."
+                )
+            if _well_formed(record):
+                self._records.append(record)
+
+    def add(
+        self, kind: str, kernel: Kernel, sizes: list[int], choices: Choices, seconds: float
+    ) -> None:
+        record = {
+            "format": RECORD_FORMAT,
+            "kind": kind,
+            "kernel": kernel.name,
+            "sizes": sizes,
+            "choices": dict(choices),
+            "seconds": seconds,
+        }
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{self.path}.lock"), self.path.open("a") as file:
+            file.write(f"\n{json.dumps(record)}")
+        self._records.append(record)
+
+    def trials(self, kernel: Kernel, sizes: list[int]) -> list[tuple[Choices, float]]:
+        """Fastest first."""
+        found = (
+            x
+            for x in self._records
+            if (x["kind"], x["kernel"], x["sizes"]) == ("trial", kernel.name, sizes)
+        )
+        return sorted(((x["choices"], x["seconds"]) for x in found), key=lambda trial: trial[1])
+
+    def best(self, kernels: Iterable[Kernel]) -> dict[str, Choices]:
+        """The choices of the kernels that tuning has improved."""
+        verdicts = {x["kernel"]: x["choices"] for x in self._records if x["kind"] == "verdict"}
+        return {
+            kernel.name: verdicts[kernel.name] for kernel in kernels if verdicts.get(kernel.name)
+        }
