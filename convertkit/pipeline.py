@@ -107,7 +107,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
         if (recipe.rpc or tune_at) and not recipe.tune:
             raise BadInput("--rpc and --tune-at go with --tune TRIALS")
         linking.find_linker(profile)
-        backend = backend_for(profile, precision)
+        backend = backend_for(profile, precision, (recipe.head or "").strip().lower() == "generate")
         load_plugins(recipe.plugins)
         bundle = (
             recipe.output or Path(f"{sources.short_name(recipe.source)}-{profile.name}")

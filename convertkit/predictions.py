@@ -25,8 +25,7 @@ class TextBatch:
         for text in (*texts, *pairs):
             model.text.ids(text)
         self.encodings = [
-            self.tokenizer.encode(*x)
-            for x in (zip(texts, pairs, strict=True) if pairs else zip(texts))
+            self.tokenizer.encode(x) for x in (zip(texts, pairs, strict=True) if pairs else texts)
         ]
         self.time_first = model.manifest["source"].get("layout") == "TN"
 

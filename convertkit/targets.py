@@ -11,7 +11,7 @@ import pydantic
 from convertkit.errors import BadInput, unknown
 from convertkit.settings import read_yaml, shipped, validated
 
-PRECISIONS = {"cpu": ("fp32", "bf16", "int8"), "cuda": ("fp32", "fp16")}
+PRECISIONS = {"cpu": ("fp32", "bf16", "int8", "int8x16"), "cuda": ("fp32", "fp16")}
 _SPELLINGS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 _ALIASES = {"gpu": "cuda", "arm64": "aarch64", "llvm": "cpu", "native": "cpu"}
 

@@ -40,11 +40,11 @@ def completed(knobs: Knobs, choices: Choices) -> dict[str, int]:
     }
 
 
-def backend_for(profile: Profile, precision: str) -> Backend:
+def backend_for(profile: Profile, precision: str, decoding: bool = False) -> Backend:
     if profile.device == "cuda":
         from convertkit.backends.cuda import CudaBackend
 
         return CudaBackend(profile, precision)
     from convertkit.backends.cpu import CpuBackend
 
-    return CpuBackend(profile, precision)
+    return CpuBackend(profile, precision, decoding)

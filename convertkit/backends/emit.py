@@ -117,14 +117,15 @@ class Emitter:
         if isinstance(value, tirx.Var | tirx.IntImm | tirx.FloatImm):
             return value
         dtype, _, lanes = str(value.ty.dtype).partition("x")
-        if lanes and not is_float(dtype):
-            # TVM analyses the range of every bound variable, and fails on vectors of integers.
-            cell, where = (
-                self.allocate(int64(int(lanes)), dtype, "local"),
-                tirx.Ramp(int64(0), int64(1), int(lanes)),
-            )
+        if not is_float(dtype) and not self.on_gpu:
+            # TVM's LLVM backend analyses the range of each bound integer. That fails on vectors, and
+            # takes seconds on nested sizes. A trip through memory hides them; LLVM undoes the trip.
+            cell = self.allocate(int64(int(lanes or 1)), dtype, "local")
+            where = tirx.Ramp(int64(0), int64(1), int(lanes)) if lanes else int64(0)
             self.statements.append(tirx.BufferStore(cell, value, [where]))
-            return tirx.BufferLoad(cell, [where])
+            value = tirx.BufferLoad(cell, [where])
+            if lanes:
+                return value
         variable = tirx.Var("v", value.ty)
         self.statements.append(tirx.Bind(variable, value))
         return variable

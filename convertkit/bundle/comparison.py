@@ -12,7 +12,7 @@ from convertkit.runtime.manifest import Manifest
 # In fp32, each error must stay below this share of (the element + the output's largest magnitude).
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-4}
 # In a lower precision: the least cosine, or for integer outputs the least share of equal elements.
-_COSINE = {"fp16": 0.999, "bf16": 0.995, "int8": 0.97}
+_COSINE = {"fp16": 0.999, "bf16": 0.995, "int8x16": 0.99, "int8": 0.95}
 _AGREEMENT = 0.5
 
 

@@ -121,7 +121,8 @@ def convert(
     inputs: Inputs = None,
     dims: Dims = None,
     precision: Annotated[
-        str | None, Option(help="fp32 (the default); bf16 or int8 on a CPU; fp16 on a GPU.")
+        str | None,
+        Option(help="fp32 (the default); bf16, int8 or int8x16 on a CPU; fp16 on a GPU."),
     ] = None,
     tune: Annotated[int | None, Option(metavar="TRIALS", help="Search for faster kernels.")] = None,
     tune_at: Annotated[

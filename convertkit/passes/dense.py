@@ -59,10 +59,16 @@ class _Packer:
                     name,
                 ),
                 Tensor(
-                    shape[:1], "float32", Constant(lambda: packing.scales(make())), f"{name}.scales"
+                    shape[:1],
+                    "float32",
+                    Constant(lambda: self.layout.scales(make())),
+                    f"{name}.scales",
                 ),
                 Tensor(
-                    shape[:1], "float32", Constant(lambda: _rounded_sums(make())), f"{name}.sums"
+                    shape[:1],
+                    "float32",
+                    Constant(lambda: self.layout.rounded_sums(make())),
+                    f"{name}.sums",
                 ),
             )
         return self.matrices[shape, weight]
@@ -139,10 +145,6 @@ class _Packer:
                 weight.args[0].op = Map(axes, matrix.packed[panel, k.index, column], view=True)
                 tied.add(weight.args[0])
         return tied
-
-
-def _rounded_sums(matrix: np.ndarray) -> np.ndarray:
-    return packing.codes(matrix).sum(axis=1) * packing.scales(matrix)
 
 
 def _saturated_half(x: Expr) -> Expr:

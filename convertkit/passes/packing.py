@@ -31,6 +31,7 @@ class WeightFormat:
     activations: str = "float32"  # or float16, bfloat16, or the codes uint8, int16
     group: int = 1
     depth_multiple: int = 1
+    narrow: bool = False  # 7-bit codes on both sides, so that four products fit in 16 bits
 
     @property
     def word(self) -> str:
@@ -53,23 +54,26 @@ class WeightFormat:
         panels, words, _ = self.shape(*matrix.shape)
         padded = np.zeros((panels * self.panel, words * self.group), _STORED[self.weights])
         padded[: len(matrix), : matrix.shape[1]] = (
-            codes(matrix) if self.weights == "int8" else matrix
+            self.codes(matrix) if self.weights == "int8" else matrix
         )
         return padded.view(self.word).reshape(panels, self.panel, words).transpose(0, 2, 1)
 
     def levels(self, inputs: int) -> int:
         """The largest activation code for which a whole sum still fits in int32."""
-        return min(expr.exact_range(self.activations)[1], (2**31 - 1) // (127 * inputs))
+        most = 127 if self.narrow else expr.exact_range(self.activations)[1]
+        return min(most, (2**31 - 1) // (127 * inputs))
 
+    def scales(self, matrix: np.ndarray) -> np.ndarray:
+        """One int8 step of each output channel."""
+        largest = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+        return largest / np.float32(63 if self.narrow else 127)
 
-def scales(matrix: np.ndarray) -> np.ndarray:
-    """One int8 step of each output channel."""
-    return np.maximum(matrix.max(axis=1), -matrix.min(axis=1)) / np.float32(127)
+    def codes(self, matrix: np.ndarray) -> np.ndarray:
+        scaled = matrix / np.maximum(self.scales(matrix), np.finfo(np.float32).tiny)[:, None]
+        return np.rint(scaled, out=scaled)
 
-
-def codes(matrix: np.ndarray) -> np.ndarray:
-    scaled = matrix / np.maximum(scales(matrix), np.finfo(np.float32).tiny)[:, None]
-    return np.rint(scaled, out=scaled)
+    def rounded_sums(self, matrix: np.ndarray) -> np.ndarray:
+        return self.codes(matrix).sum(axis=1) * self.scales(matrix)
 
 
 def bfloat16_bits(x: Expr) -> Expr:

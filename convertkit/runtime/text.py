@@ -28,14 +28,15 @@ class Text:
         try:
             import tokenizers
         except ImportError:
-            raise Unavailable("text needs the tokenizers package: pip install tokenizers") from None
+            raise Unavailable(
+                "text needs the tokenizers package: pip install 'tokenizers>=1'"
+            ) from None
         tokenizer = tokenizers.Tokenizer.from_file(str(self._folder / TOKENIZER))
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
+        tokenizer.padding = tokenizer.truncation = None
+        return tokenizer.compile()
 
     def ids(self, prompt: Prompt, truncate: bool = False) -> list[int]:
-        """Cutting keeps the start and the closing special tokens; a decoder-only model keeps the end."""
+        """Cutting keeps the start and the closing special token; a decoder-only model keeps the end."""
         generation = self._manifest.get("generation", {})
         spec = next(x for x in self._manifest["inputs"] if x.get("role") == "ids")
         most = generation.get("longest_prompt") or min(
@@ -62,11 +63,11 @@ class Text:
         if not text.strip():
             raise BadInput("the text is empty")
         try:
-            encoding = self.tokenizer.encode(text)
+            ids = list(self.tokenizer.encode(text).ids)
         except (TypeError, UnicodeError):
             raise BadInput("the text is not valid Unicode") from None
-        added = list(encoding.special_tokens_mask)
-        return list(encoding.ids), added[::-1].index(0) if 0 in added else 0
+        added = list(self.tokenizer.encode("").ids)
+        return ids, int(added[-1:] == ids[-1:])
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(ids), skip_special_tokens=True))

@@ -24,11 +24,11 @@ from convertkit.targets import Profile
 class CpuBackend:
     largest_head = 512
 
-    def __init__(self, profile: Profile, precision: str) -> None:
+    def __init__(self, profile: Profile, precision: str, decoding: bool) -> None:
         self.profile = profile
         self.tvm_target = llvm_target(profile)
         self.machine = Machine.of(self.tvm_target)
-        self.weights = self.machine.weight_format(precision)
+        self.weights = self.machine.weight_format(precision, decoding)
         self.requirements = {"cpu_features": self.machine.linux_flags}
 
     def knobs(self, kernel: Kernel) -> Knobs:

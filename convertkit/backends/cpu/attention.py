@@ -126,7 +126,7 @@ class _Head:
                 WeightFormat(self.panel),
                 sums,
                 lambda r, at: left[r, at],
-                lambda c: right(k, c),
+                right,
                 k,
             )
         for row, line in enumerate(sums):
@@ -163,13 +163,13 @@ class _Head:
             width = self._widest(top, tile.ROWS)
             with b.loop(tile.ROWS) as row:
                 self._query(queries, row, top + row)
-            with b.loop(dims.ceil_div(width, panel)) as n:
+            with b.apart(), b.loop(dims.ceil_div(width, panel)) as n:
                 self._product(
                     op.d.extent, queries, lambda d, c: keys[n, d, c], self.scores, n * panel
                 )
             with b.loop(tile.ROWS) as row:
                 b.store(factors[row], self._softmax(row, top + row, self._limit(top + row), width))
-            with b.loop(values.shape[0]) as n:
+            with b.apart(), b.loop(values.shape[0]) as n:
                 self._product(width, self.scores, lambda j, c: values[n, j, c], mixed, n * panel)
             with b.loop(tile.ROWS) as row:
                 self._store(top + row, mixed[row, op.e.index] * factors[row])

@@ -24,15 +24,15 @@ from convertkit.ir.tensor import Map, Tensor, extents, offset
 from convertkit.passes.packing import WeightFormat
 
 _LINE = 64  # bytes
-_TAILS = (4, 2, 1)
 
 
 def dense_knobs(layout: WeightFormat) -> dict[str, list[int]]:
     return {
         "slab": [256 if layout.panel <= 16 else 96, 64, 128, 192, 384, 768],  # words
-        "block_columns": [192, 64, 128, 384, 768],
+        "block_columns": [384, 64, 128, 192, 768],
         "block_rows": [192, 48, 96, 384],
-        "unroll": [4, 1, 2, 8],
+        # LLVM regroups unrolled integer additions, and runs out of registers.
+        "unroll": [1, 2] if layout.narrow or layout.activations == "int16" else [4, 1, 2, 8],
     }
 
 
@@ -54,7 +54,8 @@ class DenseKernel:
         self.depth, self.input, self.packed, _ = self.dot.args
         self.panels, self.words, _ = self.packed.shape
         self.rows = dims.product(extents(op.axes[:-1]))
-        self.unroll = _divisor(self.words, choices["unroll"])
+        self.tile_rows, self.pace = tile.tile_rows(layout), tile.words_per_step(layout)
+        self.unroll = _divisor(self.words // self.pace, choices["unroll"]) * self.pace
         self.slabs = -(-self.words // choices["slab"])
         self.slab = -(-self.words // (self.slabs * self.unroll)) * self.unroll
         self.block_panels = min(max(choices["block_columns"] // layout.panel, 1), self.panels)
@@ -80,7 +81,11 @@ class DenseKernel:
         # Rows are spread evenly over their blocks, in whole tiles.
         blocks = dims.maximum(dims.ceil_div(self.rows, self.block_rows), 1)
         height = b.hold_dim(
-            dims.clamp(dims.ceil_div(self.rows, blocks * tile.ROWS) * tile.ROWS, 1, self.block_rows)
+            dims.clamp(
+                dims.ceil_div(self.rows, blocks * self.tile_rows) * self.tile_rows,
+                1,
+                self.block_rows,
+            )
         )
         units = dims.ceil_div(self.rows, height) * self.panels
         start, stop = (b.hold_dim(units * n // threads) for n in (thread, thread + 1))
@@ -97,7 +102,7 @@ class DenseKernel:
     def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
         b, width = self.b, self.layout.panel
         # With one tile of rows nothing is reused, and a panel is best read straight through.
-        few = expr.below(height, tile.ROWS + 1)
+        few = expr.below(height, self.tile_rows + 1)
         slab = b.hold_dim(
             dims.clamp(
                 expr.to_dim(expr.select(few, expr.number(self.words), self.slab)), 1, self.words
@@ -121,11 +126,11 @@ class DenseKernel:
             def run(row: Dim, rows: int) -> None:
                 self._tile(top, row, rows, panel * width, begin, rounds, here, ahead_at)
 
-            with b.loop(height // tile.ROWS) as n:
-                run(n * tile.ROWS, tile.ROWS)
-            for rows in _TAILS:
-                left = height % tile.ROWS % (2 * rows)
-                with b.when(expr.below(rows - 1, left)):
+            with b.apart(), b.loop(height // self.tile_rows) as n:
+                run(n * self.tile_rows, self.tile_rows)
+            for rows in (n for n in (4, 2, 1) if n < self.tile_rows):
+                left = height % self.tile_rows % (2 * rows)
+                with b.when(expr.below(rows - 1, left)), b.apart():
                     run(b.hold_dim(height - left), rows)
         self._epilogue(top, height, first * width, count * width)
 
@@ -167,21 +172,25 @@ class DenseKernel:
                 b.store(cell, kept, b.lane)
         span = self.unroll * layout.panel
         # Whole tiles each fetch a quarter of the next slab; a short tile is alone, and fetches all.
-        lines = range(0, span, self.line * (4 if rows == tile.ROWS else 1))
-        share = dims.minimum(row // tile.ROWS, 3) * rounds * (span // 4) if rows == tile.ROWS else 0
+        lines = range(0, span, self.line * (4 if rows == self.tile_rows else 1))
+        share = (
+            dims.minimum(row // self.tile_rows, 3) * rounds * (span // 4)
+            if rows == self.tile_rows
+            else 0
+        )
         fetch = b.hold_dim(ahead + share)
         with b.loop(rounds) as n:
             for number in range(len(lines)):
-                pace = span // 4 if rows == tile.ROWS else span
+                pace = span // 4 if rows == self.tile_rows else span
                 tile.prefetch(b, _flat(self.packed, fetch + n * pace + number * self.line))
-            for step in range(self.unroll):
+            for step in range(0, self.unroll, self.pace):
                 word = n * self.unroll + step
                 tile.multiply(
                     b,
                     layout,
                     sums,
                     lambda r, k: _flat(self.input.args[0], starts[r] + k),
-                    lambda c, word=word: _flat(self.packed, here + word * layout.panel + c),
+                    lambda at, c: _flat(self.packed, here + at * layout.panel + c),
                     word,
                 )
         for cell, kept in pairs:

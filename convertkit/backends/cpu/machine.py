@@ -75,16 +75,22 @@ class Machine:
         """The width of a tile. Six rows of it fill three quarters of the registers."""
         return 4 if self.features & {"avx512bw", "neon"} else 2
 
-    def weight_format(self, precision: str) -> WeightFormat:
+    def weight_format(self, precision: str, decoding: bool) -> WeightFormat:
         panel = self.lanes * self.vectors
         if precision == "bf16":
             native = "avx512bf16" in self.features
             return WeightFormat(panel, "bfloat16", "bfloat16" if native else "float32", group=2)
-        if precision != "int8":
+        if precision == "fp32":
             return WeightFormat(panel)
-        if ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features:
+        if "avx2" not in self.features:
+            return WeightFormat(panel, "int8")
+        if (
+            precision == "int8"
+            and ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features
+        ):
             return WeightFormat(panel, "int8", "uint8", group=4)
-        if "avx2" in self.features:
-            # AVX2's multiply of bytes saturates. Its multiply of 16-bit pairs is exact.
-            return WeightFormat(panel, "int8", "int16", group=2)
-        return WeightFormat(panel, "int8")
+        # Without VNNI, the multiply of bytes saturates unless the codes are narrow. The multiply of
+        # 16-bit pairs is exact but slower, which costs nothing while a decoder waits for memory.
+        if precision == "int8" and not decoding:
+            return WeightFormat(panel, "int8", "uint8", group=4, depth_multiple=8, narrow=True)
+        return WeightFormat(panel, "int8", "int16", group=2)

@@ -61,13 +61,44 @@ def add_short_pairs(emit: Emitter, total: Expr, first: Expr, weights: Expr) -> T
     widened = tirx.Cast(
         f"int16x{2 * lanes}", tirx.reinterpret(f"int8x{2 * lanes}", emit.value(weights))
     )
-    name = "llvm.x86.avx512.pmaddw.d.512" if lanes == 16 else "llvm.x86.avx2.pmadd.wd"
+    return _add_pairs(emit, total, inputs, widened)
+
+
+def _add_pairs(emit: Emitter, total: Expr, *shorts: Tir) -> Tir:
+    name = "llvm.x86.avx512.pmaddw.d.512" if emit.lanes == 16 else "llvm.x86.avx2.pmadd.wd"
     return tirx.Add(
-        emit.value(total), tirx.call_llvm_pure_intrin(f"int32x{lanes}", name, inputs, widened)
+        emit.value(total), tirx.call_llvm_pure_intrin(f"int32x{emit.lanes}", name, *shorts)
+    )
+
+
+def add_narrow_octets(emit: Emitter, total: Expr, *operands: Expr) -> Tir:
+    """Two words at once. Their products are added as 16-bit numbers, and widened only once."""
+    lanes = emit.lanes
+    name = "llvm.x86.avx512.pmaddubs.w.512" if lanes == 16 else "llvm.x86.avx2.pmadd.ub.sw"
+    halves = []
+    for first, weights in (operands[:2], operands[2:]):
+        pair = (
+            tirx.reinterpret(f"int8x{4 * lanes}", x)
+            for x in (_word(emit, first, 4), emit.value(weights))
+        )
+        halves.append(tirx.call_llvm_pure_intrin(f"int16x{2 * lanes}", name, *pair))
+    return _add_pairs(
+        emit, total, tirx.Add(*halves), tirx.Broadcast(tirx.IntImm("int16", 1), 2 * lanes)
     )
 
 
 INSTRUCTIONS = {"uint8": add_byte_quads, "int16": add_short_pairs, "bfloat16": add_bf16_pairs}
+
+
+def words_per_step(layout: WeightFormat) -> int:
+    return 2 if layout.narrow else 1
+
+
+def tile_rows(layout: WeightFormat) -> int:
+    """A step of several instructions must leave registers for what lies between them."""
+    if layout.narrow or layout.activations == "int16":
+        return 4
+    return 5 if layout.activations == "float32" != layout.weights else ROWS
 
 
 def _unpacked(layout: WeightFormat, word: Expr) -> list[Expr]:
@@ -82,20 +113,27 @@ def multiply(
     layout: WeightFormat,
     sums: Sequence[Sequence[Expr]],
     inputs: Callable[[int, Dim], Expr],
-    weights: Callable[[Dim], Expr],
+    weights: Callable[[Dim, Dim], Expr],
     word: Dim,
 ) -> None:
-    """Adds one word's products to `sums[row][vector]`, from `inputs(row, k)` and `weights(column)`."""
-    words = [b.hold(weights(n * b.lanes + b.lane.dim), b.lane) for n in range(len(sums[0]))]
-    instruction = INSTRUCTIONS.get(layout.activations)
+    """One step, from `word` on: `sums[row][vector]` gains `inputs(row, k) * weights(word, column)`."""
+    span = [word + n for n in range(words_per_step(layout))]
+    columns = [
+        [b.hold(weights(at, n * b.lanes + b.lane.dim), b.lane) for at in span]
+        for n in range(len(sums[0]))
+    ]
+    instruction = add_narrow_octets if layout.narrow else INSTRUCTIONS.get(layout.activations)
     for part in range(1 if instruction else layout.group):
         for row, totals in enumerate(sums):
-            x = inputs(row, word * layout.group + part)
-            for total, w in zip(totals, words, strict=True):
+            xs = [inputs(row, at * layout.group + part) for at in span]
+            for total, ws in zip(totals, columns, strict=True):
                 if instruction:
-                    b.store(total, expr.node("raw", total.dtype, instruction, total, x, w), b.lane)
+                    operands = (x for pair in zip(xs, ws, strict=True) for x in pair)
+                    b.store(
+                        total, expr.node("raw", total.dtype, instruction, total, *operands), b.lane
+                    )
                 else:
-                    b.store(total, x * _unpacked(layout, w)[part] + total, b.lane)
+                    b.store(total, xs[0] * _unpacked(layout, ws[0])[part] + total, b.lane)
 
 
 def prefetch(b: CpuBuilder, load: Expr) -> None:

@@ -39,6 +39,10 @@ class CpuBuilder(Builder):
             return nullcontext()
         return self._wrapped(lambda body: tirx.AttrStmt(0, "pragma_import_llvm", llvm_text, body))
 
+    def apart(self) -> AbstractContextManager[None]:
+        """Makes the statements inside a function of their own, which has all the registers."""
+        return self._wrapped(lambda body: tirx.AttrStmt(0, "compute_scope", "tile", body))
+
     def thread_count(self) -> Dim:
         count = expr.node("raw", "int32", lambda _: tirx.call_packed("runtime.NumThreads"))
         return self.hold_dim(dims.clamp(expr.to_dim(count), 1, 4096))
