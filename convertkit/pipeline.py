@@ -154,6 +154,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 choices = records.best(module.kernels.values())
                 compile_library(module, backend, choices, folder / LIBRARY)
                 manifest["kernels"] = kernel_table(module, choices)
+                manifest["replayable"] = module.is_straight_line
             with progress.stage("Write bundle"):
                 manifest["weights"] = writing.write_weights(folder, module.weights)
                 writing.write_runtime(folder, backend.libraries())

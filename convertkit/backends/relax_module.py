@@ -138,6 +138,8 @@ class ModuleWriter:
         used = dict.fromkeys(tensor for step in steps for tensor in touched(step))
         self.weights = [tensor for tensor in used if isinstance(tensor.op, Constant)]
         self._functions = functions
+        # Whether the launches depend on the inputs' shapes alone, and not on their values.
+        self.is_straight_line = not any(isinstance(step, Measure | Repeat) for step in steps)
 
     def _declare(self, name: str, kind: Any) -> Any:
         variable = tvm.ir.GlobalVar(name)

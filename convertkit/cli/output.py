@@ -105,5 +105,5 @@ class Stages(Progress):
 
     def advance(self, done: int, total: int) -> None:
         self._bar.update(self._task, completed=done, total=total)
-        if not err.is_terminal:
+        if not err.is_terminal and (done % 10 == 0 or done == total):
             err.print(f"     {done} of {total}")

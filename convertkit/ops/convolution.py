@@ -73,6 +73,9 @@ def convolution(
     same_size(inner * num_group, data.shape[1])
     build.expect_shape(weight, [outer * num_group, inner, *kernel])
     data = padded(data, [(p, p) for p in (0, 0, *_per_axis(data, pad, 0))], "constant", 0)
+    data = build.compute(
+        data.shape, data.__getitem__
+    )  # stored if transposed: it is read many times
     geometry = zip(data.shape[2:], kernel, dilate, stride, strict=True)
     space = [_positions(size, (k - 1) * d + 1, s) for size, k, d, s in geometry]
 

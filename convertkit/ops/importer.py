@@ -105,7 +105,8 @@ class _Pass:
                 inputs.append(values[source][output])
             outputs = CONVERTERS[node.op](node, inputs, _Context(self, node, graph.numpy_shapes))
             for tensor in outputs:
-                tensor.name = tensor.name or node.name
+                for made in ordered([tensor], lambda x: [] if x.name else x.operands()):
+                    made.name = made.name or node.name or node.op
                 least = [max(dims.interval(size)[0], 0) for size in tensor.shape]
                 if problem := limits.shape_problem(least):
                     raise Refusal(problem)

@@ -6,11 +6,12 @@ expression, which then takes in the product before it as that product's epilogue
 
 from __future__ import annotations
 
+from convertkit.ir import dims
 from convertkit.ir.dims import Axis
 from convertkit.ir.expr import Expr
 from convertkit.ir.program import Function, consumers, varying
 from convertkit.ir.rewrite import find, walk
-from convertkit.ir.tensor import Loop, Map, Tensor, indices
+from convertkit.ir.tensor import Loop, Map, Tensor, indices, offset
 from convertkit.passes.inlining import inline_into
 
 _LARGEST_KERNEL = 3000
@@ -28,7 +29,9 @@ def _is_trivial(op: Map) -> bool:
         return False
     loads = find("load", op.body)
     moving = {axis for axis in op.axes if axis.extent != 1}
-    return (len(loads) == 1 and _only_moves(op.body)) or not any(x.free >= moving for x in loads)
+    if len(loads) == 1 and _only_moves(op.body) and op.axes:
+        return dims.stride(offset(loads[0]), op.axes[-1]) in (0, 1)
+    return not any(load.free >= moving for load in loads)
 
 
 def _reads_each_once(reader: Map, load: Expr) -> bool:

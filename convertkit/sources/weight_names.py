@@ -168,6 +168,7 @@ def renamed(
     theirs: Arrays, architecture: str, head: str, settings: dict[str, Any], where: Path
 ) -> Arrays:
     ours: Arrays = {}
+    biases = [x for x in theirs if re.search(r"(predictions|lm_head)(\.decoder)?\.bias$", x)]
     for name, value in theirs.items():
         name = _PREFIX.sub("", name)
         if name == "final_logits_bias":
@@ -177,6 +178,8 @@ def renamed(
                 )
         elif architecture == "roberta" and name.startswith("pooler."):
             continue  # GluonNLP's RoBERTa pools by taking the first token
+        elif name.endswith("decoder.bias") and not value.any() and len(biases) > 1:
+            continue  # ALBERT's checkpoints keep an untrained copy beside the real bias
         elif not _NOT_WEIGHTS.fullmatch(name):
             first = ours.setdefault(_gluon_name(name, _RULES[architecture]), value)
             if first is not value and not np.array_equal(first, value):

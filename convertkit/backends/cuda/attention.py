@@ -1,0 +1,133 @@
+"""Fused attention on a GPU, in float32. A block takes a few queries of one head.
+
+Keys and values pass through shared memory 32 at a time, and the softmax is corrected as the running
+maximum grows, so memory does not depend on the length. Each warp owns a quarter of the queries: its
+lanes take one key each for the scores, then one feature in every 32 for the values.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from convertkit.backends.builder import assigned
+from convertkit.backends.cuda.grid import THREADS, GpuBuilder
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.expr import Expr, below, branch, call, const
+from convertkit.ir.rewrite import replace, substitute
+from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents
+
+_KEYS = 32
+_WARPS = THREADS // _KEYS
+
+
+def write_attention(b: GpuBuilder, op: Attention, queries: int) -> None:
+    strips = Axis(dims.ceil_div(op.i.extent, queries))
+    with b.blocks(dims.product(extents([*op.outer, strips]))) as block:
+        at = {
+            axis: b.hold_dim(index) for axis, index in assigned([*op.outer, strips], block).items()
+        }
+        head = op.rewritten(lambda part: substitute(part, at))
+        with b.when(below(at[strips] * queries, head.queries)):
+            _Strip(b, head, at[strips] * queries, queries).write()
+
+
+class _Strip:
+    def __init__(self, b: GpuBuilder, op: Attention, first: Dim, queries: int) -> None:
+        self.b, self.op, self.first, self.count = b, op, first, queries
+        warp, self.lane = dims.divide(b.thread, _KEYS)
+        self.rows = [warp + n for n in range(0, queries, _WARPS)]
+        self.features = [self.lane + n for n in range(0, dims.interval(op.e.extent)[1], _KEYS)]
+
+    def _for_row(self, value: Expr | Dim, row: Dim, **others: Dim) -> Expr:
+        """Rows past the last query repeat it."""
+        axes = {getattr(self.op, name): at for name, at in others.items()}
+        return substitute(
+            value, {self.op.i: dims.minimum(self.first + row, self.op.queries - 1), **axes}
+        )
+
+    def _shared(self, lines: int, axis: Axis) -> Tensor:
+        return self.b.scratch(
+            [lines, axis.extent + 1], scope="shared"
+        )  # + 1 spreads a column over banks
+
+    def write(self) -> None:
+        b, op = self.b, self.op
+        queries, keys, values = (
+            self._shared(self.count, op.d),
+            self._shared(_KEYS, op.d),
+            self._shared(_KEYS, op.e),
+        )
+        scores, weights = (b.scratch([self.count, _KEYS], scope="shared") for _ in range(2))
+        with b.together(self.count * op.d.extent) as number:
+            row, d = dims.divide(number, op.d.extent)
+            b.store(queries[row, d], self._for_row(op.query, row, d=d))
+        every = Axis(self.count)
+        widest = expr.fold("max", self._for_row(expr.number(op.limit), every.dim), every)
+        width = b.hold_dim(dims.maximum(expr.to_dim(b.resolved(widest, b.serial_fold)), 0))
+        tops = [b.variable(const(float(np.finfo(np.float32).min), "float32")) for _ in self.rows]
+        totals = [b.variable(const(0, "float32")) for _ in self.rows]
+        mixed = [[b.variable(const(0, "float32")) for _ in self.features] for _ in self.rows]
+
+        with b.loop(dims.ceil_div(width, _KEYS)) as turn:
+            start = turn * _KEYS
+            for into, axis, source in ((keys, op.d, op.key), (values, op.e, op.value)):
+                with b.together(_KEYS * axis.extent) as number:
+                    j, feature = dims.divide(number, axis.extent)
+                    element = substitute(source, {op.j: start + j, axis: feature})
+                    b.store(into[j, feature], branch(below(start + j, width), element, 0))
+            b.barrier()
+            self._score(queries, keys, scores, start + self.lane)
+            b.barrier()
+            for row, top, total, cells in zip(self.rows, tops, totals, mixed, strict=True):
+                before = b.hold(top)
+                with b.loop(_KEYS) as j:
+                    b.store(top, expr.binary("max", top, scores[row, j]))
+                b.store(weights[row, self.lane], call("exp", scores[row, self.lane] - top))
+                fade = b.hold(call("exp", before - top))
+                for cell in (total, *cells):
+                    b.store(cell, cell * fade)
+            b.barrier()
+            self._mix(weights, values, totals, mixed, start)
+            b.barrier()
+
+        for row, total, cells in zip(self.rows, totals, mixed, strict=True):
+            factor = b.hold(expr.select(expr.equal(total, 0) & op.masked, 0, 1 / total))
+            for e, cell in zip(self.features, cells, strict=True):
+                with b.when(below(self.first + row, op.queries) & below(e, op.e.extent)):
+                    b.store(
+                        substitute(b.result(op.place), {op.i: self.first + row, op.e: e}),
+                        cell * factor,
+                    )
+
+    def _score(self, queries: Tensor, keys: Tensor, scores: Tensor, j: Dim) -> None:
+        b, op = self.b, self.op
+        products = [b.variable(const(0, "float32")) for _ in self.rows]
+        with b.loop(op.d.extent) as d:
+            for row, product in zip(self.rows, products, strict=True):
+                b.store(product, queries[row, d] * keys[self.lane, d] + product)
+        for row, product in zip(self.rows, products, strict=True):
+            score = expr.select(op.mask, replace(op.score, {PRODUCT: b.hold(product)}), -np.inf)
+            b.store(
+                scores[row, self.lane],
+                self._for_row(branch(below(op.j.dim, op.limit), score, -np.inf), row, j=j),
+            )
+
+    def _mix(
+        self,
+        weights: Tensor,
+        values: Tensor,
+        totals: list[Expr],
+        mixed: list[list[Expr]],
+        start: Dim,
+    ) -> None:
+        b, op = self.b, self.op
+        with b.loop(_KEYS) as j:
+            for row, total, cells in zip(self.rows, totals, mixed, strict=True):
+                b.store(total, total + weights[row, j])
+                gate = self._for_row(
+                    branch(below(op.j.dim, op.limit), op.gate, 1), row, j=start + j
+                )
+                weight = b.hold(weights[row, j] * gate)
+                for e, cell in zip(self.features, cells, strict=True):
+                    b.store(cell, weight * values[j, dims.minimum(e, op.e.extent - 1)] + cell)

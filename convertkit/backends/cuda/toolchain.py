@@ -1,0 +1,121 @@
+"""Compiles CUDA source with NVIDIA's pip packages alone: no GPU, driver or system toolkit."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.metadata
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from convertkit.errors import Unavailable
+from convertkit.runtime import host
+
+_PACKAGES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-nvfatbin", "nvidia-cuda-runtime")
+# What TVM's CUDA runtime imports from the driver, and what `convertkit.runtime.cuda` asks first.
+_DRIVER = """cuInit cuDeviceGetName cuFuncSetAttribute cuGetErrorName cuGetErrorString cuLaunchKernelEx
+cuModuleGetFunction cuModuleLoadData cuModuleUnload cuTensorMapEncodeTiled"""
+_NO_DEVICE = 100
+
+
+@functools.cache
+def home() -> Path:
+    try:
+        *_, runtime = map(importlib.metadata.distribution, _PACKAGES)
+    except importlib.metadata.PackageNotFoundError as error:
+        raise Unavailable(
+            f'CUDA targets need the package {error.name}. In convertkit\'s folder, run: pip install ".[cuda]"'
+        ) from None
+    return Path(str(runtime.locate_file("nvidia/cu13")))
+
+
+def _load_stand_in_driver(compiler: str) -> None:
+    source = "".join(f"int {name}(void) {{ return {_NO_DEVICE}; }}\n" for name in _DRIVER.split())
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            compiler,
+            "-shared",
+            "-fPIC",
+            "-Wl,-soname,libcuda.so.1",
+            "-xc",
+            "-",
+            "-o",
+            f"{folder}/libcuda.so.1",
+        ]
+        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise Unavailable(f"building for CUDA without a driver needs gcc: {done.stderr[-300:]}")
+        ctypes.CDLL(f"{folder}/libcuda.so.1")
+
+
+def load_runtime(compiler: str, library: Path) -> None:
+    """TVM embeds compiled code, and not bare source, only if its CUDA runtime is loaded."""
+    if host.function("ffi.Module.create.cuda") is None:
+        try:
+            ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            _load_stand_in_driver(compiler)
+        ctypes.CDLL(str(home() / "lib" / "libcudart.so.13"))
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+
+
+def _nvrtc(source: str, architecture: str) -> bytes:
+    from cuda.bindings import nvrtc
+
+    def result(answer: tuple[Any, ...]) -> Any:
+        if answer[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise Unavailable(f"NVRTC cannot compile for {architecture}: {log.decode()[:1500]}")
+        return answer[-1]
+
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"model.cu", 0, [], [])
+    includes = (f"-I{home() / folder}" for folder in ("include", "include/cccl"))
+    options = [
+        x.encode() for x in (f"--gpu-architecture={architecture}", "--std=c++17", "-w", *includes)
+    ]
+    kind = "PTX" if architecture.startswith("compute") else "CUBIN"
+    try:
+        result(nvrtc.nvrtcCompileProgram(program, len(options), options))
+        code = b" " * result(getattr(nvrtc, f"nvrtcGet{kind}Size")(program))
+        result(getattr(nvrtc, f"nvrtcGet{kind}")(program, code))
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return code
+
+
+def compile_source(source: str, gpus: Sequence[int], ptx: int) -> bytes:
+    """A fat binary, from which the driver takes the best that the card can run. No fast-math."""
+    for name in ("libnvrtc-builtins.so.13.0", "libnvrtc.so.13"):
+        ctypes.CDLL(str(home() / "lib" / name))
+    architectures = [*(f"sm_{gpu}" for gpu in gpus), f"compute_{ptx}"]
+    with ThreadPoolExecutor() as pool:
+        *binaries, text = pool.map(functools.partial(_nvrtc, source), architectures)
+    library, handle, size = (
+        ctypes.CDLL(str(home() / "lib" / "libnvfatbin.so.13")),
+        ctypes.c_void_p(),
+        ctypes.c_size_t(),
+    )
+
+    def call(name: str, *args: Any) -> None:
+        if code := getattr(library, f"nvFatbin{name}")(*args):
+            raise Unavailable(f"nvFatbin{name} failed with code {code}")
+
+    call(
+        "Create",
+        ctypes.byref(handle),
+        (ctypes.c_char_p * 1)(b"-compress=false"),
+        ctypes.c_size_t(1),
+    )
+    for gpu, binary in zip(gpus, binaries, strict=True):
+        call("AddCubin", handle, binary, ctypes.c_size_t(len(binary)), str(gpu).encode(), b"model")
+    call("AddPTX", handle, text, ctypes.c_size_t(len(text)), str(ptx).encode(), b"model", b"")
+    call("Size", handle, ctypes.byref(size))
+    fat = ctypes.create_string_buffer(size.value)
+    call("Get", handle, fat)
+    call("Destroy", ctypes.byref(handle))
+    return fat.raw
