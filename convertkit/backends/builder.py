@@ -23,7 +23,7 @@ FINISHED = "convertkit.finished"  # marks a kernel that needs none of TVM's simp
 class Builder:
     def __init__(self, kernel: Kernel, on_gpu: bool = False) -> None:
         self.kernel, self.output = kernel, kernel.tensor
-        self.emit = Emitter(on_gpu)
+        self.emit, self.threaded = Emitter(on_gpu), False
         self.prepare: Callable[[Expr], Expr] = lambda x: x  # last rewrite before emitting
         for tensor in (*kernel.reads, kernel.tensor):
             length = tirx.Var("length", "int64")
@@ -62,6 +62,7 @@ class Builder:
             return
         axis, count = Axis(extent), self._tir(extent)
         variable = self.emit.variables[axis] = tirx.Var("i", "int64")
+        self.threaded |= parallel
         kind = tirx.ForKind.PARALLEL if parallel else tirx.ForKind.SERIAL
         with self._wrapped(lambda body: tirx.For(variable, int64(0), count, kind, body)):
             yield axis.dim

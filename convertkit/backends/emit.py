@@ -238,6 +238,9 @@ class Emitter:
             return self.value(expr.cast(whole, x.dtype))
         return tirx.Cast(dtype, self.value(source))
 
+    def _threshold(self, x: Expr, dtype: str, vector: bool) -> Tir:
+        return self.value(expr.call("ceil", x.args[0]))
+
     def _truncate(self, x: Expr, dtype: str, vector: bool) -> Tir:
         return tirx.Cast(dtype, self.value(x.args[0]))
 

@@ -156,6 +156,10 @@ def to_dim(x: Expr) -> Dim:
     """Data as an index, truncated toward zero. The caller still has to bring it into range."""
     if (known := _known_integer(x)) is not None:
         return known
+    if x.op == "threshold":  # rounds up; only compared with positions, so large values may be off
+        inner = x.args[0].args[0] if x.args[0].op == "cast" else x.args[0]
+        if not is_float(inner.dtype) or _known_integer(inner) is not None:
+            return to_dim(inner)
     if x.op == "add" and _known_integer(x.args[1]) == 0:
         return to_dim(x.args[0])
     if not is_float(x.dtype):
@@ -266,7 +270,7 @@ def compare(op: str, left: Operand, right: Operand) -> Expr:
             return below(x, y + 1) & below(y, x + 1)
         return below(x, y + (op == "less_equal"))
     if op == "less" and isinstance(x, Poly) and a.op == "number" and is_float(b.dtype):
-        return below(x, to_dim(call("ceil", b)))
+        return below(x, to_dim(node("threshold", b.dtype, b)))
     if op == "equal" and (truth := _truth(a)) is not None and y in (0, 1):
         return truth if y else ~truth
     if a.dtype in ("bool", "float16"):

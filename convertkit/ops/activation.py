@@ -192,10 +192,7 @@ _masked_variant("masked_log_softmax", -math.inf)
 def softmax_activation(
     data: Tensor, *, mode: Literal["instance", "channel"] = "instance"
 ) -> Tensor:
-    if mode == "channel":
-        return softmax(data, axis=1)
-    rows = build.reshape(data, [dims.product(data.shape[:1]), dims.product(data.shape[1:])])
-    return build.reshape(softmax(rows), data.shape)
+    return softmax(data, axis=1 if mode == "channel" else -1)
 
 
 @converter(
@@ -207,9 +204,10 @@ def softmax_activation(
 def softmax_output(
     data: Tensor, *, multi_output: bool = False, preserve_shape: bool = False
 ) -> Tensor:
-    if preserve_shape and not multi_output:
-        return softmax(data)
-    return softmax_activation(data, mode="channel" if multi_output else "instance")
+    if multi_output or preserve_shape:
+        return softmax(data, axis=1 if multi_output else -1)
+    rows = build.reshape(data, [dims.product(data.shape[:1]), dims.product(data.shape[1:])])
+    return build.reshape(softmax(rows), data.shape)
 
 
 converter("LinearRegressionOutput", reads=1, ignore=["grad_scale"])(lambda data: data)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Literal
 
+import numpy as np
+
 from convertkit.graph.attributes import Ints
 from convertkit.ir import build, dims, expr
 from convertkit.ir.dims import Dim, Shape
@@ -123,7 +125,11 @@ def deconvolution(
     space = [n - 2 * p + a for n, p, a in zip(whole, margins, _per_axis(data, adj, 0), strict=True)]
     if any(target_shape):
         space = list(_per_axis(data, target_shape, 0))
-        margins = tuple((n - target + 1) // 2 for n, target in zip(whole, space, strict=True))
+        for n, target, margin in zip(whole, space, margins, strict=True):
+            for slack in (n - target + 1 - 2 * margin, 2 * margin - (n - target)):
+                require(
+                    slack, "MXNet's releases disagree on a target_shape that implies another pad"
+                )
 
     def term(at: Shape, tap: Shape) -> Expr:
         channel = at[1] // outer * inner + tap[0]
@@ -160,7 +166,7 @@ def pooling(
     kernel: Ints = (),
     pool_type: Literal["max", "avg", "sum", "lp"] = "max",
     global_pool: bool = False,
-    pooling_convention: Literal["valid", "full", "same"] = "valid",
+    pooling_convention: Literal["valid", "full"] = "valid",
     stride: Ints = (),
     pad: Ints = (),
     p_value: int | None = None,
@@ -176,12 +182,8 @@ def pooling(
     stride, pad = _per_axis(data, stride, 1), _per_axis(data, pad, 0)
     space = []
     for size, k, s, p in zip(sizes, reach, stride, pad, strict=True):
-        if pooling_convention != "same":
-            require(
-                size + 2 * p - k, f"the window of {k} must fit into the padded size {size + 2 * p}"
-            )
-        spare = {"valid": -k, "full": s - 1 - k, "same": -1}[pooling_convention]
-        space.append((size + 2 * p + spare) // s + 1)
+        require(size + 2 * p - k, f"the window of {k} must fit into the padded size {size + 2 * p}")
+        space.append((size + 2 * p - k + (s - 1) * (pooling_convention == "full")) // s + 1)
     kind, power = "max" if pool_type == "max" else "sum", p_value if pool_type == "lp" else 1
 
     def element(at: Shape) -> Expr:
@@ -195,7 +197,9 @@ def pooling(
                     inside &= expr.below(-1, index) & expr.below(index, size)
             x = cast(data[*at[:2], *where], wide)
             return expr.branch(
-                inside, math.prod([x] * ((power or 1) - 1), start=x), expr.identity(kind, wide)
+                inside,
+                math.prod([x] * ((power or 1) - 1), start=x),
+                float(np.finfo(data.dtype).min) if kind == "max" else 0,
             )
 
         total = build.over(kind, reach, term)

@@ -233,6 +233,8 @@ def repeat(data: Tensor, *, repeats: Ints, axis: int | None = None) -> Tensor:
     if len(repeats) == 1:
         shape = put(data.shape, n, data.shape[n] * repeats[0])
         return build.view(shape, lambda at: data[put(at, n, at[n] // repeats[0])])
+    if n:  # MXNet's Python moves the axis to the front first
+        raise Refusal("MXNet's kernel repeats by a list correctly only along axis 0")
     same_size(data.shape[n], len(repeats))
     runs = [
         build.broadcast_to(build.window(data, n, start, 1), put(data.shape, n, times))

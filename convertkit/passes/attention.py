@@ -37,6 +37,11 @@ def _expanded(body: Expr, wanted: Callable[[Expr], bool]) -> Expr:
     return body
 
 
+def _only_scales(load: Expr) -> bool:
+    body = load.args[0].op.body
+    return body.op in ("mul", "div") and [x.op for x in body.args] == ["load", "const"]
+
+
 def _conjuncts(mask: Expr) -> list[Expr]:
     return [x for arg in mask.args for x in _conjuncts(arg)] if mask.op == "and" else [mask]
 
@@ -143,7 +148,7 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
         j=j,
         d=d,
         e=features[0],
-        query=query,
+        query=_expanded(query, _only_scales),
         key=key,
         value=value,
         score=replace(score, {product: PRODUCT}),

@@ -35,7 +35,7 @@ class _Rows:
 
 def _is_given(x: Expr) -> bool:
     """Whether this is an element of an input, or one rounded up."""
-    x = x.args[1] if x.op == "call" and x.args[0] == "ceil" else x
+    x = x.args[0] if x.op == "threshold" else x
     return x.op == "load" and isinstance(x.args[0].op, Input)
 
 

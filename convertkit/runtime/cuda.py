@@ -141,7 +141,7 @@ class CudaLibrary(Library):
             return 0
 
         self._check("cudaStreamCreate", ctypes.byref(stream))
-        with tvm_ffi.use_raw_stream(self._device, stream), self.observed(keep):
+        with tvm_ffi.use_raw_stream(self._device, stream.value), self.observed(keep):
             self._check("cudaStreamBeginCapture", stream, _RELAXED)
             try:
                 outputs = self.call("main", *tensors)

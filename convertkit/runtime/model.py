@@ -34,12 +34,12 @@ class Model:
     def __init__(self, folder: str | os.PathLike[str], threads: int | None = None) -> None:
         self.folder = Path(folder).expanduser()
         self.manifest = read_manifest(self.folder)
-        if reason := obstacle(self.manifest):
-            raise Unavailable(f"{self.folder} cannot run here: {reason}")
         # Damaged code could crash the process. The weights are left to `convertkit verify`.
         code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
         if problems := damage(self.folder, self.manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
+        if reason := obstacle(self.manifest):
+            raise Unavailable(f"{self.folder} cannot run here: {reason}")
         kind = Library
         if self.manifest["target"]["device"] == "cuda":
             from .cuda import CudaLibrary as kind

@@ -19,6 +19,7 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 from convertkit.backends.base import Choices, Knobs
+from convertkit.backends.callbacks import original_errors
 
 Trials = Callable[[], list[tuple[Choices, float]]]
 
@@ -123,15 +124,16 @@ def search(
         search_strategy=strategy,
         num_threads=1,
     )
-    ms.task_scheduler.RoundRobin().tune(
-        [context],
-        [1.0],
-        count,
-        count,
-        4,
-        Builder(),
-        runner,
-        [Recorder()],
-        ms.database.MemoryDatabase(),
-        CostModel(),
-    )
+    with original_errors():
+        ms.task_scheduler.RoundRobin().tune(
+            [context],
+            [1.0],
+            count,
+            count,
+            4,
+            Builder(),
+            runner,
+            [Recorder()],
+            ms.database.MemoryDatabase(),
+            CostModel(),
+        )

@@ -41,6 +41,10 @@ class CpuBuilder(Builder):
 
     def apart(self) -> AbstractContextManager[None]:
         """Makes the statements inside a function of their own, which has all the registers."""
+        if (
+            not self.threaded
+        ):  # outside a parallel loop, TVM gives such a function broken debug data
+            return nullcontext()
         return self._wrapped(lambda body: tirx.AttrStmt(0, "compute_scope", "tile", body))
 
     def thread_count(self) -> Dim:

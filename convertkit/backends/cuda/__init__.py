@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ import tvm
 
 from convertkit.backends.base import Choices, Knobs, completed
 from convertkit.backends.builder import Builder
+from convertkit.backends.callbacks import original_errors
 from convertkit.backends.cpu.machine import Machine, llvm_target
 from convertkit.backends.cuda import maps, toolchain
 from convertkit.backends.cuda.attention import write_attention
@@ -18,7 +18,7 @@ from convertkit.backends.cuda.grid import GpuBuilder
 from convertkit.backends.kernel import Kernel
 from convertkit.backends.linking import find_linker, runtime_libraries
 from convertkit.backends.ordering import scan_row
-from convertkit.errors import BadInput, Unavailable
+from convertkit.errors import BadInput
 from convertkit.ir import dims
 from convertkit.ir.tensor import Attention, Map, Rank, Scan, extents
 from convertkit.passes.packing import WeightFormat
@@ -99,13 +99,8 @@ class CudaBackend:
         theirs = tvm.get_global_func(name)
         tvm.register_global_func(name, self._compile, override=True)
         try:
-            yield
-        except RuntimeError as error:  # TVM passes on only the text of what its callback raised
-            if refusal := re.search(
-                "(?s)(NVRTC cannot compile|nvFatbin).*", str(error).rpartition("Unavailable")[2]
-            ):
-                raise Unavailable(refusal[0]) from None
-            raise
+            with original_errors():
+                yield
         finally:
             tvm.register_global_func(name, theirs, override=True)
 

@@ -7,6 +7,8 @@ lanes take one key each for the scores, then one feature in every 32 for the val
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from convertkit.backends.builder import assigned
@@ -39,12 +41,16 @@ class _Strip:
         self.rows = [warp + n for n in range(0, queries, _WARPS)]
         self.features = [self.lane + n for n in range(0, dims.interval(op.e.extent)[1], _KEYS)]
 
-    def _for_row(self, value: Expr | Dim, row: Dim, **others: Dim) -> Expr:
+    def _for_row(self, value: Expr | Dim, row: Dim, **others: Dim) -> Any:
         """Rows past the last query repeat it."""
         axes = {getattr(self.op, name): at for name, at in others.items()}
         return substitute(
             value, {self.op.i: dims.minimum(self.first + row, self.op.queries - 1), **axes}
         )
+
+    def _if_seen(self, row: Dim, j: Dim, value: Expr, otherwise: float) -> Expr:
+        seen = below(j, self._for_row(self.op.limit, row))
+        return branch(seen, self._for_row(value, row, j=j), otherwise)
 
     def _shared(self, lines: int, axis: Axis) -> Tensor:
         return self.b.scratch(
@@ -110,7 +116,7 @@ class _Strip:
             score = expr.select(op.mask, replace(op.score, {PRODUCT: b.hold(product)}), -np.inf)
             b.store(
                 scores[row, self.lane],
-                self._for_row(branch(below(op.j.dim, op.limit), score, -np.inf), row, j=j),
+                self._if_seen(row, j, score, -np.inf),
             )
 
     def _mix(
@@ -125,9 +131,7 @@ class _Strip:
         with b.loop(_KEYS) as j:
             for row, total, cells in zip(self.rows, totals, mixed, strict=True):
                 b.store(total, total + weights[row, j])
-                gate = self._for_row(
-                    branch(below(op.j.dim, op.limit), op.gate, 1), row, j=start + j
-                )
+                gate = self._if_seen(row, start + j, op.gate, 1)
                 weight = b.hold(weights[row, j] * gate)
                 for e, cell in zip(self.features, cells, strict=True):
                     b.store(cell, weight * values[j, dims.minimum(e, op.e.extent - 1)] + cell)

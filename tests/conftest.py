@@ -1,0 +1,87 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, settings
+
+import convertkit
+from tests.graphs import small_net
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+STACK = {"units": 24, "hidden_size": 40, "num_heads": 3, "num_layers": 2}
+T5 = {"d_model": 20, "d_kv": 6, "d_ff": 24, "num_heads": 3, "num_layers": 2}
+TINY = {
+    **dict.fromkeys(("bert", "roberta", "xlmr", "gpt2"), STACK | {"max_length": 48}),
+    **dict.fromkeys(("albert", "electra"), STACK | {"max_length": 48, "embed_size": 16}),
+    **dict.fromkeys(("t5", "mt5"), T5),
+    "bart": {"ENCODER": STACK, "DECODER": STACK, "max_src_length": 48, "max_tgt_length": 40},
+}
+
+
+def tiny_config(folder, name, **changes):
+    path = folder / "model.yml"
+    path.write_text(yaml.safe_dump({"MODEL": {"vocab_size": 61, **TINY[name], **changes}}))
+    return path
+
+
+def convert_tiny(folder, name, changes=None, **options):
+    """A catalog model with random weights, verified against MXNet unless the options say not."""
+    config = tiny_config(folder, name, **(changes or {}))
+    return convertkit.convert(
+        name, model_config=config, **{"weights": "random", "output": folder / "bundle", **options}
+    )
+
+
+def python(*arguments, **options):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, check=False, **options
+    )
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """Tuning records must not come from, or reach, the user's cache."""
+    os.environ["CONVERTKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch):
+    """Runs the command line in this process. Gives the exit code, stdout and stderr."""
+    from convertkit.cli import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["convertkit", *map(str, arguments)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        out, err = capfd.readouterr()
+        return stopped.value.code, json.loads(out) if "--json" in arguments else out, err
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def net_bundle(tmp_path_factory):
+    return small_net().convert(tmp_path_factory.mktemp("net"), verify=True).bundle
+
+
+@pytest.fixture(scope="session")
+def bart_bundle(tmp_path_factory):
+    return convert_tiny(tmp_path_factory.mktemp("bart"), "bart", head="features").bundle
