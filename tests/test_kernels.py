@@ -147,6 +147,18 @@ def test_attention_under_any_mask():
     assert launches(arbitrary_mask().check().manifest) == {"attention": 1}
 
 
+@pytest.mark.parametrize("queries", [2, 4, 5])
+def test_attention_of_a_few_queries_with_wide_heads(queries):
+    g = Graph()
+    q, k, v = (
+        g.input(g.normal(3, size, 64) / 4, f"batch,{name},64")
+        for size, name in ((queries, "i"), (29, "j"), (29, "j"))
+    )
+    lengths = g.input(g.random.integers(0, 30, (3, queries), np.int32), "batch,i")
+    weights = g.softmax(g.batch_dot(q, k, transpose_b=True), lengths, use_length=True)
+    g.returning(g.batch_dot(weights, v)).check()
+
+
 def test_attention_at_many_lengths():
     g = gluonnlp_1(causal=True, bias=True)
     model = g.model()

@@ -33,11 +33,12 @@ def write_attention(b: CpuBuilder, op: Attention, panel: int) -> None:
         head = _Head(b, op.rewritten(lambda part: substitute(part, at)), panel)
         first = b.hold_dim(at[blocks] * _BLOCK)
         count = b.hold_dim(dims.clamp(head.op.queries - first, 0, _BLOCK))
-        b.either(
-            expr.below(count, _FEW + 1),
-            lambda: head.directly(first, count),
-            lambda: head.tiled(first, count),
-        )
+
+        def few() -> None:
+            alone = expr.below(count, 2) | (op.e.extent % panel != 0)
+            b.either(alone, lambda: head.singly(first, count), lambda: head.in_fours(first, count))
+
+        b.either(expr.below(count, _FEW + 1), few, lambda: head.tiled(first, count))
 
 
 class _Head:
@@ -93,7 +94,7 @@ class _Head:
             self.op.d, into[row, self.op.d.index], substitute(self.op.query, {self.op.i: i})
         )
 
-    def directly(self, first: Dim, count: Dim) -> None:
+    def singly(self, first: Dim, count: Dim) -> None:
         b, op = self.b, self.op
         query, mixed = b.scratch([1, op.d.extent]), b.scratch([op.e.extent])
         with b.loop(count) as n:
@@ -113,13 +114,44 @@ class _Head:
                 )
             self._store(first + n, total * factor)
 
+    def in_fours(self, first: Dim, count: Dim) -> None:
+        """The beams of a text share each key and value as it arrives. Spare rows repeat the last."""
+        b, op, panel = self.b, self.op, self.panel
+        queries, mixed = b.scratch([4, op.d.extent]), b.scratch([4, op.e.extent])
+        factors, width = b.scratch([4]), self._widest(first, count)
+        with b.loop(dims.ceil_div(count, 4)) as group:
+
+            def query(row: Dim) -> Dim:
+                return first + dims.minimum(group * 4 + row, count - 1)
+
+            with b.loop(4) as row:
+                self._query(queries, row, query(row))
+            with b.loop(width) as j:
+                key = substitute(op.key, {op.j: j})
+                products = [expr.fold("sum", queries[n, op.d.index] * key, op.d) for n in range(4)]
+                for line, product in enumerate(b.folds(products)):
+                    b.store(self.scores[line, j], product)
+            with b.loop(4) as row:
+                b.store(
+                    factors[row], self._softmax(row, query(row), self._limit(query(row)), width)
+                )
+            with b.apart(), b.loop(op.e.extent // panel) as n:
+                self._product(
+                    width,
+                    self.scores,
+                    lambda j, c: substitute(op.value, {op.j: j, op.e: n * panel + c}),
+                    mixed,
+                    n * panel,
+                )
+            with b.loop(4) as row:
+                self._store(query(row), mixed[row, op.e.index] * factors[row])
+
     def _product(
         self, depth: Dim, left: Tensor, right: Callable[[Dim, Dim], Expr], into: Tensor, column: Dim
     ) -> None:
         b, columns = self.b, range(0, self.panel, self.b.lanes)
-        sums = [
-            [b.variable(const(0, "float32"), b.lane) for _ in columns] for _ in range(tile.ROWS)
-        ]
+        rows = dims.interval(into.shape[0])[0]
+        sums = [[b.variable(const(0, "float32"), b.lane) for _ in columns] for _ in range(rows)]
         with b.loop(depth) as k:
             tile.multiply(
                 b,

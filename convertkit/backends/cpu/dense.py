@@ -10,6 +10,8 @@ prefetched one slab ahead.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -43,6 +45,18 @@ def _flat(tensor: Tensor, position: Dim) -> Expr:
 
 def _divisor(number: int, at_most: int) -> int:
     return next(n for n in range(min(at_most, number), 0, -1) if number % n == 0)
+
+
+@dataclass(frozen=True)
+class _Slab:
+    """One slab of one panel, for one block of rows."""
+
+    top: Dim  # the block's first row
+    column: Dim  # where its sums wait
+    begin: Dim  # its first word
+    rounds: Dim  # of the unrolled loop
+    here: Dim  # its offset in the weights
+    ahead: Dim  # the offset to prefetch from
 
 
 class DenseKernel:
@@ -101,8 +115,11 @@ class DenseKernel:
 
     def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
         b, width = self.b, self.layout.panel
-        # With one tile of rows nothing is reused, and a panel is best read straight through.
-        few = expr.below(height, self.tile_rows + 1)
+        # With very few rows little is reused, and a panel is best read straight through.
+        few = expr.below(height, 8)
+        whole = expr.select(few, 0, expr.number(height // self.tile_rows))
+        tiles = b.hold_dim(dims.clamp(expr.to_dim(whole), 0, self.block_rows))
+        rest = b.hold_dim(dims.clamp(height - tiles * self.tile_rows, 0, 7))
         slab = b.hold_dim(
             dims.clamp(
                 expr.to_dim(expr.select(few, expr.number(self.words), self.slab)), 1, self.words
@@ -110,88 +127,57 @@ class DenseKernel:
         )
         with b.loop(dims.ceil_div(self.words, slab)) as number, b.loop(count) as panel:
             begin = b.hold_dim(number * slab)
-            rounds = b.hold_dim(dims.clamp(self.words - begin, 0, slab) // self.unroll)
             here = b.hold_dim(((first + panel) * self.words + begin) * width)
-            wrap = expr.select(
-                expr.below(begin + slab, self.words),
-                expr.number((first * self.words + begin + slab) * width),
-                expr.number((first + count) * self.words * width),
-            )
-            following = expr.select(
-                expr.below(panel + 1, count), expr.number(here + self.words * width), wrap
-            )
-            ahead = expr.select(few, expr.number(here + 32 * self.line), following)
-            ahead_at = b.hold_dim(expr.to_dim(ahead))
-
-            def run(row: Dim, rows: int) -> None:
-                self._tile(top, row, rows, panel * width, begin, rounds, here, ahead_at)
-
-            with b.apart(), b.loop(height // self.tile_rows) as n:
-                run(n * self.tile_rows, self.tile_rows)
-            for rows in (n for n in (4, 2, 1) if n < self.tile_rows):
-                left = height % self.tile_rows % (2 * rows)
+            # What is needed next: the same slab of the next panel, the next slab, or the next block.
+            ahead = expr.number((first + count) * self.words * width)
+            for condition, position in (
+                (expr.below(begin + slab, self.words), (first * self.words + begin + slab) * width),
+                (expr.below(panel + 1, count), here + self.words * width),
+                (few, here + 48 * self.line),
+            ):
+                ahead = expr.select(condition, expr.number(position), ahead)
+            rounds = b.hold_dim(dims.clamp(self.words - begin, 0, slab) // self.unroll)
+            part = _Slab(top, panel * width, begin, rounds, here, b.hold_dim(expr.to_dim(ahead)))
+            with b.apart(), b.loop(tiles) as n:
+                self._tile(part, n * self.tile_rows, self.tile_rows, quarter=dims.minimum(n, 3))
+            for rows in (4, 2, 1):
+                left = rest % (2 * rows)
                 with b.when(expr.below(rows - 1, left)), b.apart():
-                    run(b.hold_dim(height - left), rows)
+                    self._tile(part, b.hold_dim(height - left), rows, quarter=None)
         self._epilogue(top, height, first * width, count * width)
 
-    def _tile(
-        self,
-        top: Dim,
-        row: Dim,
-        rows: int,
-        column: Dim,
-        begin: Dim,
-        rounds: Dim,
-        here: Dim,
-        ahead: Dim,
-    ) -> None:
+    def _tile(self, slab: _Slab, row: Dim, rows: int, quarter: Dim | None) -> None:
+        """Whole tiles each prefetch a quarter of what comes next. The others prefetch all of it."""
         b, layout = self.b, self.layout
+        first_input = substitute(self.input, {self.depth: slab.begin * layout.group})
         starts = [
             b.hold_dim(
-                offset(
-                    substitute(
-                        self.input, {**assigned(self.op.axes[:-1], top + row + n), self.depth: 0}
-                    )
-                )
-                + begin * layout.group
+                offset(substitute(first_input, assigned(self.op.axes[:-1], slab.top + row + n)))
             )
             for n in range(rows)
         ]
-        waiting = [
-            [self.sums[row + n, column + at + b.lane.dim] for at in range(0, layout.panel, b.lanes)]
-            for n in range(rows)
-        ]
+        columns = [slab.column + at + b.lane.dim for at in range(0, layout.panel, b.lanes)]
+        waiting = [[self.sums[row + n, column] for column in columns] for n in range(rows)]
         sums = [
-            [b.variable(expr.const(0, self.dot.dtype), b.lane) for _ in line] for line in waiting
+            [b.variable(expr.const(0, self.dot.dtype), b.lane) for _ in columns] for _ in waiting
         ]
-        pairs = [
-            pair for line in zip(sums, waiting, strict=True) for pair in zip(*line, strict=True)
-        ]
-        with b.when(expr.below(0, begin)):
+        pairs = list(zip(chain(*sums), chain(*waiting), strict=True))
+        with b.when(expr.below(0, slab.begin)):
             for cell, kept in pairs:
                 b.store(cell, kept, b.lane)
-        span = self.unroll * layout.panel
-        # Whole tiles each fetch a quarter of the next slab; a short tile is alone, and fetches all.
-        lines = range(0, span, self.line * (4 if rows == self.tile_rows else 1))
-        share = (
-            dims.minimum(row // self.tile_rows, 3) * rounds * (span // 4)
-            if rows == self.tile_rows
-            else 0
-        )
-        fetch = b.hold_dim(ahead + share)
-        with b.loop(rounds) as n:
-            for number in range(len(lines)):
-                pace = span // 4 if rows == self.tile_rows else span
-                tile.prefetch(b, _flat(self.packed, fetch + n * pace + number * self.line))
+        pace = self.unroll * layout.panel // (1 if quarter is None else 4)
+        fetch = b.hold_dim(slab.ahead + (quarter or 0) * slab.rounds * pace)
+        with b.loop(slab.rounds) as n:
+            for line in range(0, pace, self.line):
+                tile.prefetch(b, _flat(self.packed, fetch + n * pace + line))
             for step in range(0, self.unroll, self.pace):
-                word = n * self.unroll + step
                 tile.multiply(
                     b,
                     layout,
                     sums,
                     lambda r, k: _flat(self.input.args[0], starts[r] + k),
-                    lambda at, c: _flat(self.packed, here + at * layout.panel + c),
-                    word,
+                    lambda word, c: _flat(self.packed, slab.here + word * layout.panel + c),
+                    n * self.unroll + step,
                 )
         for cell, kept in pairs:
             b.store(kept, cell, b.lane)
