@@ -79,7 +79,8 @@ def main() -> None:
         }
         ours, theirs = race(workers, options.rounds, 1, ids=ids, options=TIMED).values()
         print(
-            f"{precision}: ours {ours:.0f} ms, {workers['ctranslate2'].about} {theirs:.0f} ms, ratio {ours / theirs:.2f}"
+            f"{precision}: ours {ours:.0f} ms, {workers['ctranslate2'].about} {theirs:.0f} ms, "
+            f"ratio {ours / theirs:.2f}"
         )
         for name, worker in workers.items():
             answers = (
@@ -92,14 +93,16 @@ def main() -> None:
         (steps, megabytes), limit = step_costs(model, ids), bandwidth(options.threads)
         print(f"  a step takes {steps[16]:.1f} ms at position 16 and {steps[512]:.1f} ms at 512")
         print(
-            f"  it reads {megabytes:.0f} MB of weights: {megabytes / steps[16]:.1f} GB/s of {limit:.1f} GB/s",
+            f"  it reads {megabytes:.0f} MB of weights: "
+            f"{megabytes / steps[16]:.1f} GB/s of {limit:.1f} GB/s",
             flush=True,
         )
     for name in workers:
         pairs = list(zip(summaries[name, "fp32"], summaries[name, "int8"], strict=True))
         overlap = statistics.mean(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
         print(
-            f"{name}: {sum(a == b for a, b in pairs)} of {len(pairs)} int8 summaries equal fp32's, overlap {overlap:.3f}"
+            f"{name}: {sum(a == b for a, b in pairs)} of {len(pairs)} int8 summaries equal fp32's, "
+            f"overlap {overlap:.3f}"
         )
 
 

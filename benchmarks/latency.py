@@ -107,12 +107,14 @@ def main() -> None:
                 ours, *peers = row["ms"].values()
                 times = ", ".join(f"{engine} {ms:.1f}" for engine, ms in row["ms"].items())
                 print(
-                    f"{name} {mode} {row['batch']}x{row['length']}: {times} ms; ours over the fastest peer {ours / min(peers):.2f}",
+                    f"{name} {mode} {row['batch']}x{row['length']}: {times} ms; "
+                    f"ours over the fastest peer {ours / min(peers):.2f}",
                     flush=True,
                 )
                 for engine, found in row.get("accuracy", {}).items():
                     print(
-                        f"    {engine}: largest error {found['error']:.1e}, cosine {found['cosine']:.5f}"
+                        f"    {engine}: largest error {found['error']:.1e}, "
+                        f"cosine {found['cosine']:.5f}"
                     )
                 rows.append(row)
     (options.work / "latency.json").write_text(json.dumps(rows, indent=1))

@@ -44,7 +44,7 @@ def convert(
     tune_at: Sequence[str] = (),
     rpc: str | None = None,
 ) -> Conversion:
-    """Converts SOURCE to a bundle in the folder `output`. The options are `convertkit convert`'s."""
+    """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())
     from convertkit import pipeline, recipe, settings
 

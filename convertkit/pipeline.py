@@ -139,7 +139,8 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 function.skips_rows for function in program.functions
             ):
                 result.notes.append(
-                    "--skip-padding had no effect: the model has no valid lengths, or reads past them."
+                    "--skip-padding had no effect: the model has no valid lengths, "
+                    "or reads past them."
                 )
             records = Records(backend)
             if recipe.tune:

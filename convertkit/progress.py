@@ -1,4 +1,4 @@
-"""How the pipeline tells what it is doing. The command line overrides these; the API stays silent."""
+"""How the pipeline reports progress. The command line overrides these; the API stays silent."""
 
 from __future__ import annotations
 

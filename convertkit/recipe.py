@@ -80,7 +80,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
     version = values.pop("format", RECIPE_FORMAT)
     if version != RECIPE_FORMAT:
         raise BadInput(
-            f"{path} has recipe format {version}, and this release reads format {RECIPE_FORMAT}. Upgrade convertkit."
+            f"{path} has recipe format {version}, and this release reads format {RECIPE_FORMAT}. "
+            "Upgrade convertkit."
         )
     if "no_verify" in values:
         values["verify"] = not values.pop("no_verify")

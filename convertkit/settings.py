@@ -56,9 +56,8 @@ def validated(model: type[Model], document: Any, where: object) -> Model:
         for problem in error.errors(include_input=False):
             key = ".".join(map(str, problem["loc"]))
             if problem["type"] == "extra_forbidden":
-                problems.append(
-                    f"unknown key '{key}'.{nearest(key, (x.alias or name for name, x in model.model_fields.items()))}"
-                )
+                known = (x.alias or name for name, x in model.model_fields.items())
+                problems.append(f"unknown key '{key}'.{nearest(key, known)}")
             else:
                 problems.append(f"{key}: {problem['msg']}")
         raise BadInput(f"{where}: {'; '.join(problems)}") from None

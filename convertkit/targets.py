@@ -19,7 +19,7 @@ _ALIASES = {"gpu": "cuda", "arm64": "aarch64", "llvm": "cpu", "native": "cpu"}
 class Profile(pydantic.BaseModel, extra="forbid", frozen=True):
     name: str
     device: Literal["cpu", "cuda"]
-    architecture: Literal["x86_64", "aarch64"] = pydantic.Field(default_factory=platform.machine)  # type: ignore[assignment]
+    architecture: Literal["x86_64", "aarch64"] = pydantic.Field(default_factory=platform.machine)  # type: ignore[arg-type]
     cpu: str = "generic"  # LLVM's name for it, or `native`
     features: tuple[str, ...] = ()  # LLVM's names, on top of those of `cpu`
     gpus: tuple[int, ...] = ()  # compute capabilities that get machine code

@@ -76,8 +76,8 @@ EDGES = np.array(
 SAME = "equal not_equal greater greater_equal"
 
 row = family("unary", symbolic=False)
-BOTH = "sin cos tan sinh cosh tanh exp expm1 cbrt floor ceil trunc fix rint arctan arcsinh degrees radians"
-BOTH += " sign square negative reciprocal logical_not"
+BOTH = "sin cos tan sinh cosh tanh exp expm1 cbrt floor ceil trunc fix rint arctan arcsinh"
+BOTH += " degrees radians sign square negative reciprocal logical_not"
 row(
     f"{BOTH} {each('_npi_{}', BOTH)} round rcbrt erf abs relu sigmoid softsign",
     np.append(X[0, 0], EDGES),

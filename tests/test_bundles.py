@@ -142,11 +142,13 @@ for step in range(1, 200):
     if not (child := os.fork()):
         def count(event, arguments):
             global step
-            changes = event in ("os.rename", "os.mkdir", "os.rmdir", "ctypes.dlsym", "shutil.rmtree") or "manifest" in str(arguments[:1])
+            changes = event in "os.rename os.mkdir os.rmdir ctypes.dlsym shutil.rmtree".split()
+            changes |= "manifest" in str(arguments[:1])
             if changes and not (step := step - 1):
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(count)
-        convertkit.convert(symbol, output=bundle, inputs=["ids=2,3:int32"], force=True, verify=False)
+        inputs = ["ids=2,3:int32"]
+        convertkit.convert(symbol, output=bundle, inputs=inputs, force=True, verify=False)
         os._exit(0)
     status = os.waitpid(child, 0)[1]
     manifest = read_manifest(bundle)

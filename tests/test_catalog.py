@@ -64,7 +64,8 @@ def test_a_trace_loads_in_gluon_and_converts_with_no_options(traced, tmp_path):
     script = f"""
 import numpy; numpy.bool = bool
 import mxnet as mx; mx.npx.set_np()
-net = mx.gluon.SymbolBlock.imports("bert-symbol.json", ["inputs", "token_types", "valid_length"], "bert-0000.params")
+names = ["inputs", "token_types", "valid_length"]
+net = mx.gluon.SymbolBlock.imports("bert-symbol.json", names, "bert-0000.params")
 print(net(*(mx.np.array(x, dtype="int32") for x in {INPUTS}))[1].tolist())
 """
     theirs = json.loads(python("-c", script, cwd=traced).stdout)

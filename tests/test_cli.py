@@ -77,7 +77,8 @@ def test_ordinary_forms(cli, tmp_path, params):
     symbol.write_text(
         json.dumps(json.loads(symbol.read_text()), indent=1), "utf-8-sig", newline="\r\n"
     )
-    recipe = "source: net\ntarget: CPU\nprecision: BFloat16\ninput: ids = batch, seq :int32\nno-verify: true\noutput: à côté\n"
+    recipe = "source: net\ntarget: CPU\nprecision: BFloat16\n"
+    recipe += "input: ids = batch, seq :int32\nno-verify: true\noutput: à côté\n"
     (folder / "recipe.yml").write_text(recipe, "utf-8-sig", newline="\r\n")
     code, report, _ = cli(
         "convert",

@@ -110,7 +110,7 @@ def test_avx512_instructions_are_emitted(tmp_path, precision, opcode):
     )
     assert opcode in subprocess.check_output(["objdump", "-d", bundle / "model.so"], text=True)
     if not {"avx512_vnni", "avx512_bf16"} <= cpu_flags():
-        with pytest.raises(convertkit.Unavailable, match="avx512.*which this CPU lacks"):
+        with pytest.raises(convertkit.Unavailable, match=r"avx512.*which this CPU lacks"):
             convertkit.load(bundle)
 
 

@@ -35,7 +35,7 @@ def records(kind):
 
 
 def pretend_speeds(monkeypatch, others):
-    """The built-in kernel, which is measured first, takes 1. Real timings would make tests flaky."""
+    """The built-in kernel, measured first, takes 1. Real timings would make tests flaky."""
     first = []
 
     def seconds(_, library, __):

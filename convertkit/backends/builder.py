@@ -114,7 +114,7 @@ class Builder:
             yield axis.index
 
     def scratch(self, shape: Sequence[Dim], dtype: str = "float32", scope: str = "local") -> Tensor:
-        """Small constant sizes go to registers or the stack; the others to TVM's per-thread pool."""
+        """Small constant sizes go to registers or the stack, others to TVM's per-thread pool."""
         tensor = Tensor(shape, dtype, Input())
         size = dims.maximum(tensor.count, 1)
         if not self.emit.on_gpu and not (isinstance(size, int) and size <= 4096):

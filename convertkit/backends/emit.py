@@ -118,8 +118,9 @@ class Emitter:
             return value
         dtype, _, lanes = str(value.ty.dtype).partition("x")
         if not is_float(dtype) and not self.on_gpu:
-            # TVM's LLVM backend analyses the range of each bound integer. That fails on vectors, and
-            # takes seconds on nested sizes. A trip through memory hides them; LLVM undoes the trip.
+            # TVM's LLVM backend analyses the range of each bound integer. That fails on vectors,
+            # and takes seconds on nested sizes. A trip through memory hides them; LLVM undoes the
+            # trip.
             cell = self.allocate(int64(int(lanes or 1)), dtype, "local")
             where = tirx.Ramp(int64(0), int64(1), int(lanes)) if lanes else int64(0)
             self.statements.append(tirx.BufferStore(cell, value, [where]))
@@ -188,7 +189,7 @@ class Emitter:
         if x.op == "add" and is_float(x.dtype) and not self.on_gpu:  # NVRTC fuses these by itself
             for product, rest in (x.args, x.args[::-1]):
                 if product.op == "mul":
-                    args = (self.spread(arg, vector) for arg in (*product.args, rest))
+                    args = [self.spread(arg, vector) for arg in (*product.args, rest)]
                     return tirx.call_llvm_pure_intrin(dtype, "llvm.fmuladd", *args)
         if x.op == "xor" and x.args[1] is expr.const(True, "bool"):
             return tirx.Not(self.value(x.args[0]))
@@ -230,7 +231,8 @@ class Emitter:
     def _cast(self, x: Expr, dtype: str, vector: bool) -> Tir:
         (source,) = x.args
         if is_float(source.dtype) and not is_float(x.dtype):
-            # Out of range, LLVM's conversion is undefined. x86, and so MXNet, gives the least value.
+            # Out of range, LLVM's conversion is undefined. x86, and so MXNet, gives the least
+            # value.
             wide = "int32" if expr.exact_range(x.dtype)[1] < 2**31 else "int64"
             least = expr.exact_range(wide)[0]
             fits = expr.absolute(source) < -float(least)

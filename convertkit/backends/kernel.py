@@ -27,7 +27,7 @@ class Kernel:
         self.key = hashlib.sha256("\n".join(self._lines).encode()).hexdigest()[:12]
 
     def _text(self, value: Any) -> str:
-        """Names things by the order in which they appear, so that layers describe themselves alike."""
+        """Names things in order of appearance, so that layers describe themselves alike."""
         if isinstance(value, tuple):
             return f"({','.join(map(self._text, value))})"
         if isinstance(value, Poly):

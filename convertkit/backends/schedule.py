@@ -109,9 +109,11 @@ class Schedule:
                 self._function.roots(),
                 lambda x: list(loop.initial) if x is tensor else x.operands(),
             )
-            outside = set(others).__contains__
-        else:
-            outside = lambda x: loop.step not in self._varying[x]  # noqa: E731
+            shared = set(others)
+
+        def outside(x: Tensor) -> bool:
+            return x in shared if loop.count == 1 else loop.step not in self._varying[x]
+
         body = ordered([*loop.updates, *loop.emits], lambda x: [] if outside(x) else x.operands())
         sources = [symbol.source for symbol in tensor.symbols() if symbol.source]
         return [*sources, *loop.initial, *filter(outside, body)]

@@ -59,7 +59,7 @@ def compare_outputs(
     got: Sequence[np.ndarray],
     want: Sequence[np.ndarray],
 ) -> list[dict[str, Any]]:
-    rows = []
+    rows: list[dict[str, Any]] = []
     for spec, ours, theirs in zip(manifest["outputs"], got, want, strict=True):
         if (padding := spec.get("padding")) and ours.shape == theirs.shape:
             axis = padding["batch_axis"]

@@ -69,7 +69,8 @@ def _exchange(new: Path, old: Path) -> None:
         code = ctypes.get_errno()
         if code in (errno.EINVAL, errno.ENOSYS, errno.EXDEV):
             raise Unavailable(
-                f"the file system cannot replace {old} in one step. Remove it, or choose another -o."
+                f"the file system cannot replace {old} in one step. Remove it, "
+                "or choose another -o."
             )
         raise OSError(code, os.strerror(code), str(old))
 

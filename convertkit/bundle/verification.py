@@ -29,7 +29,7 @@ class Mismatch(CheckFailed):
 
 
 def write_reference(folder: Path, cases: list[Case]) -> None:
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for number, case in enumerate(cases):
         arrays |= {f"case{number}.input{n}": x for n, x in enumerate(case.inputs.values())}
         arrays |= {f"case{number}.output{n}": x for n, x in enumerate(case.outputs)}

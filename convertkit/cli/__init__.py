@@ -36,7 +36,7 @@ def _options(
         typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
-    """Compile GluonNLP and MXNet models to verified libraries. Start with: convertkit convert bart"""
+    """Compile GluonNLP and MXNet models to verified libraries. Try: convertkit convert bart"""
 
 
 def main() -> None:

@@ -98,7 +98,8 @@ def _summarize(result: "Conversion") -> None:
     size = sum(path.stat().st_size for path in result.bundle.rglob("*")) / 1e6
     out.print(
         plain(
-            f"Wrote {result.bundle} ({manifest['target']['name']}, {manifest['precision']}, {size:,.0f} MB) in {result.seconds:.0f} s.",
+            f"Wrote {result.bundle} ({manifest['target']['name']}, {manifest['precision']}, "
+            f"{size:,.0f} MB) in {result.seconds:.0f} s.",
             "bold",
         )
     )

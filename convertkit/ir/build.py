@@ -199,7 +199,7 @@ def bounded_index(value: Expr, size: Dim, mode: str, uses: Dim) -> Dim:
 
 
 def rank(x: Tensor, count: Dim, descending: bool = False) -> Tensor:
-    """Positions of the `count` first elements of each row in sorted order; ties keep their order."""
+    """Positions of each row's first `count` elements in sorted order. Ties keep their order."""
     *rows, last = axes = tuple(map(Axis, x.shape))
     op = Rank(tuple(rows), last, x[indices(axes)], descending)
     return Tensor((*x.shape[:-1], count), "int32", op)

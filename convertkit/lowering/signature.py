@@ -64,7 +64,8 @@ def _check_weight(source: Source, node: Node) -> None:
         len(stored) != len(actual) or any(0 < a != b for a, b in zip(stored, actual, strict=True))
     ):
         raise BadInput(
-            f"{source.about['weights']}: the weight '{node.name}' is {actual}, and the graph needs {stored}"
+            f"{source.about['weights']}: the weight '{node.name}' is {actual}, "
+            f"and the graph needs {stored}"
         )
 
 
@@ -104,7 +105,8 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
             else "no .params file was found, so the graph lacks"
         )
         raise NeedsShapes(
-            f"{where} {len(absent)} weights, such as '{absent[0]}'. Name the right file with --weights."
+            f"{where} {len(absent)} weights, such as '{absent[0]}'. "
+            "Name the right file with --weights."
         )
     if open_names:
         flags = [

@@ -78,11 +78,11 @@ class _Pass:
         for number, node in live_nodes(graph).items():
             if node.is_variable:
                 values[number] = [variables[node.name]]
-            elif all(source in values for source, _ in _read(node)) and not _attribute_problem(
-                node
-            ):
-                if (outputs := self._convert(graph, node, values)) is not None:
-                    values[number] = outputs
+                continue
+            if _attribute_problem(node) or any(source not in values for source, _ in _read(node)):
+                continue
+            if (outputs := self._convert(graph, node, values)) is not None:
+                values[number] = outputs
         for number, output in graph.heads:
             if output >= len(values.get(number, ())):
                 if number in values:

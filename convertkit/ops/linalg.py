@@ -20,7 +20,7 @@ from convertkit.ops.unary import div_sqrt_dim
 
 
 def contract(*operands: Tensor, labels: list[list[object]], result: list[object]) -> Tensor:
-    """Einstein summation: each operand has a label per axis, and those not in `result` are summed."""
+    """Einstein summation: each operand has a label per axis. Those not in `result` are summed."""
     dtype = dtypes.promoted(*(x.dtype for x in operands))
     wide = dtypes.accumulator(dtype)
     sizes: dict[object, Dim] = {}

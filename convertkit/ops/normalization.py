@@ -84,7 +84,8 @@ def group_norm(
     "BatchNorm",
     "BatchNorm_v1",
     "_npx_batch_norm",
-    ignore="momentum use_global_stats output_mean_var cudnn_off min_calib_range max_calib_range".split(),
+    ignore="""momentum use_global_stats output_mean_var cudnn_off min_calib_range
+    max_calib_range""".split(),
 )
 @converter(
     "_contrib_SyncBatchNorm",

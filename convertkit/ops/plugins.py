@@ -1,4 +1,4 @@
-"""Converters from outside: Python files, and packages with a `convertkit.converters` entry point."""
+"""Converters from Python files, and from packages with a `convertkit.converters` entry point."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Computes, while converting, the tensors that depend on weights alone.
 
-Exports often reshape and join their weights in the graph. Folded, those can be packed like any other.
+Exports often reshape and join their weights in the graph. Folded, those can be packed like any
+other.
 """
 
 from __future__ import annotations
@@ -34,7 +35,12 @@ _EXPRESSIONS: dict[str, Callable[..., Any]] = {
     "positive": lambda value: value > 0,
     "call": lambda _, value: np.sqrt(value),
 }
-_ATOMS = {"div": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
+_ATOMS: dict[str, np.ufunc] = {
+    "div": np.floor_divide,
+    "mod": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+}
 
 
 def _supported(part: Any) -> bool:

@@ -132,7 +132,7 @@ class _Packer:
         tensor.op = Map(op.axes, body)
 
     def tie(self) -> set[Tensor]:
-        """Makes other readers of a packed matrix, such as a tied embedding, read the packed copy."""
+        """Makes other readers of a packed matrix, such as a tied embedding, read that copy."""
         tied = set()
         for (shape, weight), matrix in self.matrices.items():
             n, k = axes = self.axes[shape]

@@ -1,8 +1,9 @@
 """How the weights of a dense layer are stored, and how its input is prepared to meet them.
 
-A matrix of N outputs by K inputs becomes panels of `panel` outputs: `[N / panel][K / group][panel]`,
-padded with zeros. Each element is a word of `group` consecutive inputs, which is what one lane of a
-dot-product instruction consumes. A kernel thus reads a panel front to back.
+A matrix of N outputs by K inputs becomes panels of `panel` outputs:
+`[N / panel][K / group][panel]`, padded with zeros. Each element is a word of `group` consecutive
+inputs, which is what one lane of a dot-product instruction consumes. A kernel thus reads a panel
+front to back.
 """
 
 from __future__ import annotations

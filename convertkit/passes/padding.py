@@ -41,7 +41,7 @@ def _is_given(x: Expr) -> bool:
 
 def _lengths(op: Attention) -> dict[Dim, Dim]:
     """The lengths in an attention's limit, each with its form for any sequence."""
-    found = {}
+    found: dict[Dim, Dim] = {}
     for atom in walk(op.limit):
         if isinstance(atom, Derived) and atom.kind == "value" and _is_given(atom.args[0]):
             axes = [x for x in atom.free if isinstance(x, Axis)]

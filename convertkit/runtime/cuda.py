@@ -23,7 +23,8 @@ _DRIVER_VERSION = 13000
 _RELAXED = 2
 _MOST_GRAPHS, _MOST_SHAPES = 8, 1024
 
-# TVM's memory pool is shared, and knows nothing of streams. So all models share one, and take turns.
+# TVM's memory pool is shared, and knows nothing of streams. So all models share one, and take
+# turns.
 _TURN = threading.RLock()
 
 
@@ -48,7 +49,8 @@ def gpu_obstacle(target: dict[str, Any]) -> str | None:
     if version.value < _DRIVER_VERSION:
         return f"it needs a driver for CUDA 13, and this one is for CUDA {version.value // 1000}"
     if gpu < target["ptx"] and not any(x <= gpu and x // 10 == gpu // 10 for x in target["gpus"]):
-        return f"it needs a GPU of sm_{min([target['ptx'], *target['gpus']])} or later, and this one is sm_{gpu}"
+        oldest = min([target["ptx"], *target["gpus"]])
+        return f"it needs a GPU of sm_{oldest} or later, and this one is sm_{gpu}"
     return None
 
 

@@ -1,7 +1,7 @@
 """Drives the compiled encoder and one-step decoder.
 
-Keys and values are appended to a pool and never move. A table lists, for each beam, the pool entries
-of its past, so reordering beams only reorders that table.
+Keys and values are appended to a pool and never move. A table lists, for each beam, the pool
+entries of its past, so reordering beams only reorders that table.
 """
 
 from __future__ import annotations
@@ -117,7 +117,7 @@ def generate(
 def teacher_forced(
     library: Library, settings: Settings, inputs: Sequence[np.ndarray]
 ) -> np.ndarray:
-    """The `lm` head's logits, computed by the steps that generation takes. Padded positions are 0."""
+    """The `lm` head's logits, computed by generation's own steps. Padded positions are 0."""
     target = inputs[0] if settings["decoder_only"] else inputs[2]
     context = [np.zeros(len(target), np.int32)] if settings["decoder_only"] else inputs[:2]
     decoder = Decoder(library, settings, context, max(target.size, 1))

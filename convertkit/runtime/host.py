@@ -57,7 +57,7 @@ def installed_runtime(version: str) -> Path | None:
 
 
 def load_runtime(folder: Path, version: str, name: str, provides: str) -> None:
-    """A process can hold one copy of a runtime library. If TVM is installed, that has to be its own."""
+    """A process holds one copy of a runtime library. If TVM is installed, it has to be TVM's."""
     if function(provides) is None:
         path = (installed_runtime(version) or folder / "lib") / name
         try:

@@ -92,7 +92,7 @@ class Library:
 
     @contextmanager
     def observed(self, observer: Callable[..., int]) -> Iterator[None]:
-        """Calls `observer(function, name, before, result, *arguments)` around each of the VM's calls."""
+        """Calls `observer(function, name, before, result, *arguments)` around each VM call."""
         with self.lock:
             plain, self._machine, self._observing = self._machine, self._new_machine(), True
             self._machine["set_instrument"](observer)

@@ -44,7 +44,8 @@ def read_manifest(folder: Path) -> Manifest:
         raise BadInput(f"{folder} is not a bundle: its {MANIFEST} has no format version")
     if version > FORMAT:
         raise BadInput(
-            f"{folder} has bundle format {version}, newer than the format {FORMAT} that this release reads. Upgrade convertkit."
+            f"{folder} has bundle format {version}, "
+            f"newer than the format {FORMAT} that this release reads. Upgrade convertkit."
         )
     if wrong := [key for key, kind in _REQUIRED.items() if not isinstance(manifest.get(key), kind)]:
         raise BadInput(f"{path} is damaged: it lacks '{wrong[0]}'")

@@ -66,7 +66,8 @@ class Options:
         most = min(prompt + 20, max(positions, prompt + 1)) if most is None else most
         if most <= prompt:
             raise BadInput(
-                f"max_length={most} leaves no room after a prompt of {prompt} tokens; use max_new_tokens"
+                f"max_length={most} leaves no room after a prompt of {prompt} tokens; "
+                "use max_new_tokens"
             )
         if most - 1 > positions:  # the last token is never fed back
             raise BadInput(

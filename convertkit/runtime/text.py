@@ -36,7 +36,7 @@ class Text:
         return tokenizer.compile()
 
     def ids(self, prompt: Prompt, truncate: bool = False) -> list[int]:
-        """Cutting keeps the start and the closing special token; a decoder-only model keeps the end."""
+        """Cutting keeps the start and the last special token; decoder-only models keep the end."""
         generation = self._manifest.get("generation", {})
         spec = next(x for x in self._manifest["inputs"] if x.get("role") == "ids")
         most = generation.get("longest_prompt") or min(
@@ -53,7 +53,8 @@ class Text:
             return ids
         if not truncate:
             raise BadInput(
-                f"the text has {len(ids):,} tokens, and the model takes {most:,}. Shorten it, or pass --truncate."
+                f"the text has {len(ids):,} tokens, and the model takes {most:,}. Shorten it, "
+                "or pass --truncate."
             )
         if generation.get("decoder_only"):
             return ids[-most:]

@@ -28,9 +28,8 @@ def only_one(files: list[Path], folder: Path, kind: str, flag: str) -> Path:
         raise BadInput(f"{folder} has no {kind} file")
     if len(files) > 1:
         listing = "".join(f"\n  {file}" for file in files)
-        raise BadInput(
-            f"several {kind} files fit; name one {flag and f'with {flag}' or 'as SOURCE'}:{listing}"
-        )
+        how = f"with {flag}" if flag else "as SOURCE"
+        raise BadInput(f"several {kind} files fit; name one {how}:{listing}")
     return files[0]
 
 

@@ -72,15 +72,16 @@ def side_environment() -> str:
             shutil.rmtree(home, ignore_errors=True)
             base = sys.executable if sys.version_info < (3, 12) else "3.11"
             for command in (
-                ["venv", "--python", base, home],
-                ["pip", "install", "--python", python, *_GLUONNLP],
+                ["venv", "--python", base, str(home)],
+                ["pip", "install", "--python", str(python), *_GLUONNLP],
             ):
                 done = subprocess.run(
                     [uv.find_uv_bin(), *command], capture_output=True, text=True, check=False
                 )
                 if done.returncode:
                     raise Unavailable(
-                        f"cannot install gluonnlp 0.10.0, which needs a network and gcc:\n{done.stderr[-600:]}"
+                        "cannot install gluonnlp 0.10.0, "
+                        f"which needs a network and gcc:\n{done.stderr[-600:]}"
                     )
             ready.touch()
     return str(python)

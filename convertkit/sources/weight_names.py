@@ -104,7 +104,9 @@ _RULES: dict[str, Rules] = {
     "t5": {
         r"shared|(en|de)coder\.embed_tokens": "input_embedding_layer",
         "lm_head": "output_layer",
-        r"(\w+)\.block\.0\.layer\.0\.SelfAttention\.relative_attention_bias": r"\1.relative_position_encoder._rel_pos_embed",
+        r"(\w+)\.block\.0\.layer\.0\.SelfAttention\.relative_attention_bias": (
+            r"\1.relative_position_encoder._rel_pos_embed"
+        ),
         r"decoder\.block\.(\d+)\.layer\.1\.layer_norm": r"decoder.layers.\1.cross_attn_layer_norm",
     }
     | _within(
@@ -157,10 +159,9 @@ def _adjust(arrays: Arrays, architecture: str, settings: dict[str, Any]) -> None
         ):
             first_type = arrays.pop("token_type_embed.weight")[0].astype(np.float32)
             arrays[name] = value[-settings["max_length"] :] + first_type
-    if architecture == "t5" and np.array_equal(
-        arrays.get("output_layer.weight", ()), arrays.get("input_embedding_layer.weight", ())
-    ):
-        if settings["tie_weights"]:
+    if architecture == "t5" and settings["tie_weights"]:
+        head = arrays.get("output_layer.weight", ())
+        if np.array_equal(head, arrays.get("input_embedding_layer.weight", ())):
             arrays.pop("output_layer.weight", None)
 
 

@@ -31,7 +31,9 @@ def _load(block: Model, stored: Any) -> tuple[dict[str, str], list[str]]:
     """Gives each parameter's name in the file, and the weights that belong to other heads."""
     parameters = block.collect_params()
     sources: dict[str, str] = {}
-    spare, unexpected, misfits = [], [], []
+    spare: list[str] = []
+    unexpected: list[str] = []
+    misfits = []
     for key in stored.files:
         name = block.tied.get(_plain(key), _plain(key))
         if name not in parameters:

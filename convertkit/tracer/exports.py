@@ -14,7 +14,7 @@ class Rejected(Exception):
 def save_symbol(
     symbol_json: str, path: Path, inputs: Sequence[str], weights: Mapping[str, str]
 ) -> None:
-    """Gluon calls the inputs data0, data1 and so on. This gives them, and the weights, their names."""
+    """Gives the weights their names, and the inputs too, which Gluon calls data0 and so on."""
     graph = json.loads(symbol_json)
     given = ["data"] if len(inputs) == 1 else [f"data{n}" for n in range(len(inputs))]
     names: dict[str, Any] = {**weights, **dict(zip(given, inputs))}

@@ -117,7 +117,8 @@ def _model_of_0(nlp: Any, name: str, weights: str | None, config: dict[str, Any]
         size = max((len(table) for table in tables), default=None)
         if size is None:
             raise Rejected(
-                "the size of the vocabulary is unknown; put `vocab_size: N` in a --model-config file"
+                "the size of the vocabulary is unknown; put `vocab_size: "
+                "N` in a --model-config file"
             )
     if weights:  # a stand-in of the right size, so that nothing is downloaded
         options["vocab"] = nlp.Vocab(dict.fromkeys(map(str, range(size - 4)), 1))

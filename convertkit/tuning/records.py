@@ -44,7 +44,9 @@ class Records:
                 continue  # a line that a kill or a full disk cut short
             if record.get("format", RECORD_FORMAT) != RECORD_FORMAT:
                 raise BadInput(
-                    f"{self.path} has record format {record['format']}, and this release reads format {RECORD_FORMAT}. Upgrade convertkit, or set CONVERTKIT_CACHE to another folder."
+                    f"{self.path} has record format {record['format']}, "
+                    f"and this release reads format {RECORD_FORMAT}. Upgrade convertkit, "
+                    "or set CONVERTKIT_CACHE to another folder."
                 )
             if _well_formed(record):
                 self._records.append(record)

@@ -51,7 +51,7 @@ def _choices(module: Any) -> dict[str, int]:
 
 def _features(knobs: Knobs, choices: Choices) -> np.ndarray:
     """Which option each knob has, and each pair of knobs: a tile's sides matter together."""
-    alone = [np.equal(options, choices.get(name)) for name, options in knobs.items()]
+    alone = [np.array([x == choices.get(name) for x in options]) for name, options in knobs.items()]
     return np.concatenate(
         [*alone, *(0.7 * np.outer(a, b).ravel() for a, b in itertools.combinations(alone, 2))]
     )

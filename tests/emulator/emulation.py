@@ -35,7 +35,7 @@ def compile_for_host(source, folder):
     ours, marker, theirs = source.rpartition("}  // namespace convertkit")
     kernels = theirs[theirs.index('extern "C" __global__') :]
     entries = [
-        f'extern "C" void* prepare_{name}(void** given) {{ return emulator::prepare({name}, given); }}'
+        f'extern "C" void* prepare_{name}(void** x) {{ return emulator::prepare({name}, x); }}'
         for name in set(
             re.findall(r"__global__ void (?:__launch_bounds__\(.*?\) )?(\w+)\(", kernels)
         )

@@ -1,9 +1,10 @@
 """Fused attention. One task is one head of one sequence, for up to 256 queries.
 
-Keys are packed into panels `[key / panel][d][panel]` and values into `[e / panel][key][panel]`, so that
-both products use the dense layers' register tile. Scores exist for six queries at a time, which keeps
-memory linear in the length. Keys past a tile's limit are never touched. With only a few queries, as in
-decoding, packing would cost more than it saves, and keys and values are read where they are.
+Keys are packed into panels `[key / panel][d][panel]` and values into `[e / panel][key][panel]`, so
+that both products use the dense layers' register tile. Scores exist for six queries at a time,
+which keeps memory linear in the length. Keys past a tile's limit are never touched. With only a few
+queries, as in decoding, packing would cost more than it saves, and keys and values are read where
+they are.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ class _Head:
         return self.b.hold_dim(dims.clamp(expr.to_dim(widest), 0, self.op.j.extent))
 
     def _softmax(self, row: Dim, i: Dim, limit: Dim, width: Dim) -> Expr:
-        """Turns a row of products into weights up to `width`, and gives the factor that they lack."""
+        """Turns a row of products into weights up to `width`, and gives the missing factor."""
         b, op = self.b, self.op
         weight = self.scores[row, op.j.dim]
         score = select(op.mask, replace(op.score, {PRODUCT: weight}), -np.inf)
@@ -115,7 +116,7 @@ class _Head:
             self._store(first + n, total * factor)
 
     def in_fours(self, first: Dim, count: Dim) -> None:
-        """The beams of a text share each key and value as it arrives. Spare rows repeat the last."""
+        """A text's beams share each key and value as it arrives. Spare rows repeat the last."""
         b, op, panel = self.b, self.op, self.panel
         queries, mixed = b.scratch([4, op.d.extent]), b.scratch([4, op.e.extent])
         factors, width = b.scratch([4]), self._widest(first, count)

@@ -1,8 +1,8 @@
 """Dense layers on packed weights: `[panel][word][column]`, with the inputs left as rows.
 
 Each thread takes a run of panels, a block at a time. Within a block the depth is cut into slabs, so
-that one slab of one panel stays in the first-level cache while all rows pass over it, and the slab of
-inputs stays in the second. Sums wait in a per-thread buffer between slabs; the epilogue (bias,
+that one slab of one panel stays in the first-level cache while all rows pass over it, and the slab
+of inputs stays in the second. Sums wait in a per-thread buffer between slabs; the epilogue (bias,
 activation, residual) reads them from there. Weights come from memory exactly once, and are
 prefetched one slab ahead.
 """
@@ -128,7 +128,8 @@ class DenseKernel:
         with b.loop(dims.ceil_div(self.words, slab)) as number, b.loop(count) as panel:
             begin = b.hold_dim(number * slab)
             here = b.hold_dim(((first + panel) * self.words + begin) * width)
-            # What is needed next: the same slab of the next panel, the next slab, or the next block.
+            # What is needed next: the same slab of the next panel, the next slab, or the next
+            # block.
             ahead = expr.number((first + count) * self.words * width)
             for condition, position in (
                 (expr.below(begin + slab, self.words), (first * self.words + begin + slab) * width),

@@ -1,9 +1,9 @@
 """Kernels for every map that is not a dense layer.
 
 Elementwise maps, and those whose folds hold for a whole row (norms, softmax), go row by row with
-vectors along the row. Maps with a fold per element (batched products, convolutions, pooling) go tile
-by tile, with the tile's sums in registers. A tile at an edge is moved back inside and repeats a few
-elements, which needs no extra code for tails.
+vectors along the row. Maps with a fold per element (batched products, convolutions, pooling) go
+tile by tile, with the tile's sums in registers. A tile at an edge is moved back inside and repeats
+a few elements, which needs no extra code for tails.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ def _insert(b: CpuBuilder, op: Rank, keys: Tensor, order: Tensor, count: Dim) ->
 
 
 def _merge(b: CpuBuilder, op: Rank, keys: Tensor, order: Tensor, side: expr.Expr) -> None:
-    """Merges runs of doubling length from one row of `order` to the other. `side` holds the result."""
+    """Merges runs of doubling length between the rows of `order`. `side` holds the result."""
     size, source = keys.count, to_dim(side)
     with b.loop(size) as j:
         b.store(order[0, j], number(j, "int32"))

@@ -1,7 +1,7 @@
 """The innermost product: a tile of sums in registers, fed by broadcast inputs and rows of weights.
 
-With six rows, each vector of weights is used six times and each input two or four times, which keeps
-both multiply units busy and leaves a quarter of the registers for the operands.
+With six rows, each vector of weights is used six times and each input two or four times, which
+keeps both multiply units busy and leaves a quarter of the registers for the operands.
 """
 
 from __future__ import annotations
@@ -23,10 +23,12 @@ ROWS = 6
 # TVM rewrites its bfloat16 type to float, so this instruction is reached through LLVM's own text.
 BF16_HELPER = """
 declare <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(<16 x float>, <32 x bfloat>, <32 x bfloat>)
-define <16 x float> @add_bf16_pairs(<16 x float> %sums, <16 x i32> %x, <16 x i32> %w) alwaysinline #0 {
+define <16 x float> @add_bf16_pairs(<16 x float> %sums, <16 x i32> %x, <16 x i32> %w)
+    alwaysinline #0 {
   %xs = bitcast <16 x i32> %x to <32 x bfloat>
   %ws = bitcast <16 x i32> %w to <32 x bfloat>
-  %more = call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(<16 x float> %sums, <32 x bfloat> %xs, <32 x bfloat> %ws)
+  %more = call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(
+      <16 x float> %sums, <32 x bfloat> %xs, <32 x bfloat> %ws)
   ret <16 x float> %more
 }
 attributes #0 = { "target-features"="+avx512f,+avx512bf16" }
@@ -116,7 +118,7 @@ def multiply(
     weights: Callable[[Dim, Dim], Expr],
     word: Dim,
 ) -> None:
-    """One step, from `word` on: `sums[row][vector]` gains `inputs(row, k) * weights(word, column)`."""
+    """One step from `word`: `sums[row][vector] += inputs(row, k) * weights(word, column)`."""
     span = [word + n for n in range(words_per_step(layout))]
     columns = [
         [b.hold(weights(at, n * b.lanes + b.lane.dim), b.lane) for at in span]

@@ -61,9 +61,9 @@ class CpuBuilder(Builder):
                 return False
             if part.op == "branch" and self.lane in part.args[0].free:
                 return False
-            if part.op == "call" and part.args[0] not in INSTRUCTIONS:
-                if part.args[0] not in FUNCTIONS or part.dtype != "float32":
-                    return False
+            needs_function = part.op == "call" and part.args[0] not in INSTRUCTIONS
+            if needs_function and (part.args[0] not in FUNCTIONS or part.dtype != "float32"):
+                return False
         return True
 
     def sweep(

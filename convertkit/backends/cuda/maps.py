@@ -19,7 +19,7 @@ _FEW_ROWS = 512
 
 
 def folds_rows(op: Map) -> bool:
-    """Whether a block should share each fold: in a norm, a softmax, or a sum along contiguous data."""
+    """Whether a block should share each fold: a norm, a softmax, or a sum of contiguous data."""
     outer, inner = split_axes(op)
     folds = find("fold", op.body)
     if not folds or inner:

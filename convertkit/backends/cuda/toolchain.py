@@ -17,8 +17,8 @@ from convertkit.runtime import host
 
 _PACKAGES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-nvfatbin", "nvidia-cuda-runtime")
 # What TVM's CUDA runtime imports from the driver, and what `convertkit.runtime.cuda` asks first.
-_DRIVER = """cuInit cuDeviceGetName cuFuncSetAttribute cuGetErrorName cuGetErrorString cuLaunchKernelEx
-cuModuleGetFunction cuModuleLoadData cuModuleUnload cuTensorMapEncodeTiled"""
+_DRIVER = """cuInit cuDeviceGetName cuFuncSetAttribute cuGetErrorName cuGetErrorString
+cuLaunchKernelEx cuModuleGetFunction cuModuleLoadData cuModuleUnload cuTensorMapEncodeTiled"""
 _NO_DEVICE = 100
 
 
@@ -28,7 +28,8 @@ def home() -> Path:
         *_, runtime = map(importlib.metadata.distribution, _PACKAGES)
     except importlib.metadata.PackageNotFoundError as error:
         raise Unavailable(
-            f'CUDA targets need the package {error.name}. In convertkit\'s folder, run: pip install ".[cuda]"'
+            f"CUDA targets need the package {error.name}. In convertkit's folder, run: "
+            'pip install ".[cuda]"'
         ) from None
     return Path(str(runtime.locate_file("nvidia/cu13")))
 
