@@ -12,7 +12,13 @@ from convertkit.cli import converting, running
 from convertkit.cli.output import fail
 from convertkit.errors import ConvertkitError, explained_os_errors
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Typer's boxed help would take longer to import than all the rest.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 app.command()(converting.convert)
 app.command()(converting.audit_ops)
 app.command()(converting.trace)

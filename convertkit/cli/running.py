@@ -13,7 +13,6 @@ from convertkit.errors import BadInput
 
 Bundle = Annotated[Path, Argument(help="The bundle's folder.")]
 Threads = Annotated[int | None, Option(help="Default: every core.")]
-_SEARCH, _LENGTH, _SAMPLING = "Search", "Length", "Sampling"
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
@@ -110,21 +109,29 @@ def generate(
     truncate: Annotated[
         bool, Option("--truncate", help="Cut a text that is too long for the model.")
     ] = False,
-    num_beams: Annotated[int | None, Option(rich_help_panel=_SEARCH)] = None,
-    length_penalty: Annotated[float | None, Option(rich_help_panel=_SEARCH)] = None,
-    early_stopping: Annotated[bool | None, Option(rich_help_panel=_SEARCH)] = None,
-    no_repeat_ngram_size: Annotated[int | None, Option(rich_help_panel=_SEARCH)] = None,
-    forced_bos_token_id: Annotated[int | None, Option(rich_help_panel=_SEARCH)] = None,
-    forced_eos_token_id: Annotated[int | None, Option(rich_help_panel=_SEARCH)] = None,
-    min_length: Annotated[int | None, Option(rich_help_panel=_LENGTH)] = None,
-    max_length: Annotated[int | None, Option(rich_help_panel=_LENGTH)] = None,
-    min_new_tokens: Annotated[int | None, Option(rich_help_panel=_LENGTH)] = None,
-    max_new_tokens: Annotated[int | None, Option(rich_help_panel=_LENGTH)] = None,
-    do_sample: Annotated[bool | None, Option(rich_help_panel=_SAMPLING)] = None,
-    temperature: Annotated[float | None, Option(rich_help_panel=_SAMPLING)] = None,
-    top_k: Annotated[int | None, Option(rich_help_panel=_SAMPLING)] = None,
-    top_p: Annotated[float | None, Option(rich_help_panel=_SAMPLING)] = None,
-    seed: Annotated[int | None, Option(rich_help_panel=_SAMPLING)] = None,
+    num_beams: Annotated[int | None, Option(help="1 is greedy search.")] = None,
+    length_penalty: Annotated[
+        float | None, Option(help="Scores are divided by length to this power.")
+    ] = None,
+    early_stopping: Annotated[
+        bool | None, Option(help="Stop once enough beams have ended.")
+    ] = None,
+    no_repeat_ngram_size: Annotated[
+        int | None, Option(help="Never repeat a run of this many tokens.")
+    ] = None,
+    forced_bos_token_id: Annotated[int | None, Option(help="The first token to generate.")] = None,
+    forced_eos_token_id: Annotated[
+        int | None, Option(help="The token at the length limit.")
+    ] = None,
+    min_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
+    max_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
+    min_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
+    do_sample: Annotated[bool | None, Option(help="Draw tokens at random.")] = None,
+    temperature: Annotated[float | None, Option(help="Divides the logits before sampling.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample among this many tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Sample among this much probability.")] = None,
+    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
