@@ -1,0 +1,42 @@
+# docker build --target cpu -t convertkit .
+# docker run --rm -v "$PWD:/work" -v convertkit-cache:/cache convertkit convert bart
+
+# Any Debian 12 image whose python3 is 3.11 and has venv.
+ARG BASE_IMAGE=python:3.11.9-slim-bookworm
+
+FROM ${BASE_IMAGE} AS build-cpu
+ENV PIP_NO_CACHE_DIR=1
+WORKDIR /src
+COPY . .
+RUN python3 -m venv /opt/convertkit && /opt/convertkit/bin/pip install -c constraints.txt .
+
+FROM build-cpu AS build-cuda
+RUN /opt/convertkit/bin/pip install -c constraints.txt ".[cuda]"
+
+FROM ${BASE_IMAGE} AS system
+# gcc links the libraries and builds gluonnlp 0.10. MXNet loads libgomp and libquadmath.
+# Debian keeps only the latest build of a package, so the release is the pin.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev libgomp1 libquadmath0 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 1000 --no-create-home convertkit \
+    && install -d -m 1777 /cache /work
+# The two folders are open to all, so that `docker run --user` works with any id.
+ENV PATH=/opt/convertkit/bin:$PATH \
+    HOME=/cache \
+    CONVERTKIT_CACHE=/cache/convertkit \
+    HF_HOME=/cache/huggingface
+VOLUME /cache
+WORKDIR /work
+USER 1000
+ENTRYPOINT ["convertkit"]
+CMD ["--help"]
+
+FROM system AS cuda
+COPY --from=build-cuda /opt/convertkit /opt/convertkit
+# With `--gpus all`, NVIDIA's container runtime then mounts the driver, for `verify` and `--tune`.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM system AS cpu
+COPY --from=build-cpu /opt/convertkit /opt/convertkit
