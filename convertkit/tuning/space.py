@@ -2,7 +2,7 @@
 
 MetaSchedule's own rules need fixed shapes, and what they find does not carry to another. So its
 schedule here only samples our knobs, and notes them on a stand-in function. The builder reads the
-notes and compiles the real, symbolic kernel. Its evolutionary search does the rest.
+notes and compiles the real, symbolic kernel. Its search ranks samples by a cost model.
 """
 
 from __future__ import annotations
