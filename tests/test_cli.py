@@ -38,7 +38,7 @@ def test_run_verify_and_bench(cli, net_bundle, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["convert", "brat"], "Did you mean 'bart'?"),
+        (["convert", "barrt"], "Did you mean 'bart'?"),
         (["convert", "bert", "--target", "cdua"], "Did you mean 'cuda'?"),
         (["convert", "bert", "--head", "clasify"], "Did you mean 'classify'?"),
         (["convert", "bert", "--precision", "float16"], "has no precision fp16"),

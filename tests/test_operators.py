@@ -112,6 +112,11 @@ def test_integer_division_cannot_trap():
     assert (quotient.tolist(), rest.tolist()) == ([-(2**31), 0, -3], [0, 0, -1])
 
 
+def test_a_symbolic_size_that_is_at_most_one():
+    g = Graph()
+    g.returning(g.slice(g.input(g.normal(2), "n"), begin=(0,), end=(None,), step=(-1,))).check()
+
+
 DTYPES = st.sampled_from(["float16", "float32", "float64", "int8", "int32", "int64", "uint8"])
 SHAPES = arrays.array_shapes(min_dims=1, max_dims=4, max_side=5)
 

@@ -83,7 +83,7 @@ class _Block:
 
     def _allocate(self, slot: Slot) -> Any:
         size = size_to_tir(dims.maximum(slot.size, 1), self.sizes)
-        shape = relax.ShapeExpr([size if isinstance(slot.size, int) else _rounded_up(size)])
+        shape = relax.ShapeExpr([size if isinstance(size, tirx.IntImm) else _rounded_up(size)])
         return self.bind(relax.op.builtin.alloc_tensor(shape, slot.dtype, 0), _flat(slot.dtype))
 
     def run(self, steps: list[Step], results: Sequence[Tensor] = ()) -> None:
