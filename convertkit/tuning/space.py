@@ -117,13 +117,11 @@ def search(
     space = ms.space_generator.ScheduleFn(
         sample, sch_rules=[], postprocs=[Untried()], mutator_probs={}
     )
-    context = ms.TuneContext(
-        _stand_in(infos),
-        target=tvm.target.Target(target),
-        space_generator=space,
-        search_strategy=strategy,
-        num_threads=1,
+    # `ms.TuneContext` would first spend a minute parsing tensor intrinsics, which we do not use.
+    context = tvm.get_global_func("s_tir.meta_schedule.TuneContext")(
+        _stand_in(infos), tvm.target.Target(target), space, strategy, "main", 1, -1, lambda *_: None
     )
+    tvm.get_global_func("s_tir.meta_schedule.TuneContextInitialize")(context)
     with original_errors():
         ms.task_scheduler.RoundRobin().tune(
             [context],
