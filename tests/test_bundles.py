@@ -77,6 +77,7 @@ def test_a_bundle_runs_from_cpp(copy):
     reason="needs qemu-user and a cross compiler",
 )
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("int8", 0.05)])
+@pytest.mark.slow
 def test_aarch64_under_qemu(tmp_path, precision, tolerance):
     g = gluonnlp_1(causal=True, bias=True)
     result = g.convert(tmp_path, target="aarch64", precision=precision)
@@ -159,6 +160,7 @@ for step in range(1, 200):
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_old_bundle_or_the_new(copy, tmp_path):
     done = python(
         "-c", KILLED_AT_EVERY_STEP, small_net().save(tmp_path), copy, env={"TMPDIR": str(tmp_path)}

@@ -29,6 +29,7 @@ def test_models_match_mxnet_with_fused_attention(tmp_path, name, head, options):
     assert not result.notes
 
 
+@pytest.mark.slow
 def test_the_whole_catalog_passes_its_audit_offline(cli, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     code, report, _ = cli("audit-ops", "--json")

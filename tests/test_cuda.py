@@ -18,6 +18,7 @@ FAT_BINARY, CUDA_ELF = b"\x50\xed\x55\xba", b"\x7fELF\x02\x01\x01\x41"
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.mark.parametrize("check", ["bart", "bert", "generation", "operators", "layers", "runtime"])
+@pytest.mark.slow
 def test_emulated_kernels_match_mxnet(tmp_path, check):
     done = python("-m", "tests.emulator.checks", check, tmp_path)
     assert done.returncode == 0, done.stderr[-3000:]
@@ -38,6 +39,7 @@ def test_the_library_holds_machine_code_and_ptx_and_says_it_has_not_run(tmp_path
 
 
 @pytest.mark.parametrize("family", sorted({row.family for row in ROWS}))
+@pytest.mark.slow
 def test_every_operator_compiles(tmp_path, family):
     (tmp_path / "ptx.yml").write_text("device: cuda\nptx: 80\n")
     g = Graph()

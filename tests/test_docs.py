@@ -18,6 +18,7 @@ def commands(page):
 
 
 @pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_the_commands_run_as_written(page, tmp_path):
     for folder in ("benchmarks", "configs", "docs"):
         (tmp_path / folder).symlink_to(ROOT / folder)

@@ -53,6 +53,7 @@ def test_an_error_in_a_factory_names_its_line(tmp_path):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_the_real_gluonnlp_package_and_the_fusions_of_its_export(tmp_path):
     result = convertkit.convert(
         "gluonnlp:bert_12_768_12",
