@@ -17,7 +17,7 @@ def commands(page):
     return re.findall(r"^\$ (.*)", "".join(blocks), re.M)
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.stem)
 @pytest.mark.slow
 def test_the_commands_run_as_written(page, tmp_path):
     for folder in ("benchmarks", "configs", "docs"):
