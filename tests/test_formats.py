@@ -58,6 +58,7 @@ def samples(tmp_path_factory):
         "csr": dense.tostype("csr"),
         "rows": dense.tostype("row_sparse"),
     }
+    mx.nd.waitall()  # `save` reads the stored shape of a sparse array without waiting for it
     mx.nd.save(str(folder / "list"), arrays)
     handles = mx.base.c_handle_array(list(arrays.values()))
     mx.base.check_call(
