@@ -37,6 +37,12 @@ def test_dense_tails(inputs, outputs):
     check_layer(inputs, outputs, "fp32")
 
 
+@pytest.mark.parametrize("threads", [1, 7])
+def test_any_number_of_threads_covers_the_work(monkeypatch, threads):
+    monkeypatch.setattr("convertkit.backends.cpu.sharing._thread_count", lambda _: threads)
+    check_layer(33, 900, "fp32")
+
+
 @pytest.mark.parametrize("precision", ["bf16", "int8", "int8x16"])
 def test_lower_precisions(precision):
     check_layer(1031, 70, precision)

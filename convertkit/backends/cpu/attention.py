@@ -15,6 +15,7 @@ import numpy as np
 
 from convertkit.backends.builder import assigned
 from convertkit.backends.cpu import tile
+from convertkit.backends.cpu.sharing import runs
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
@@ -29,7 +30,8 @@ _FEW = 5
 
 def write_attention(b: CpuBuilder, op: Attention, panel: int) -> None:
     blocks = Axis(dims.ceil_div(op.i.extent, _BLOCK))
-    with b.tasks(dims.product(extents([*op.outer, blocks]))) as task:
+    tasks = dims.product(extents([*op.outer, blocks]))
+    with b.when(expr.below(0, tasks)), runs(b, tasks, lambda _: 1) as (task, _):
         at = assigned([*op.outer, blocks], task)
         head = _Head(b, op.rewritten(lambda part: substitute(part, at)), panel)
         first = b.hold_dim(at[blocks] * _BLOCK)

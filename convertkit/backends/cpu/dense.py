@@ -1,6 +1,6 @@
 """Dense layers on packed weights: `[panel][word][column]`, with the inputs left as rows.
 
-Each thread takes a run of panels, a block at a time. Within a block the depth is cut into slabs, so
+Threads claim blocks, each of a few panels and many rows. Within one the depth is cut into slabs, so
 that one slab of one panel stays in the first-level cache while all rows pass over it, and the slab
 of inputs stays in the second. Sums wait in a per-thread buffer between slabs; the epilogue (bias,
 activation, residual) reads them from there. Weights come from memory exactly once, and are
@@ -17,6 +17,7 @@ import numpy as np
 
 from convertkit.backends.builder import assigned
 from convertkit.backends.cpu import tile
+from convertkit.backends.cpu.sharing import runs
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
@@ -78,40 +79,26 @@ class DenseKernel:
 
     def write(self) -> None:
         b = self.b
-        threads = b.thread_count() if dims.interval(b.kernel.work())[1] > 2**16 else 1
-        helper = tile.BF16_HELPER if self.layout.activations == "bfloat16" else None
-        with (
-            b.when(expr.below(0, self.rows)),
-            b.loop(threads, parallel=True) as thread,
-            b.linking(helper),
-        ):
-            self._thread(thread, threads)
+        with b.when(expr.below(0, self.rows)):
+            height = self._height()
+            units = dims.ceil_div(self.rows, height) * self.panels
+            helper = tile.BF16_HELPER if self.layout.activations == "bfloat16" else None
+            with runs(b, units, self._longest) as (unit, count), b.linking(helper):
+                self.sums = b.scratch(
+                    [self.block_rows, self.block_panels * self.layout.panel], self.dot.dtype
+                )
+                top = b.hold_dim(unit // self.panels * height)
+                rows = b.hold_dim(dims.clamp(self.rows - top, 0, height))
+                self._block(top, rows, b.hold_dim(unit % self.panels), count)
 
-    def _thread(self, thread: Dim, threads: Dim) -> None:
-        b = self.b
-        self.sums = b.scratch(
-            [self.block_rows, self.block_panels * self.layout.panel], self.dot.dtype
-        )
-        # Rows are spread evenly over their blocks, in whole tiles.
+    def _height(self) -> Dim:
+        """Rows are spread evenly over their blocks, in whole tiles."""
         blocks = dims.maximum(dims.ceil_div(self.rows, self.block_rows), 1)
-        height = b.hold_dim(
-            dims.clamp(
-                dims.ceil_div(self.rows, blocks * self.tile_rows) * self.tile_rows,
-                1,
-                self.block_rows,
-            )
-        )
-        units = dims.ceil_div(self.rows, height) * self.panels
-        start, stop = (b.hold_dim(units * n // threads) for n in (thread, thread + 1))
-        cursor = b.variable(expr.number(start))
-        with b.repeating(cursor < expr.number(stop)):
-            unit = b.hold_dim(dims.maximum(expr.to_dim(cursor), 0))
-            top, first = b.hold_dim(unit // self.panels * height), b.hold_dim(unit % self.panels)
-            count = b.hold_dim(
-                dims.clamp(dims.minimum(stop - unit, self.panels - first), 0, self.block_panels)
-            )
-            self._block(top, b.hold_dim(dims.clamp(self.rows - top, 0, height)), first, count)
-            b.store(cursor, expr.number(unit + count))
+        even = dims.ceil_div(self.rows, blocks * self.tile_rows) * self.tile_rows
+        return self.b.hold_dim(dims.clamp(even, 1, self.block_rows))
+
+    def _longest(self, unit: Dim) -> Dim:
+        return dims.minimum(self.panels - unit % self.panels, self.block_panels)
 
     def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
         b, width = self.b, self.layout.panel

@@ -1,4 +1,4 @@
-"""Vector loops with scalar tails, vector folds, and the sharing of work among threads."""
+"""Vector loops with scalar tails, vector folds, and parallel loops."""
 
 from __future__ import annotations
 
@@ -46,10 +46,6 @@ class CpuBuilder(Builder):
         ):  # outside a parallel loop, TVM gives such a function broken debug data
             return nullcontext()
         return self._wrapped(lambda body: tirx.AttrStmt(0, "compute_scope", "tile", body))
-
-    def thread_count(self) -> Dim:
-        count = expr.node("raw", "int32", lambda _: tirx.call_packed("runtime.NumThreads"))
-        return self.hold_dim(dims.clamp(expr.to_dim(count), 1, 4096))
 
     def is_contiguous(self, axis: Axis, *bodies: Expr) -> bool:
         """Whether steps along `axis` need no gathering, no branching and no library call."""
