@@ -100,6 +100,13 @@ def test_avx512_layouts(avx512_layouts, precision):
     check_layer(301, 150, precision)
 
 
+@pytest.mark.parametrize("extras", [[], ["avxvnni"], ["avx512bw", "avx512vnni"]])
+def test_int8_generation_keeps_16_bit_activations(extras):
+    machine = cpu.Machine(frozenset(["avx", "avx2", *extras]))
+    assert machine.weight_format("int8", decoding=False).activations == "uint8"
+    assert machine.weight_format("int8", decoding=True).activations == "int16"
+
+
 def test_avx512_attention(avx512_layouts):
     gluonnlp_1(cross=True).check()
 

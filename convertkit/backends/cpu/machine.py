@@ -84,13 +84,11 @@ class Machine:
             return WeightFormat(panel)
         if "avx2" not in self.features:
             return WeightFormat(panel, "int8")
-        if (
-            precision == "int8"
-            and ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features
-        ):
+        # Outliers spoil 8-bit activations, and generation compounds the errors. The multiply of
+        # 16-bit pairs is slower, which costs little while a decoder waits for memory.
+        if precision == "int8x16" or decoding:
+            return WeightFormat(panel, "int8", "int16", group=2)
+        if ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features:
             return WeightFormat(panel, "int8", "uint8", group=4)
-        # Without VNNI, the multiply of bytes saturates unless the codes are narrow. The multiply of
-        # 16-bit pairs is exact but slower, which costs nothing while a decoder waits for memory.
-        if precision == "int8" and not decoding:
-            return WeightFormat(panel, "int8", "uint8", group=4, depth_multiple=8, narrow=True)
-        return WeightFormat(panel, "int8", "int16", group=2)
+        # Without VNNI, the multiply of bytes saturates unless the codes are narrow.
+        return WeightFormat(panel, "int8", "uint8", group=4, depth_multiple=8, narrow=True)
