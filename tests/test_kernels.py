@@ -37,6 +37,18 @@ def test_dense_tails(inputs, outputs):
     check_layer(inputs, outputs, "fp32")
 
 
+def test_a_convolution_at_every_tile_width():
+    g = Graph()
+    x = g.input(g.normal(2, 6, 9), "batch,6,seq")
+    y = g.Convolution(x, g.weight(7, 6, 3), g.weight(7), kernel=(3,), num_filter=7)
+    model = g.returning(g.Activation(y, act_type="tanh")).model()
+    for length in range(3, 40):
+        x = g.normal(2, 6, length)
+        windows = np.lib.stride_tricks.sliding_window_view(x, 3, axis=2)
+        want = np.einsum("bclk,fck->bfl", windows, g.weights["w0"]) + g.weights["w1"][:, None]
+        assert_close(model(x), [np.tanh(want)], 1e-5)
+
+
 @pytest.mark.parametrize("threads", [1, 7])
 def test_any_number_of_threads_covers_the_work(monkeypatch, threads):
     monkeypatch.setattr("convertkit.backends.cpu.sharing._thread_count", lambda _: threads)

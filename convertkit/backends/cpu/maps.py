@@ -3,7 +3,7 @@
 Elementwise maps, and those whose folds hold for a whole row (norms, softmax), go row by row with
 vectors along the row. Maps with a fold per element (batched products, convolutions, pooling) go
 tile by tile, with the tile's sums in registers. A tile at an edge is moved back inside and repeats
-a few elements, which needs no extra code for tails.
+a few elements, which needs no extra code for tails. Short rows get narrower tiles.
 """
 
 from __future__ import annotations
@@ -93,7 +93,8 @@ class _Tiling:
         outer = [axis for axis in self.axes[:-1] if axis is not row_axis]
         shapes = [(choices["columns"], 1), (1, 1)]
         if choices["direction"] == 0:
-            shapes = [(choices["columns"], b.lanes), (1, b.lanes), (1, 1)]
+            widths = [n for n in (16, 8, 4, 1) if n <= b.lanes]
+            shapes = [(choices["columns"], b.lanes), *((1, n) for n in widths)]
 
         def cover(candidates: list[tuple[int, int]]) -> None:
             (columns, lanes), *narrower = candidates
@@ -108,7 +109,7 @@ class _Tiling:
                         b.hold_dim(dims.minimum(at[strips] * rows + n, row_axis.extent - 1))
                         for n in range(rows)
                     ]
-                    lane = b.lane if lanes > 1 else None
+                    lane = Axis(lanes) if lanes > 1 else None
                     places = [start + n * lanes + (lane.dim if lane else 0) for n in range(columns)]
                     self._tile(
                         b, [{**at, row_axis: i, last: j} for i in lines for j in places], lane
