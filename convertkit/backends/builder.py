@@ -173,9 +173,8 @@ class Builder:
         def convert(arg: Any) -> Tir:
             if not isinstance(arg, Expr):
                 return self._tir(arg)
-            return tirx.address_of(
-                tirx.BufferLoad(self.emit.buffers[arg.args[0]], [self._tir(offset(arg))])
-            )
+            with self.emit.statement():
+                return self.emit.address(arg)
 
         self.emit.statements.append(tirx.Evaluate(call(*map(convert, args))))
 

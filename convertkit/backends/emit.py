@@ -170,6 +170,10 @@ class Emitter:
             return None
         return tirx.Ramp(self.dim(position - self.lane.dim), int64(1), self.lanes)
 
+    def address(self, load: Expr) -> Tir:
+        where = self.named(self.dim(offset(load)))
+        return tirx.address_of(tirx.BufferLoad(self.buffers[load.args[0]], [where]))
+
     def value(self, x: Expr) -> Tir:
         if x not in self._known:
             value = self._convert(x)

@@ -31,7 +31,7 @@ _FEW = 5
 def write_attention(b: CpuBuilder, op: Attention, panel: int) -> None:
     blocks = Axis(dims.ceil_div(op.i.extent, _BLOCK))
     tasks = dims.product(extents([*op.outer, blocks]))
-    with b.when(expr.below(0, tasks)), runs(b, tasks, lambda _: 1) as (task, _):
+    with runs(b, tasks, lambda _: 1) as (task, _):
         at = assigned([*op.outer, blocks], task)
         head = _Head(b, op.rewritten(lambda part: substitute(part, at)), panel)
         first = b.hold_dim(at[blocks] * _BLOCK)

@@ -79,17 +79,16 @@ class DenseKernel:
 
     def write(self) -> None:
         b = self.b
-        with b.when(expr.below(0, self.rows)):
-            height = self._height()
-            units = dims.ceil_div(self.rows, height) * self.panels
-            helper = tile.BF16_HELPER if self.layout.activations == "bfloat16" else None
-            with runs(b, units, self._longest) as (unit, count), b.linking(helper):
-                self.sums = b.scratch(
-                    [self.block_rows, self.block_panels * self.layout.panel], self.dot.dtype
-                )
-                top = b.hold_dim(unit // self.panels * height)
-                rows = b.hold_dim(dims.clamp(self.rows - top, 0, height))
-                self._block(top, rows, b.hold_dim(unit % self.panels), count)
+        height = self._height()
+        units = dims.ceil_div(self.rows, height) * self.panels
+        helper = tile.BF16_HELPER if self.layout.activations == "bfloat16" else None
+        with runs(b, units, self._longest) as (unit, count), b.linking(helper):
+            self.sums = b.scratch(
+                [self.block_rows, self.block_panels * self.layout.panel], self.dot.dtype
+            )
+            top = b.hold_dim(unit // self.panels * height)
+            rows = b.hold_dim(dims.clamp(self.rows - top, 0, height))
+            self._block(top, rows, b.hold_dim(unit % self.panels), count)
 
     def _height(self) -> Dim:
         """Rows are spread evenly over their blocks, in whole tiles."""

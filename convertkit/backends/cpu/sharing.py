@@ -17,7 +17,6 @@ from convertkit.backends.emit import Emitter, Tir
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr
-from convertkit.ir.tensor import offset
 
 _SERIAL_WORK = 2**16
 _PARTS_VISITED = 4
@@ -34,8 +33,7 @@ define i64 @compare_and_swap(ptr %cell, i64 %old, i64 %new) alwaysinline {
 
 
 def _swap(emit: Emitter, cell: Expr, old: Expr, new: Expr) -> Tir:
-    place = tirx.BufferLoad(emit.buffers[cell.args[0]], [emit.dim(offset(cell))])
-    operands = tirx.address_of(place), emit.value(old), emit.value(new)
+    operands = emit.address(cell), emit.value(old), emit.value(new)
     return tirx.call_extern("int64", "compare_and_swap", *operands)
 
 
@@ -54,6 +52,7 @@ def runs(b: CpuBuilder, units: Dim, longest: Callable[[Dim], Dim]) -> Iterator[t
     with b.loop(threads) as part:
         b.store(cursors[part, 0], expr.number(units * part // threads))
     with (
+        b.when(expr.below(0, units)),
         b.loop(threads, parallel=True) as thread,
         b.linking(_SWAP_HELPER),
         b.loop(dims.minimum(threads, _PARTS_VISITED)) as step,
