@@ -69,9 +69,16 @@ class _Graph:
 
 
 class CudaLibrary(Library):
-    def __init__(self, folder: Path, manifest: Manifest, threads: int | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        threads: int | None,
+        replicas: int = 1,
+        device: int = 0,
+    ) -> None:
         with _TURN:
-            super().__init__(folder, manifest, threads)
+            super().__init__(folder, manifest, threads, replicas, device)
         self.lock = _TURN
         # A function that reads a size or a condition back from the device cannot be replayed.
         self._replayable = manifest["replayable"]

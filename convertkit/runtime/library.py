@@ -68,7 +68,16 @@ def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
 class Library:
     """Tensors are TVM's, and stay on the device between calls. Calls take turns."""
 
-    def __init__(self, folder: Path, manifest: Manifest, threads: int | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        threads: int | None,
+        replicas: int = 1,
+        device: int = 0,
+    ) -> None:
+        if (replicas, device) != (1, 0):
+            raise BadInput("replicas must be 1, and device 0")
         self.threads, self.lock = host.thread_count(threads), threading.RLock()
         host.load_runtime(folder, manifest["tvm"], "libtvm_runtime.so", "vm.builtin.alloc_storage")
         self.devices = self._open_device(folder, manifest)
