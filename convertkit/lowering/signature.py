@@ -16,7 +16,7 @@ from convertkit.graph.symbol import Node
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
 from convertkit.ir.tensor import Input, Tensor
 from convertkit.ops.importer import live_nodes
-from convertkit.sources.exported import is_parameter, stored_dtype
+from convertkit.sources.exported import is_parameter, is_stored, stored_dtype
 from convertkit.sources.source import Source
 
 
@@ -51,6 +51,9 @@ def _suggestion(source: Source, name: str) -> str:
     layout = {"ids": f"batch,seq{whole}", "length": f"batch{whole}"}.get(
         role.kind if role else "", "batch,SIZE:float32"
     )
+    if (saved := source.weights.get(name)) is not None:
+        sizes = ("batch", *saved.shape[1:])[: saved.ndim]
+        layout = f"{','.join(map(str, sizes))}:{saved.dtype}"
     return f"--input {shlex.quote(f'{name}={layout}')}"
 
 
@@ -93,11 +96,18 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
         for node in live_nodes(graph).values()
         if node.is_variable and node.name not in specs
     }
-    for name in live.keys() & source.weights.keys():
+    saved = [x for x, node in live.items() if x not in known and is_stored(node, source.weights)]
+    for name in saved:
         _check_weight(source, live[name])
-    open_names = sorted(
-        (x for x in live if x not in source.weights and x not in known), key=_natural
-    )
+    open_names = sorted(live.keys() - {*saved, *known}, key=_natural)
+    if saved and not (open_names or specs or known):
+        first = min(saved, key=lambda name: is_parameter(live[name]))
+        raise NeedsShapes(
+            f"{source.about['weights']} holds an array for every variable of the graph, "
+            "which leaves the model no input.\n"
+            "  Name each input with --input, as in this guess:\n"
+            f"  convertkit convert {shlex.quote(typed)} {_suggestion(source, first)}"
+        )
     if absent := [name for name in open_names if is_parameter(live[name])]:
         where = (
             f"{source.about['weights']} lacks"

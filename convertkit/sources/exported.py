@@ -107,11 +107,25 @@ def _roles(graph: Graph, inputs: set[str]) -> dict[str, Role]:
 
 def traced(symbol: Path, weights: Arrays) -> Traced:
     graph = read_graph(symbol)
-    inputs = {node.name: node for node in graph.variables() if node.name not in weights}
+    inputs = {node.name: node for node in graph.variables() if not is_stored(node, weights)}
     specs = (
         _stored_spec(node, graph.numpy_shapes) for node in inputs.values() if not is_parameter(node)
     )
-    return Traced(symbol, graph, [spec for spec in specs if spec], _roles(graph, set(inputs)))
+    # --input can make an input of any variable, so those that have an array get a role too.
+    roles = _roles(graph, {node.name for node in graph.variables()})
+    return Traced(symbol, graph, [spec for spec in specs if spec], roles)
+
+
+def is_stored(node: Node, weights: Arrays) -> bool:
+    """Whether a variable takes its value from the weights.
+
+    A script that saves an executor's `arg_dict` saves its last batch too. So a variable that is
+    marked as an input, or has MXNet's default name for one, stays an input.
+    """
+    is_input = SPEC_HINT in node.attrs or (
+        re.fullmatch(r"data\d*", node.name) is not None and not is_parameter(node)
+    )
+    return node.name in weights and not is_input
 
 
 def is_parameter(node: Node) -> bool:
