@@ -1,6 +1,7 @@
 """Skips the positions past each sequence's valid length.
 
-Attention masks tell which inputs are lengths. Outputs that run over those positions are declared
+An input is a length of some attention's queries if the mask provably hides every query from that
+position on, or, in self-attention, every key. Outputs that run over those positions are declared
 needed at valid ones only, and that need is traced backward. A tensor that anything reads at padded
 positions is still computed in full, so valid results never change. A length of 0 or less counts as
 "everything", because a pooler then reads the last position.
@@ -15,8 +16,8 @@ from convertkit.ir import build, dims, expr
 from convertkit.ir.dims import Axis, Derived, Dim, Shape
 from convertkit.ir.expr import Expr
 from convertkit.ir.program import Function, consumers
-from convertkit.ir.rewrite import Rewriter, find, substitute, walk
-from convertkit.ir.tensor import Attention, Input, Map, Tensor, indices
+from convertkit.ir.rewrite import Rewriter, find, replace, substitute, walk
+from convertkit.ir.tensor import Attention, Map, Tensor, indices, offset
 
 _BATCH = Axis(dims.MAX_SIZE)
 
@@ -33,21 +34,52 @@ class _Rows:
         return substitute(self.length, {_BATCH: at[self.batch]}), at[1 - self.batch]
 
 
-def _is_given(x: Expr) -> bool:
-    """Whether this is an element of an input, or one rounded up."""
-    x = x.args[0] if x.op == "threshold" else x
-    return x.op == "load" and isinstance(x.args[0].op, Input)
+def _candidates(op: Attention, inputs: list[Tensor]) -> dict[Dim, Dim]:
+    """What an attention's limit reads from inputs that hold one number for each sequence.
 
-
-def _lengths(op: Attention) -> dict[Dim, Dim]:
-    """The lengths in an attention's limit, each with its form for any sequence."""
+    Each comes with its form for any sequence.
+    """
     found: dict[Dim, Dim] = {}
     for atom in walk(op.limit):
-        if isinstance(atom, Derived) and atom.kind == "value" and _is_given(atom.args[0]):
-            axes = [x for x in atom.free if isinstance(x, Axis)]
-            if len(axes) <= 1 and all(axis in op.outer for axis in axes):
-                found[atom.dim] = substitute(atom.dim, dict.fromkeys(axes, _BATCH.dim))
+        if not isinstance(atom, Derived) or atom.kind != "value":
+            continue
+        load = atom.args[0].args[0] if atom.args[0].op == "threshold" else atom.args[0]
+        if load.op != "load" or load.args[0] not in inputs:
+            continue
+        if load.args[0].count == 1:
+            found[atom.dim] = atom.dim
+        elif (batch := dims.single_atom(offset(load))) in op.outer:
+            found[atom.dim] = substitute(atom.dim, {batch: _BATCH.dim})
     return found
+
+
+def _hides_keys(op: Attention, length: Dim) -> bool:
+    """Whether no query sees a key from `length` on."""
+    return dims.nonnegative(dims.maximum(length, 0) - op.limit)
+
+
+def _hides_queries(op: Attention, length: Dim) -> bool:
+    """Whether the queries from `length` on see no key."""
+    return replace(op.limit, {expr.below(op.i.index, length): expr.const(False, "bool")}) == 0
+
+
+def _is_self_attention(op: Attention) -> bool:
+    """Whether query n and key n come from the same position of the same tensor."""
+
+    def rows(x: Expr, position: Axis) -> set[tuple[Tensor, Shape]]:
+        loads = (load for load in find("load", x) if position in load.free)
+        moved = (substitute(load, {position: op.j.index}) for load in loads)
+        return {(load.args[0], load.args[1:3]) for load in moved}
+
+    return op.i.extent == op.j.extent and bool(rows(op.query, op.i) & rows(op.key, op.j))
+
+
+def _query_lengths(op: Attention, inputs: list[Tensor]) -> list[Dim]:
+    """The inputs from which on this attention's queries are padding."""
+    candidates = _candidates(op, inputs)
+    if any(op.i in x.free for x in find("select", op.limit)):  # a condition on the query alone
+        return [n for n in candidates if _hides_queries(op, n)]
+    return [n for n in candidates if _is_self_attention(op) and _hides_keys(op, n)]
 
 
 def _place(tensor: Tensor) -> Shape | None:
@@ -61,7 +93,9 @@ def _loads(tensor: Tensor) -> list[Expr]:
     return [load for load in find("load", *tensor.op.parts()) if load.args[0].ndim >= 2]
 
 
-def _positional(tensors: list[Tensor], choices: list[_Rows]) -> dict[Tensor, _Rows]:
+def _positional(
+    tensors: list[Tensor], choices: list[_Rows], inputs: list[Tensor]
+) -> dict[Tensor, _Rows]:
     """The tensors that run over the positions of some attention's queries."""
     found: dict[Tensor, _Rows] = {}
     for tensor in tensors:
@@ -69,17 +103,16 @@ def _positional(tensors: list[Tensor], choices: list[_Rows]) -> dict[Tensor, _Ro
         if at is None:
             continue
         if isinstance(op, Attention):
-            masked = {x.args[0] + op.i.index for x in find("positive", op.limit)}
-            itself = {x.args[0] for x in find("load", op.query)} & {
-                x.args[0] for x in find("load", op.key)
-            }
-            known = {
-                (n, op.i.index) for n in _lengths(op) if n in masked or (itself and not masked)
-            }
+            known = {(n, op.i.index): op.i.extent for n in _query_lengths(op, inputs)}
         else:
-            known = {found[x.args[0]].of(x.args[1:]) for x in _loads(tensor) if x.args[0] in found}
-        if rows := next((rows for rows in choices if rows.of(at) in known), None):
-            found[tensor] = rows
+            sources = ((x, found[x.args[0]]) for x in _loads(tensor) if x.args[0] in found)
+            known = {rows.of(x.args[1:]): x.args[0].shape[1 - rows.batch] for x, rows in sources}
+        fitting = [rows for rows in choices if rows.of(at) in known]
+        # A tensor that mixes two sequences, or has more positions than they do, runs over neither.
+        if len(fitting) == 1:
+            (rows,) = fitting
+            if dims.nonnegative(known[rows.of(at)] - tensor.shape[1 - rows.batch]):
+                found[tensor] = rows
     return found
 
 
@@ -92,7 +125,7 @@ def _stays_valid(load: Expr, rows: _Rows, reader: Tensor, need: _Rows | None) ->
     if need and need.of(_place(reader) or ()) == (length, position):
         return True
     if isinstance(op, Attention):
-        return position == op.j.dim and dims.nonnegative(dims.maximum(length, 0) - op.limit)
+        return position == op.j.dim and _hides_keys(op, length)
     guard = expr.below(position, length)
     unguarded = Rewriter(rule=lambda x: x.args[2] if x.op == "select" and x.args[0] is guard else x)
     return load not in find("load", *map(unguarded, op.parts()))
@@ -141,9 +174,10 @@ class _Skipper:
 def skip_padded_rows(function: Function) -> None:
     tensors = function.tensors()
     users = consumers(tensors)
-    lengths = [x for t in tensors if isinstance(t.op, Attention) for x in _lengths(t.op).values()]
+    attentions = [tensor.op for tensor in tensors if isinstance(tensor.op, Attention)]
+    lengths = [x for op in attentions for x in _candidates(op, function.inputs).values()]
     choices = [_Rows(length, batch) for length in dict.fromkeys(lengths) for batch in (0, 1)]
-    positional = _positional(tensors, choices)
+    positional = _positional(tensors, choices, function.inputs)
     needs: dict[Tensor, _Rows] = {}
     for tensor in reversed(tensors):
         if _place(tensor) is None or (tensor.ndim == 2 and find("dot", *tensor.op.parts())):
