@@ -43,6 +43,7 @@ class _Packer:
     layout: WeightFormat
     axes: dict[Shape, tuple[Axis, Axis]] = field(default_factory=dict)
     matrices: dict[tuple[Shape, Expr], _Matrix] = field(default_factory=dict)
+    read_in_place: set[Tensor] = field(default_factory=set)  # as the rows of a dense layer
 
     def matrix(self, weight: Expr, n: Axis, k: Axis) -> _Matrix:
         """Written over shared axes, two uses of one matrix are one expression."""
@@ -126,13 +127,17 @@ class _Packer:
                 row = prepared(lambda value, _: _saturated_half(value))
             else:
                 row = source(at, depth.dim) if direct else prepared(lambda value, _: value)
+            self.read_in_place.add(row.args[0])
             body = packing.dot(depth, row, matrix.packed, n.index, "float32")
             if layout.weights == "int8":
                 body *= matrix.scales[n.index]
         tensor.op = Map(op.axes, body)
 
     def tie(self) -> set[Tensor]:
-        """Makes other readers of a packed matrix, such as a tied embedding, read that copy."""
+        """Makes other readers of a packed matrix, such as a tied embedding, read that copy.
+
+        A matrix that is also the input of a dense layer is left, as that kernel needs plain rows.
+        """
         tied = set()
         for (shape, weight), matrix in self.matrices.items():
             n, k = axes = self.axes[shape]
@@ -140,6 +145,7 @@ class _Packer:
                 weight.op == "load"
                 and weight.args[1:] == indices(axes)
                 and weight.args[0].shape == shape
+                and weight.args[0] not in self.read_in_place
             ):
                 panel, column = dims.divide(n.index, self.layout.panel)
                 weight.args[0].op = Map(axes, matrix.packed[panel, k.index, column], view=True)
