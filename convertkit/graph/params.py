@@ -124,7 +124,10 @@ def _read_record(reader: _Reader) -> np.ndarray | None:
 
 def _dense(shape: Sequence[int], data: np.ndarray, *positions: np.ndarray) -> np.ndarray:
     """`positions` is the rows of a row_sparse array, or the indptr and indices of a csr one."""
-    result = np.zeros(_checked(shape), data.dtype)
+    try:
+        result = np.zeros(_checked(shape), data.dtype)
+    except MemoryError:
+        raise ValueError(f"the sparse array of shape {shape} does not fit in memory") from None
     if data.size and len(positions) == 1:
         result[positions[0]] = data
     elif data.size:
