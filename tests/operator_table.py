@@ -93,7 +93,8 @@ row("_npi_sqrt _npi_negative _npi_bitwise_not", whole(19, dtype="uint8", lo=0))
 row("_npi_bitwise_not _npi_logical_not", truths(19))
 row("exp tanh sigmoid erf", real(19, dtype="float16"))
 row("exp tanh sigmoid erf round", real(19, dtype="float64"))
-row("_copy BlockGrad make_loss MakeLoss _contrib_div_sqrt_dim", X)
+row("floor ceil round rint trunc fix", np.int32([2**24 + 1, 123456789, -(2**24) - 3, 7]))
+row("_copy _copyto BlockGrad make_loss MakeLoss _contrib_div_sqrt_dim", X)
 row("Dropout", X, p=0.3, axes=(0,))
 row("clip", EDGES, a_min=-1, a_max="inf")
 row("clip", whole(19), a_min=-1.5, a_max=2.5)
@@ -101,6 +102,9 @@ for decimals in (0, 2, -1):
     row("_npi_around", np.append(X[0, 0] * 20, EDGES[3:]), decimals=decimals)
 for dtype in ("int32", "int64", "int8", "float16", "float64", "bool"):
     row("Cast", np.append(X[0, 0] * 20, 0).astype("float32"), dtype=dtype)
+for array in (X, whole(19)):
+    row("amp_cast", array, dtype="float16")
+row("amp_multicast", X, whole(3), outputs=2, num_outputs=2)
 row("amp_multicast", X, -X, outputs=2, num_outputs=2, cast_narrow=True)
 
 row = family("arithmetic", symbolic=False)
@@ -176,6 +180,7 @@ row("_npi_all _npi_any", truths(0, 3), axis=(0,))
 row = family("activation")
 for act in ("relu", "sigmoid", "tanh", "softrelu", "softsign"):
     row("Activation", np.append(X[0, 0], EDGES[3:]), act_type=act, fixed=True)
+row("Activation", np.float32([-1, -89, -95, -1e4, 50]), act_type="log_sigmoid", fixed=True)
 for act in ("log_sigmoid", "mish"):
     row("Activation", X, act_type=act, fixed=True)
 for act in ("leaky", "elu", "selu", "gelu"):
@@ -260,6 +265,7 @@ row = family("indexing")
 for mode in ("clip", "wrap"):
     row("take", X, whole(2, 4, lo=-30, hi=30), axis=-1, mode=mode)
     row("pick", X, whole(2, 19, dtype="float32"), axis=1, mode=mode, keepdims=mode == "wrap")
+row("take", real(7), np.int64([2**40 + 3, 2**62 + 1, -(2**50), 9]), mode="wrap")
 row("take", X, real(4, lo=0, hi=3), axis=1)
 row("Embedding", whole(2, 3, lo=-3, hi=12), real(9, 17), input_dim=9, output_dim=17)
 row("gather_nd _npi_advanced_indexing_multiple", X, whole(2, 4, 5, lo=-2, hi=2), fixed=True)
@@ -421,6 +427,7 @@ for kind in ("max", "avg", "sum"):
     )
     row("Pooling", X, global_pool=True, pool_type=kind)
 row("Pooling", IMAGE, kernel=(3, 3), pad=(1, 1), pool_type="avg", count_include_pad=False)
+row("Pooling_v1", IMAGE, kernel=(2, 3), stride=(2, 1), pool_type="avg", like="Pooling")
 row("Pooling", IMAGE, kernel=(2, 2), layout="NHWC")
 for power in (1, 2, 3):
     row("Pooling", X, kernel=(4,), pool_type="lp", p_value=power)

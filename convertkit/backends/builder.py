@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Input, Map, Tensor, indices, offset
 
 FINISHED = "convertkit.finished"  # marks a kernel that needs none of TVM's simplification
+_LONG_SUM, _SUM_BLOCK = 8192, 1024  # terms
 
 
 class Builder:
@@ -186,7 +188,28 @@ class Builder:
             body = replace(body, {first: reduce(first)})
         return body
 
+    def in_blocks(
+        self,
+        folds: Sequence[Expr],
+        compute: Callable[[list[Expr]], list[Expr]],
+        lane: Axis | None = None,
+    ) -> list[Expr]:
+        """Long sums over the same axes. `compute` sums a block, and blocks add up in float64."""
+        _, _, first, *others = folds[0].args
+        step = max(_SUM_BLOCK // max(_most_terms(others), 1), 1)
+        totals = [self.variable(expr.const(0, "float64"), lane) for _ in folds]
+        with self.loop(dims.ceil_div(first.extent, step)) as block:
+            left = dims.clamp(first.extent - block * step, 0, step)
+            within = Axis(self.hold_dim(left) if step > 1 else 1)
+            terms = (substitute(x.args[1], {first: block * step + within.index}) for x in folds)
+            parts = compute([expr.fold("sum", term, within, *others) for term in terms])
+            for total, part in zip(totals, parts, strict=True):
+                self.store(total, total + expr.cast(part, "float64"), lane)
+        return [self.hold(expr.cast(total, "float32"), lane) for total in totals]
+
     def serial_fold(self, fold: Expr) -> Expr:
+        if is_long_sum(fold):
+            return self.in_blocks([fold], lambda parts: [self.serial_fold(parts[0])])[0]
         kind, term, *axes = fold.args
         total = self.variable(expr.identity(kind, fold.dtype))
         with self.loops([axis.extent for axis in axes]) as at:
@@ -195,6 +218,17 @@ class Builder:
             )
             self.store(total, expr.combine(kind, total, term))
         return self.hold(total)
+
+
+def _most_terms(axes: Sequence[Axis]) -> int:
+    return math.prod(dims.interval(axis.extent)[1] for axis in axes)
+
+
+def is_long_sum(fold: Expr, accumulators: int = 1) -> bool:
+    """Whether float32 accumulators could drift from MXNet's sums, which are compensated."""
+    kind, _, *axes = fold.args
+    long = _most_terms(axes) > _LONG_SUM * accumulators
+    return kind == "sum" and fold.dtype == "float32" and long
 
 
 def split_axes(op: Map) -> tuple[list[Axis], list[Axis]]:

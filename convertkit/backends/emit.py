@@ -117,10 +117,11 @@ class Emitter:
         if isinstance(value, tirx.Var | tirx.IntImm | tirx.FloatImm):
             return value
         dtype, _, lanes = str(value.ty.dtype).partition("x")
-        if not is_float(dtype) and not self.on_gpu:
-            # TVM's LLVM backend analyses the range of each bound integer. That fails on vectors,
-            # and takes seconds on nested sizes. A trip through memory hides them; LLVM undoes the
-            # trip.
+        from_integer = isinstance(value, tirx.Cast) and not is_float(str(value.value.ty.dtype))
+        if (from_integer or not is_float(dtype)) and not self.on_gpu:
+            # TVM's LLVM backend analyses the range of each bound integer, and of floats made from
+            # one. That fails on vectors and on products of floats, and takes seconds on nested
+            # sizes. A trip through memory hides them; LLVM undoes the trip.
             cell = self.allocate(int64(int(lanes or 1)), dtype, "local")
             where = tirx.Ramp(int64(0), int64(1), int(lanes)) if lanes else int64(0)
             self.statements.append(tirx.BufferStore(cell, value, [where]))

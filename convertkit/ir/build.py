@@ -27,10 +27,8 @@ def compute(shape: Sequence[Dim], element: Element, *, view: bool = False) -> Te
     body = element(indices(axes))
     if 0 in shape:
         body = expr.const(0, body.dtype)
-    view = (view and body.size <= _LARGEST_VIEW and not body.folds) or body.op in (
-        "const",
-        "number",
-    )
+    view = (view or body.op in ("const", "number")) and body.size <= _LARGEST_VIEW
+    view = view and not body.folds
     return Tensor(shape, body.dtype, Map(axes, body, view))
 
 
@@ -192,10 +190,17 @@ def along(kind: str, x: Tensor, at: Shape, axes: Sequence[int], term: Callable[.
 
 
 def bounded_index(value: Expr, size: Dim, mode: str, uses: Dim) -> Dim:
-    """Data as an index that is in range: `clip` clamps it, and `wrap` takes it modulo the size."""
+    """Data as an index that is in range: `clip` clamps it, and `wrap` takes it modulo the size.
+
+    `raise` is for operators that count negative indices from the end, and stop MXNet at any other
+    index out of range. Those read some element.
+    """
     require(size - dims.minimum(uses, 1), "an empty axis cannot be indexed")
     index = expr.to_dim(value)
-    return index % size if mode == "wrap" else dims.clamp(index, 0, size - 1)
+    if mode == "wrap" and dims.interval(index)[1] >= expr.LARGEST_INDEX:
+        divisor = expr.number(dims.maximum(size, 1))
+        index = expr.to_dim(expr.binary("rem", expr.cast(value, "int64"), divisor))
+    return index % size if mode in ("wrap", "raise") else dims.clamp(index, 0, size - 1)
 
 
 def rank(x: Tensor, count: Dim, descending: bool = False) -> Tensor:

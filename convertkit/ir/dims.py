@@ -30,7 +30,7 @@ class Atom:
         self.lo, self.hi = lo, hi
         self.interval: tuple[int, int] = interval(lo)[0], interval(hi)[1]
         self.free: frozenset[Atom] = frozenset([self])
-        self.size = 1
+        self.size = self.depth = 1
 
     @property
     def dim(self) -> Poly:
@@ -71,6 +71,7 @@ class Derived(Atom):
         self.kind, self.args = kind, args
         self.free = frozenset().union(*map(free, args))
         self.size = 1 + sum(getattr(arg, "size", 0) for arg in args)
+        self.depth = 1 + max(getattr(arg, "depth", 0) for arg in args)
 
     def __repr__(self) -> str:
         return f"{self.kind}({', '.join(map(repr, self.args))})"
@@ -93,13 +94,14 @@ def _rank(monomial: Monomial) -> tuple[int, list[int]]:
 class Poly:
     """A polynomial that is not constant. Each monomial lists its newest atom first."""
 
-    __slots__ = ("_hash", "atoms", "free", "size", "terms")
+    __slots__ = ("_hash", "atoms", "depth", "free", "size", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self.atoms = {atom for monomial in terms for atom in monomial}
         self.free: frozenset[Atom] = frozenset().union(*(atom.free for atom in self.atoms))
         self.size: int = sum(atom.size for atom in self.atoms)
+        self.depth: int = 1 + max(atom.depth for atom in self.atoms)
         self._hash = hash(frozenset(terms.items()))
 
     def ordered(self) -> list[tuple[Monomial, int]]:
@@ -162,6 +164,10 @@ def polynomial(parts: Iterable[tuple[Monomial, int]]) -> Dim:
         total[monomial] = total.get(monomial, 0) + factor
     total = {monomial: factor for monomial, factor in total.items() if factor}
     return Poly(total) if any(total) else total.get((), 0)
+
+
+def degree(dim: Dim) -> int:
+    return max(map(len, terms(dim)), default=0)
 
 
 def free(value: Any) -> frozenset[Atom]:

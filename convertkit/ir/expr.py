@@ -18,6 +18,11 @@ from convertkit.ir.dims import Atom, Axis, Dim, Poly
 Operand: TypeAlias = "Expr | int | float"
 
 FOLDS = ("fold", "dot")
+LARGEST_INDEX = 2**40  # data that is used as an index saturates here
+# Rewrites and code generation recurse over expressions, so passes build none deeper than this.
+DEEPEST = 120
+_CALL_DEPTH = 24  # a backend may expand a function into a polynomial
+_HIGHEST_DEGREE = 8  # of a product of indices that is kept as a polynomial
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq}
 
@@ -25,13 +30,15 @@ _COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operato
 class Expr:
     """One node. `args` holds expressions, dims, tensors and plain values, as `op` decides."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "folds", "free", "op", "size")
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "folds", "free", "op", "size")
 
     def __init__(self, op: str, dtype: str, args: tuple[Any, ...]) -> None:
         self.op, self.dtype, self.args = op, dtype, args
         parts = [arg for arg in args if isinstance(arg, Expr | Poly)]
         self.free: frozenset[Atom] = frozenset().union(*(part.free for part in parts))
         self.size: int = 1 + sum(part.size for part in parts)
+        own = _CALL_DEPTH if op == "call" else 1
+        self.depth: int = own + max((part.depth for part in parts), default=0)
         self.folds: bool = op in FOLDS or any(getattr(part, "folds", False) for part in parts)
         for bound in (arg for arg in args if isinstance(arg, Axis)):
             self.free = self.free - {bound} | dims.free(bound.extent)
@@ -125,6 +132,11 @@ def exact_range(dtype: str) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
+def lowest(dtype: str) -> float:
+    """The lowest finite value of a float type."""
+    return float(np.finfo(dtype).min)
+
+
 def _holds(dtype: str, dim: Dim) -> bool:
     (lo, hi), (least, most) = dims.interval(dim), exact_range(dtype)
     return least <= lo and hi <= most
@@ -168,8 +180,8 @@ def to_dim(x: Expr) -> Dim:
         if x.op in ("add", "sub") and x.dtype == "int32" and x.args[1].op == "const":
             return _ARITHMETIC[x.op](to_dim(x.args[0]), x.args[1].args[0])
     # Saturating keeps later index arithmetic far from overflow. NaN becomes the lower end.
-    lo, hi = (-(2**40), 2**40) if is_float(x.dtype) else exact_range(x.dtype)
-    return dims.derived("value", (x,), max(lo, -(2**40)), min(hi, 2**40))
+    lo, hi = (-LARGEST_INDEX, LARGEST_INDEX) if is_float(x.dtype) else exact_range(x.dtype)
+    return dims.derived("value", (x,), max(lo, -LARGEST_INDEX), min(hi, LARGEST_INDEX))
 
 
 def _keeps_integers(source: str, target: str) -> bool:
@@ -221,7 +233,7 @@ def binary(op: str, left: Operand, right: Operand) -> Expr:
         # A product of floats is left alone, since integers have no -0.0.
         if x is not None and y is not None and not (op == "mul" and is_float(a.dtype)):
             result = _ARITHMETIC[op](x, y)
-            if _holds(a.dtype, result):
+            if _holds(a.dtype, result) and dims.degree(result) <= _HIGHEST_DEGREE:
                 return number(result, a.dtype)
     if op == "mul":
         p, q = _truth(a), _truth(b)
@@ -321,8 +333,8 @@ def maximum(a: Operand, b: Operand) -> Expr:
 
 
 def call(name: str, *args: Expr) -> Expr:
-    """A function of C's math library. Integers pass through float32, as they do in MXNet."""
-    wide = widened(args[0].dtype)
+    """A function of C's math library. Integers pass through float64, as they do in MXNet."""
+    wide = widened(args[0].dtype) if is_float(args[0].dtype) else "float64"
     return cast(node("call", wide, name, *(cast(x, wide) for x in args)), args[0].dtype)
 
 

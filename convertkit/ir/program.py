@@ -11,6 +11,8 @@ from convertkit.ir import dims
 from convertkit.ir.dims import Atom, Dim, Symbol
 from convertkit.ir.tensor import Loop, Tensor
 
+HoleKey = tuple[int, int]  # a node's identity, since 1.x graphs repeat names, and an axis
+
 
 class Refusal(Exception):
     """An operator cannot be converted exactly, or its inputs do not fit it."""
@@ -88,14 +90,19 @@ def varying(tensors: list[Tensor]) -> dict[Tensor, frozenset[Symbol]]:
 class Hole(Symbol):
     """A size that a 1.x graph left as 0, for the operators around it to decide."""
 
+    def __init__(self, name: str, key: HoleKey) -> None:
+        super().__init__(name)
+        self.key = key
+
 
 @dataclass
 class Conditions:
     """What converters have asked of the sizes so far."""
 
     where: str = ""
+    node: int = 0  # the identity of the node that is being converted
     checks: dict[Dim, Check] = field(default_factory=dict)
-    holes: dict[str, Dim] = field(default_factory=dict)
+    holes: dict[HoleKey, Dim] = field(default_factory=dict)
     filled: bool = False
 
 
@@ -128,7 +135,7 @@ def same_size(a: Dim, b: Dim) -> Dim:
     for hole, size in ((dims.single_atom(a), b), (dims.single_atom(b), a)):
         if isinstance(hole, Hole) and not has_hole(dims.free(size)):
             conditions = _conditions.get()
-            conditions.holes[hole.name], conditions.filled = size, True
+            conditions.holes[hole.key], conditions.filled = size, True
             return size
     for slack in (a - b, b - a):
         require(slack, f"sizes {a} and {b} must be equal")
@@ -141,5 +148,5 @@ def has_hole(atoms: Iterable[Atom]) -> bool:
 
 def unknown_size(axis: int) -> Dim:
     conditions = _conditions.get()
-    name = f"axis {axis} of {conditions.where}"
-    return conditions.holes.setdefault(name, Hole(name).dim)
+    key = conditions.node, axis
+    return conditions.holes.setdefault(key, Hole(f"axis {axis} of {conditions.where}", key).dim)

@@ -63,12 +63,17 @@ class Map(Op):
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Op):
-    """Softmax of `score` along the axis `over`. It is 0 wherever `mask` is false."""
+    """Softmax of `score` along the axis `over`. It is 0 wherever `mask` is false.
+
+    A row whose kept scores are all minus infinity is NaN. But unless the mask comes from a length,
+    it is zeros if some masked score is higher.
+    """
 
     axes: tuple[Axis, ...]
     over: Axis
     score: Expr
     mask: Expr
+    by_length: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +101,7 @@ class Attention(Op):
 
     The result goes to `place`. Keys from `limit` on, and those where `mask` is false, have weight
     0; the other weights are multiplied by `gate`. Only the first `queries` queries are computed.
+    Rows of minus infinity are as in `Softmax`.
     """
 
     outer: tuple[Axis, ...]
@@ -110,7 +116,7 @@ class Attention(Op):
     mask: Expr
     gate: Expr
     limit: Dim
-    masked: bool  # whether a row with no key gives zeros
+    masked: bool  # whether any key can be left out
     queries: Dim
     place: Shape
 

@@ -36,7 +36,7 @@ _ACTIVATIONS: dict[str, Rule] = {
     "tanh": lambda x: call("tanh", x),
     "softrelu": _softrelu,
     "softsign": lambda x: x / (1 + call("fabs", x)),
-    "log_sigmoid": lambda x: call("log", sigmoid(x)),
+    "log_sigmoid": lambda x: -_softrelu(-x),
     "mish": lambda x: x * call("tanh", _softrelu(x)),
 }
 
@@ -106,30 +106,44 @@ def _normalized(
     scale: float,
     keep: Callable[[Shape], Expr],
     dtype: str,
-    log_of_masked: float | None = None,
+    *,
+    log: bool,
+    by_length: bool,
 ) -> Tensor:
-    """Softmax of `data * scale` over the kept elements, or its log if `log_of_masked` is given."""
+    """Softmax of `data * scale` over the kept elements, or its log.
+
+    MXNet never reads elements past a length, and gives 0 there. Those under a mask take part as
+    the lowest finite number, and give the weight 0.
+    """
     wide = expr.widened(dtypes.promoted(dtypes.floating(data), dtype))
 
     def score(at: Shape) -> Expr:
-        return cast(data[at], wide) * scale
+        x = cast(data[at], wide)
+        return -x if scale < 0 else x
 
-    if log_of_masked is None:
+    if not log:
         axes = tuple(map(Axis, data.shape))
-        op = Softmax(axes, axes[axis], score(indices(axes)), keep(indices(axes)))
+        at = indices(axes)
+        op = Softmax(axes, axes[axis], score(at) * abs(scale), keep(at), by_length)
         return build.cast(Tensor(data.shape, wide, op), dtype)
 
     def element(at: Shape) -> Expr:
         def fold(kind: str, term: Rule) -> Expr:
             def kept(inner: Shape) -> Expr:
                 there = build.put(at, axis, *inner)
-                return select(keep(there), term(score(there)), expr.identity(kind, wide))
+                if by_length:
+                    return select(keep(there), term(score(there)), expr.identity(kind, wide))
+                return term(select(keep(there), score(there), expr.lowest(data.dtype)))
 
             return build.over(kind, [data.shape[axis]], kept)
 
+        def shifted(x: Expr) -> Expr:
+            """Scaling last keeps huge scores finite, and their differences exact."""
+            return (x - top) * abs(scale)
+
         top = fold("max", lambda x: x)
-        log = score(at) - top - call("log", fold("sum", lambda x: call("exp", x - top)))
-        return cast(select(keep(at), log, log_of_masked), dtype)
+        result = shifted(score(at)) - call("log", fold("sum", lambda x: call("exp", shifted(x))))
+        return cast(select(keep(at), result, 0 if by_length else -math.inf), dtype)
 
     return build.compute(data.shape, element)
 
@@ -163,7 +177,7 @@ def _softmax_variant(*names: str, sign: int = 1, log: bool = False) -> Callable[
             return expr.below(at[axis], expr.to_dim(lengths[build.put(at, axis)]))
 
         scale = sign * _scale(temperature)
-        return _normalized(data, axis, scale, keep, dtype or data.dtype, 0.0 if log else None)
+        return _normalized(data, axis, scale, keep, dtype or data.dtype, log=log, by_length=True)
 
     return convert
 
@@ -173,7 +187,7 @@ _softmax_variant("softmin", sign=-1)
 log_softmax = _softmax_variant("log_softmax", "_npx_log_softmax", log=True)
 
 
-def _masked_variant(name: str, log_of_masked: float | None) -> None:
+def _masked_variant(name: str, log: bool) -> None:
     # normalize=False only skips the guard against overflow.
     @converter(name, f"_npx_{name}", ignore=["normalize"])
     def convert(
@@ -181,11 +195,13 @@ def _masked_variant(name: str, log_of_masked: float | None) -> None:
     ) -> Tensor:
         keep = build.broadcast_to(build.cast(mask, "bool"), data.shape).__getitem__
         axis = build.axis_of(axis, data.ndim)
-        return _normalized(data, axis, _scale(temperature), keep, data.dtype, log_of_masked)
+        return _normalized(
+            data, axis, _scale(temperature), keep, data.dtype, log=log, by_length=False
+        )
 
 
-_masked_variant("masked_softmax", None)
-_masked_variant("masked_log_softmax", -math.inf)
+_masked_variant("masked_softmax", log=False)
+_masked_variant("masked_log_softmax", log=True)
 
 
 @converter("SoftmaxActivation")

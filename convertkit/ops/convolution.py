@@ -159,7 +159,7 @@ def _check_pooling(values: Attributes) -> None:
         raise Refusal(f"pool_type='lp' with p_value={values['p_value']} is not supported")
 
 
-@converter("Pooling", "Pooling_v1", "_npx_pooling", ignore=["cudnn_off"], check=_check_pooling)
+@converter("Pooling", "_npx_pooling", ignore=["cudnn_off"], check=_check_pooling)
 def pooling(
     data: Tensor,
     *,
@@ -214,3 +214,34 @@ def pooling(
         return cast(expr.call(root, total) if root else total, data.dtype)
 
     return _in_layout(build.compute([*data.shape[:2], *space], element), layout)
+
+
+def _check_old_pooling(values: Attributes) -> None:
+    _check_pooling(values | {"p_value": None})
+
+
+@converter("Pooling_v1", check=_check_old_pooling)
+def old_pooling(
+    data: Tensor,
+    *,
+    kernel: Ints = (),
+    pool_type: Literal["max", "avg", "sum"] = "max",
+    global_pool: bool = False,
+    pooling_convention: Literal["valid", "full"] = "valid",
+    stride: Ints = (),
+    pad: Ints = (),
+) -> Tensor:
+    """Its padding is zeros, which count in a maximum. An average divides by the whole window."""
+    if global_pool:
+        return pooling(data, pool_type=pool_type, global_pool=True)
+    build.expect_ndim(data, 3, 4, 5)
+    total = pooling(
+        padded(data, [(p, p) for p in (0, 0, *_per_axis(data, pad, 0))], "constant", 0),
+        kernel=kernel,
+        pool_type="max" if pool_type == "max" else "sum",
+        pooling_convention=pooling_convention,
+        stride=stride,
+    )
+    if pool_type != "avg":
+        return total
+    return build.elementwise(lambda x: x * (1 / math.prod(kernel)), total)

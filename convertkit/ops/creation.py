@@ -39,25 +39,28 @@ def full_like(data: Tensor, *, fill_value: float, dtype: DType | None = None) ->
 
 def _progression(position: Dim, start: float, step: float, dtype: str) -> Expr:
     first, stride = expr.const(start, dtype), expr.const(step, dtype)
-    if float(start).is_integer() and float(step).is_integer():
+    if all(float(x).is_integer() and abs(x) < 2**31 for x in (start, step)):
         return expr.number(int(start) + position * int(step), dtype)
     return first + expr.number(position, dtype) * stride
 
 
-@converter("_arange", "_npi_arange", ignore=["ctx", "infer_range"], check=at_least(1, "repeat"))
+@converter("_arange", "_npi_arange", ignore=["ctx"], check=at_least(1, "repeat"))
 def arange(
     *,
     start: float,
     stop: float | None = None,
     step: float = 1.0,
     repeat: int = 1,
+    infer_range: bool = False,
     dtype: DType | None = None,
 ) -> Tensor:
-    if stop is None:
-        start, stop = 0.0, start
-    if step == 0 or not math.isfinite((stop - start) / step):
-        raise Refusal(f"the range from {start} to {stop} by {step} has no end")
-    size = max(math.ceil((stop - start) / step), 0) * repeat
+    if stop is None and infer_range:
+        size = unknown_size(0)
+    else:
+        start, stop = (0.0, start) if stop is None else (start, stop)
+        if step == 0 or not math.isfinite((stop - start) / step):
+            raise Refusal(f"the range from {start} to {stop} by {step} has no end")
+        size = max(math.ceil((stop - start) / step), 0) * repeat
     return build.view(
         [size], lambda at: _progression(at[0] // repeat, start, step, dtype or "float32")
     )

@@ -95,7 +95,7 @@ class _Pass:
         self, graph: Graph, node: Node, values: dict[int, list[Tensor]]
     ) -> list[Tensor] | None:
         inputs: list[Tensor] = []
-        self.conditions.where = str(node)
+        self.conditions.where, self.conditions.node = str(node), id(node)
         try:
             for source, output in _read(node):
                 if output >= len(values[source]):
@@ -154,6 +154,6 @@ def import_graph(graph: Graph, variables: Mapping[str, Tensor]) -> tuple[list[Te
     if attempt.problems or outputs is None:
         raise Unsupported(list(dict.fromkeys(attempt.problems)))
     if conditions.holes and any(has_hole(tensor.symbols()) for tensor in ordered(outputs)):
-        open_sizes = (name for name, size in conditions.holes.items() if has_hole(dims.free(size)))
+        open_sizes = (str(size) for size in conditions.holes.values() if has_hole(dims.free(size)))
         raise CheckFailed(f"nothing in the graph decides the size of {', '.join(open_sizes)}")
     return outputs, [c for c in conditions.checks.values() if not has_hole(dims.free(c.slack))]

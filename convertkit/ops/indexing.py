@@ -24,8 +24,7 @@ def take(
     stop = axis + indices.ndim
 
     def element(at: Shape) -> Expr:
-        how = "clip" if mode == "clip" else "wrap"
-        index = bounded_index(indices[at[axis:stop]], data.shape[axis], how, indices.count)
+        index = bounded_index(indices[at[axis:stop]], data.shape[axis], mode, indices.count)
         return data[*at[:axis], index, *at[stop:]]
 
     return build.compute(put(data.shape, axis, *indices.shape), element)
@@ -49,7 +48,7 @@ def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
 
     def element(at: Shape) -> Expr:
         where = [
-            bounded_index(read((n, *at[:lead])), data.shape[n], "wrap", uses) for n in range(depth)
+            bounded_index(read((n, *at[:lead])), data.shape[n], "raise", uses) for n in range(depth)
         ]
         return data[*where, *at[lead:]]
 
@@ -74,7 +73,7 @@ def index_by_one(data: Tensor, indices: Tensor) -> Tensor:
     if indices.dtype == "bool":
         return boolean_mask(data, indices)
     _check_index_dtype(indices)
-    return take(data, indices, mode="wrap")
+    return take(data, indices, mode="raise")
 
 
 @converter("_contrib_boolean_mask", "_npi_boolean_mask")

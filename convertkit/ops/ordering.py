@@ -48,10 +48,16 @@ def sort(
 
 @converter("argsort", "_npi_argsort")
 def argsort(
-    data: Tensor, *, axis: int | None = -1, is_ascend: bool = True, dtype: DType = DType("float32")
+    data: Tensor,
+    *,
+    axis: int | None = -1,
+    is_ascend: bool = True,
+    is_ascend_s: bool = True,
+    dtype: DType = DType("float32"),
 ) -> Tensor:
+    """Exports spell the attribute `is_ascend_s`."""
     rows = _rows(data, axis)
-    order = build.rank(rows, rows.shape[-1], descending=not is_ascend)
+    order = build.rank(rows, rows.shape[-1], descending=not (is_ascend and is_ascend_s))
     return _restored(_as_indices(order, rows.shape[-1], dtype), axis)
 
 

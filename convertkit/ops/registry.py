@@ -57,6 +57,8 @@ class Converter:
         values = {name: self.signature.parameters[name].default for name in self.schema}
         problems = []
         for name, text in node.attrs.items():
+            if text == "None" and values.get(name) == ():
+                continue  # how Gluon exports a shape that was left out
             if name in self.schema:
                 try:
                     values[name] = attributes.parse(text, self.schema[name])

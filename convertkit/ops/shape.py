@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 from convertkit.graph.attributes import Ints
-from convertkit.ir import build, dims, expr
+from convertkit.ir import build, expr
 from convertkit.ir.build import axes_of, axis_of, insert, put
 from convertkit.ir.dims import Dim, Shape, product
+from convertkit.ir.expr import Expr
 from convertkit.ir.program import Refusal, require, same_size
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
@@ -192,17 +194,17 @@ def broadcast_like(
 
 
 @converter("Concat", "concat", "_rnn_param_concat", "_npi_rnn_param_concat", ignore=["num_args"])
-def concat(first: Tensor, *rest: Tensor, dim: int = 1) -> Tensor:
+def concat(first: Tensor, *rest: Tensor, dim: int | None = 1) -> Tensor:
     dtypes.shared(first, *rest)
+    if dim is None:
+        return build.concatenate([build.ravel(x) for x in (first, *rest)], 0)
     return build.concatenate([first, *rest], axis_of(dim, first.ndim))
 
 
 @converter("_npi_concatenate", ignore=["num_args"])
 def concatenate(first: Tensor, *rest: Tensor, axis: int | None = 0, dim: int | None = 0) -> Tensor:
     """Releases differ in which of the two names they save the axis under."""
-    if axis is None or dim is None:
-        return concat(*map(build.ravel, (first, *rest)), dim=0)
-    return concat(first, *rest, dim=axis or dim)
+    return concat(first, *rest, dim=None if axis is None else axis or dim)
 
 
 @converter("stack", "_npi_stack", ignore=["num_args"])
@@ -278,10 +280,11 @@ _triangle("_npi_triu", -1)
 @converter("_unravel_index", "unravel_index", "_npi_unravel_index", check=at_least(1, "shape"))
 def unravel_index(data: Tensor, *, shape: Ints) -> Tensor:
     def coordinate(axis: int) -> Tensor:
-        below = dims.product(shape[axis + 1 :])
-        return build.elementwise(
-            lambda x: expr.number(expr.to_dim(x) // below % shape[axis], x.dtype), data
-        )
+        def element(x: Expr) -> Expr:
+            above = expr.cast(x, "int64") / math.prod(shape[axis + 1 :])
+            return expr.cast(expr.binary("rem", above, shape[axis]), x.dtype)
+
+        return build.elementwise(element, data)
 
     if not shape:
         raise Refusal("shape must not be empty")

@@ -20,8 +20,8 @@ Rule = Callable[[Expr], Expr]
 
 
 def apply(rule: Rule, data: Tensor, dtype: str | None = None) -> Tensor:
-    """A function of real numbers. As in MXNet, every dtype but float64 goes through float32."""
-    wide = expr.widened(data.dtype)
+    """A function of real numbers. As in MXNet, integers go through float64."""
+    wide = expr.widened(data.dtype) if is_float(data.dtype) else "float64"
     return build.elementwise(lambda x: cast(rule(cast(x, wide)), dtype or data.dtype), data)
 
 
@@ -140,19 +140,25 @@ def around(data: Tensor, *, decimals: int = 0, decimal: int = 0) -> Tensor:
     return build.elementwise(element, data)
 
 
-@converter("Cast", "cast", "_npi_cast", "_npx_cast", "amp_cast", "_npi_amp_cast")
+@converter("Cast", "cast", "_npi_cast", "_npx_cast")
 def cast_to(data: Tensor, *, dtype: DType) -> Tensor:
     return build.cast(data, dtype)
 
 
+@converter("amp_cast", "_npi_amp_cast")
+def amp_cast(data: Tensor, *, dtype: DType) -> Tensor:
+    """Mixed precision leaves integers, booleans and float64 as they are."""
+    return build.cast(data, dtype) if data.dtype in ("float16", "float32") else data
+
+
 @converter("amp_multicast", "_npi_amp_multicast", ignore=["num_outputs"])
 def amp_multicast(first: Tensor, *rest: Tensor, cast_narrow: bool = False) -> list[Tensor]:
-    present = [d for d in ("float32", "float16") if d in {x.dtype for x in (first, *rest)}]
-    dtype = present[-1 if cast_narrow else 0] if present else first.dtype
-    return [build.cast(x, dtype) for x in (first, *rest)]
+    preferred, otherwise = ("float16", "float32") if cast_narrow else ("float32", first.dtype)
+    dtype = preferred if any(x.dtype == preferred for x in (first, *rest)) else otherwise
+    return [amp_cast(x, dtype=DType(dtype)) for x in (first, *rest)]
 
 
-@converter("_copy", "identity", "_np_copy", "_npi_copy", "make_loss")
+@converter("_copy", "_copyto", "_npi_copyto", "identity", "_np_copy", "_npi_copy", "make_loss")
 @converter("BlockGrad", "stop_gradient", "_npx_stop_gradient", "_sparse_stop_gradient")
 @converter("MakeLoss", ignore=["grad_scale", "valid_thresh", "normalization"])
 def identity(data: Tensor) -> Tensor:

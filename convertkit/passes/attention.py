@@ -9,6 +9,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
+import numpy as np
+
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Derived, Dim
 from convertkit.ir.expr import Expr
@@ -16,6 +18,7 @@ from convertkit.ir.program import Function
 from convertkit.ir.rewrite import Rewriter, children, find, replace, substitute, walk
 from convertkit.ir.tensor import PRODUCT, Attention, Map, Softmax, Tensor, extents, indices, offset
 from convertkit.passes.inlining import inline_into, inliner, is_pointwise
+from convertkit.passes.softmax import split_scale
 
 _LARGEST_EXPRESSION = 2000
 
@@ -31,7 +34,7 @@ def sum_of_products(body: Expr) -> tuple[Axis, Expr, Expr] | None:
 def _expanded(body: Expr, wanted: Callable[[Expr], bool]) -> Expr:
     while body.size < _LARGEST_EXPRESSION:
         wider = inliner(lambda load: is_pointwise(load.args[0]) and wanted(load))(body)
-        if wider is body:
+        if wider is body or wider.depth > expr.DEEPEST // 2:
             break
         body = wider
     return body
@@ -40,6 +43,13 @@ def _expanded(body: Expr, wanted: Callable[[Expr], bool]) -> Expr:
 def _only_scales(load: Expr) -> bool:
     body = load.args[0].op.body
     return body.op in ("mul", "div") and [x.op for x in body.args] == ["load", "const"]
+
+
+def can_mask(score: Expr) -> bool:
+    """Whether a score does more than scale the product, and so could be minus infinity."""
+    while score.op in ("mul", "div") and score.args[1].op == "const":
+        score = score.args[0]
+    return score is not PRODUCT
 
 
 def _conjuncts(mask: Expr) -> list[Expr]:
@@ -73,7 +83,7 @@ def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
             i in shifted.free
             or PRODUCT in set(walk(part))
             or find("branch", part)
-            or _strays(part, j)
+            or _strays(shifted, distance)
         ):
             pending.extend(children(part))
             continue
@@ -87,10 +97,10 @@ def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
     return replace(score, tables)
 
 
-def _strays(part: Expr, j: Axis) -> bool:
+def _strays(part: Expr, distance: Axis) -> bool:
     """Whether a load could leave its tensor at a distance that no query and key have."""
     return any(
-        j in dims.free(index)
+        distance in dims.free(index)
         and not 0 <= dims.interval(index)[0] <= dims.interval(index)[1] < dims.interval(size)[0]
         for load in find("load", part)
         for index, size in zip(load.args[1:], load.args[0].shape, strict=True)
@@ -127,10 +137,13 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
         return j in x.free and (i in x.free or i.extent == 1)
 
     score = _expanded(substitute(softmax.score, at), square)
+    # The kernel multiplies every query with every key. A product that was padded, or joined to
+    # another, has only some of them.
+    partial = set(find("load", *find("branch", score)))
     products = [
         (x, parts)
         for x in find("load", score)
-        if square(x) and isinstance(x.args[0].op, Map)
+        if square(x) and isinstance(x.args[0].op, Map) and x not in partial
         if (parts := sum_of_products(x.args[0].inlined(x.args[1:])))
     ]
     if not products or score.dtype != "float32":
@@ -142,6 +155,10 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
         return None
     mask = _expanded(substitute(softmax.mask, at), lambda _: True)
     limit, rest = _solved(mask, j)
+    score = replace(score, {product: PRODUCT})
+    if softmax.by_length and can_mask(score):
+        unscaled, scale = split_scale(score)
+        score = expr.select(mask, unscaled, -np.inf) * scale  # no score past a length counts
     return Attention(
         outer=tuple(axis for axis in op.axes if axis not in (i, *features)),
         i=i,
@@ -151,7 +168,7 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
         query=_expanded(query, _only_scales),
         key=key,
         value=value,
-        score=replace(score, {product: PRODUCT}),
+        score=score,
         mask=rest,
         gate=_expanded(gate, square),
         limit=limit,

@@ -69,16 +69,18 @@ def evaluator(axes: tuple[Axis, ...], body: Expr) -> Callable[[], np.ndarray]:
     def make() -> np.ndarray:
         grids: dict[Atom, Any] = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
 
+        # Each source is made once, however often it is read: it may be the end of a long chain.
+        sources = {tensor: maker() for tensor, maker in makers.items()}
+
         def value(part: Any) -> Any:
             if isinstance(part, Poly):
                 monomials = (map(value, (factor, *atoms)) for atoms, factor in part.terms.items())
                 return sum(functools.reduce(operator.mul, factors) for factors in monomials)
             if isinstance(part, Derived):
                 return _ATOMS[part.kind](*map(value, part.args))
-            if (
-                isinstance(part, Expr) and part.op == "load"
-            ):  # a branch not taken may be out of range
-                return np.take(makers[part.args[0]](), value(offset(part)), mode="clip")
+            if isinstance(part, Expr) and part.op == "load":
+                # A branch not taken may be out of range.
+                return np.take(sources[part.args[0]], value(offset(part)), mode="clip")
             if isinstance(part, Expr):
                 return np.asarray(_EXPRESSIONS[part.op](*map(value, part.args))).astype(part.dtype)
             return grids[part] if isinstance(part, Axis) else part

@@ -6,9 +6,11 @@ expression, which then takes in the product before it as that product's epilogue
 
 from __future__ import annotations
 
+import math
+
 from convertkit.ir import dims
 from convertkit.ir.dims import Axis
-from convertkit.ir.expr import Expr
+from convertkit.ir.expr import DEEPEST, Expr, is_float
 from convertkit.ir.program import Function, consumers, varying
 from convertkit.ir.rewrite import find, walk
 from convertkit.ir.tensor import Loop, Map, Tensor, indices, offset
@@ -23,9 +25,18 @@ def _only_moves(body: Expr) -> bool:
     return all(part.op in _MOVES for part in walk(body) if isinstance(part, Expr))
 
 
+def _is_exact_product(product: Expr) -> bool:
+    """Whether a factor is a power of two."""
+    return any(x.op == "const" and abs(math.frexp(x.args[0])[0]) == 0.5 for x in product.args)
+
+
 def _is_trivial(op: Map) -> bool:
     """Whether it is cheaper to compute again than to store: a cast, or a mask made of lengths."""
     if op.body.folds or op.body.size > _LARGEST_TRIVIAL or find("call", op.body):
+        return False
+    if op.body.op == "mul" and is_float(op.body.dtype) and not _is_exact_product(op.body):
+        # A reader may fuse the product into a multiply-add and skip its rounding. Two readers
+        # would then disagree, and the maximum of `x - max(x)` would not be 0.
         return False
     loads = find("load", op.body)
     moving = {axis for axis in op.axes if axis.extent != 1}
@@ -48,6 +59,8 @@ def _fits(tensor: Tensor, op: Map, reader: Tensor, alone: bool) -> bool:
     if any(dot.args[1] in loads for dot in find("dot", *parts)):
         return False
     if sum(getattr(part, "size", 0) for part in parts) + op.body.size > _LARGEST_KERNEL:
+        return False
+    if max(getattr(part, "depth", 0) for part in parts) + op.body.depth > DEEPEST:
         return False
     if _is_trivial(op):
         return True

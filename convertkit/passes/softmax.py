@@ -12,14 +12,32 @@ from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import Map, Softmax
 
 
+def split_scale(score: Expr) -> tuple[Expr, float]:
+    """A score without its last positive factor, and that factor.
+
+    Subtracting the maximum before scaling keeps huge scores finite, and their differences exact.
+    """
+    if score.op == "mul" and score.args[1].op == "const" and 0 < score.args[1].args[0] < np.inf:
+        return score.args[0], score.args[1].args[0]
+    return score, 1.0
+
+
 def _expanded(op: Softmax) -> Map:
     def fold(kind: str, term: Expr) -> Expr:
         axis = Axis(op.over.extent)
         return expr.fold(kind, substitute(term, {op.over: axis.index}), axis)
 
-    top = fold("max", select(op.mask, op.score, -np.inf))
-    weight = select(op.mask, expr.call("exp", op.score - top), 0)
-    return Map(op.axes, select(op.mask, weight * (1 / fold("sum", weight)), 0))
+    score, scale = split_scale(op.score)
+    hidden = expr.const(-np.inf, score.dtype)
+    if not op.by_length:
+        hidden = select(expr.equal(score, hidden), hidden, expr.lowest(score.dtype))
+    top = fold("max", select(op.mask, score, hidden))
+    weight = select(op.mask, expr.call("exp", (score - top) * scale), 0)
+    total = fold("sum", weight)
+    if op.by_length:
+        return Map(op.axes, select(op.mask, weight * (1 / total), 0))
+    shown = (op.mask | expr.equal(top, -np.inf)) & ~expr.equal(total, 0)
+    return Map(op.axes, select(shown, weight * (1 / total), 0))
 
 
 def expand_softmax(function: Function) -> None:

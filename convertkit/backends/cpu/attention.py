@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from convertkit.backends.attention import normalizer
 from convertkit.backends.builder import assigned
 from convertkit.backends.cpu import tile
 from convertkit.backends.cpu.sharing import runs
@@ -23,6 +24,7 @@ from convertkit.ir.expr import Expr, const, select
 from convertkit.ir.rewrite import replace, substitute
 from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents
 from convertkit.passes.packing import WeightFormat
+from convertkit.passes.softmax import split_scale
 
 _BLOCK = 256
 _FEW = 5
@@ -63,8 +65,10 @@ class _Head:
         """Turns a row of products into weights up to `width`, and gives the missing factor."""
         b, op = self.b, self.op
         weight = self.scores[row, op.j.dim]
-        score = select(op.mask, replace(op.score, {PRODUCT: weight}), -np.inf)
-        b.assign(op.j, weight, substitute(score, {op.i: i}), 0, limit)
+        score, scale = split_scale(op.score)
+        score = select(op.mask, replace(score, {PRODUCT: weight}), -np.inf)
+        if score is not weight:
+            b.assign(op.j, weight, substitute(score, {op.i: i}), 0, limit)
         vectors = b.hold_dim(dims.ceil_div(width, b.lanes))
         with b.loop(vectors * b.lanes - limit) as n:
             b.store(self.scores[row, limit + n], const(-np.inf, "float32"))
@@ -77,17 +81,15 @@ class _Head:
             return b.hold(b.across(kind, total))
 
         def exponential(x: Expr) -> Expr:
-            b.store(x, expr.call("exp", x - top), b.lane)
+            b.store(x, expr.call("exp", (x - top) * scale), b.lane)
             return x
 
         # A finite start keeps a row with no key at exp(-inf) = 0, where -inf would give NaN.
-        top = each_vector(
-            "max", float(np.finfo(np.float32).min) if op.masked else -np.inf, lambda x: x
-        )
+        top = each_vector("max", expr.lowest("float32"), lambda x: x)
         total = each_vector("sum", 0, exponential)
         if op.gate is not const(1, "float32"):
             b.assign(op.j, weight, weight * substitute(op.gate, {op.i: i}), 0, limit)
-        return b.hold(select(expr.equal(total, 0), 0, 1 / total))
+        return normalizer(b, op, i, total)
 
     def _store(self, i: Dim, mixed: Expr) -> None:
         self.b.assign(self.op.e, substitute(self.b.result(self.op.place), {self.op.i: i}), mixed)

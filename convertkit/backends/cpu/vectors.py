@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tvm import tirx
 
-from convertkit.backends.builder import Builder
+from convertkit.backends.builder import Builder, is_long_sum
 from convertkit.backends.cpu.approximations import FUNCTIONS, approximator
 from convertkit.backends.emit import INSTRUCTIONS
 from convertkit.backends.kernel import Kernel
@@ -100,6 +100,8 @@ class CpuBuilder(Builder):
         terms = [fold.args[1] for fold in folds]
         if any(term.folds for term in terms):
             return [self.serial_fold(fold) for fold in folds]
+        if is_long_sum(folds[0]):
+            return self.in_blocks(folds, lambda parts: self.folds(parts, lane), lane)
         start, last = expr.identity(kind, folds[0].dtype), axes[-1]
         totals = [self.variable(start, lane) for _ in folds]
         along = (

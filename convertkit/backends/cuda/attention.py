@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from convertkit.backends.attention import normalizer
 from convertkit.backends.builder import assigned
 from convertkit.backends.cuda.grid import THREADS, GpuBuilder
 from convertkit.ir import dims, expr
@@ -18,6 +19,7 @@ from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr, below, branch, call, const
 from convertkit.ir.rewrite import replace, substitute
 from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents
+from convertkit.passes.softmax import split_scale
 
 _KEYS = 32
 _WARPS = THREADS // _KEYS
@@ -37,6 +39,7 @@ def write_attention(b: GpuBuilder, op: Attention, queries: int) -> None:
 class _Strip:
     def __init__(self, b: GpuBuilder, op: Attention, first: Dim, queries: int) -> None:
         self.b, self.op, self.first, self.count = b, op, first, queries
+        self.score, self.scale = split_scale(op.score)
         warp, self.lane = dims.divide(b.thread, _KEYS)
         self.rows = [warp + n for n in range(0, queries, _WARPS)]
         self.features = [self.lane + n for n in range(0, dims.interval(op.e.extent)[1], _KEYS)]
@@ -71,7 +74,7 @@ class _Strip:
         every = Axis(self.count)
         widest = expr.fold("max", self._for_row(expr.number(op.limit), every.dim), every)
         width = b.hold_dim(dims.maximum(expr.to_dim(b.resolved(widest, b.serial_fold)), 0))
-        tops = [b.variable(const(float(np.finfo(np.float32).min), "float32")) for _ in self.rows]
+        tops = [b.variable(const(expr.lowest("float32"), "float32")) for _ in self.rows]
         totals = [b.variable(const(0, "float32")) for _ in self.rows]
         mixed = [[b.variable(const(0, "float32")) for _ in self.features] for _ in self.rows]
 
@@ -89,8 +92,9 @@ class _Strip:
                 before = b.hold(top)
                 with b.loop(_KEYS) as j:
                     b.store(top, expr.binary("max", top, scores[row, j]))
-                b.store(weights[row, self.lane], call("exp", scores[row, self.lane] - top))
-                fade = b.hold(call("exp", before - top))
+                shifted = (scores[row, self.lane] - top) * self.scale
+                b.store(weights[row, self.lane], call("exp", shifted))
+                fade = b.hold(call("exp", (before - top) * self.scale))
                 for cell in (total, *cells):
                     b.store(cell, cell * fade)
             b.barrier()
@@ -98,7 +102,7 @@ class _Strip:
             b.barrier()
 
         for row, total, cells in zip(self.rows, totals, mixed, strict=True):
-            factor = b.hold(expr.select(expr.equal(total, 0) & op.masked, 0, 1 / total))
+            factor = normalizer(b, op, dims.minimum(self.first + row, op.queries - 1), total)
             for e, cell in zip(self.features, cells, strict=True):
                 with b.when(below(self.first + row, op.queries) & below(e, op.e.extent)):
                     b.store(
@@ -113,7 +117,7 @@ class _Strip:
             for row, product in zip(self.rows, products, strict=True):
                 b.store(product, queries[row, d] * keys[self.lane, d] + product)
         for row, product in zip(self.rows, products, strict=True):
-            score = expr.select(op.mask, replace(op.score, {PRODUCT: b.hold(product)}), -np.inf)
+            score = expr.select(op.mask, replace(self.score, {PRODUCT: b.hold(product)}), -np.inf)
             b.store(
                 scores[row, self.lane],
                 self._if_seen(row, j, score, -np.inf),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tvm import tirx
 
-from convertkit.backends.builder import Builder
+from convertkit.backends.builder import Builder, is_long_sum
 from convertkit.backends.kernel import Kernel
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
@@ -57,6 +57,9 @@ class GpuBuilder(Builder):
     def block_fold(self, fold: Expr) -> Expr:
         """A fold that all threads of the block compute together, and all get."""
         kind, term, *axes = fold.args
+        if is_long_sum(fold, self.width):
+            wide = expr.fold("sum", expr.cast(term, "float64"), *axes)
+            return self.hold(expr.cast(self.block_fold(wide), "float32"))
         total = self.variable(expr.identity(kind, fold.dtype))
         with self.together(dims.product(extents(axes))) as number:
             at = dict(zip(axes, dims.unflatten(number, extents(axes)), strict=True))
