@@ -21,6 +21,8 @@ from convertkit.errors import BadInput
 from convertkit.settings import cache_path
 
 RECORD_FORMAT = 1
+# Loading checks these CPU flags, but format 1 names its files without them.
+_FLAGS_NOT_HASHED = {"pni"}
 
 
 def _well_formed(record: Any) -> bool:
@@ -28,13 +30,26 @@ def _well_formed(record: Any) -> bool:
     return all(isinstance(record.get(key), kind) for key, kind in kinds.items())
 
 
+def _as_named(llvm_target: dict[str, Any]) -> dict[str, Any]:
+    """Without the features that are switched off, which follow from the CPU's name."""
+    return {**llvm_target, "mattr": [x for x in llvm_target["mattr"] if x.startswith("+")]}
+
+
+def _file_name(backend: Backend) -> str:
+    """What is hashed is a part of the record format: any change to it loses users' records."""
+    target = backend.tvm_target
+    target = (
+        {**target, "host": _as_named(target["host"])} if "host" in target else _as_named(target)
+    )
+    flags = [x for x in backend.requirements["cpu_features"] if x not in _FLAGS_NOT_HASHED]
+    requirements = {**backend.requirements, "cpu_features": flags}
+    key = json.dumps([target, requirements, dataclasses.astuple(backend.weights)], sort_keys=True)
+    return f"{backend.profile.device}-{hashlib.sha256(key.encode()).hexdigest()[:12]}.jsonl"
+
+
 class Records:
     def __init__(self, backend: Backend) -> None:
-        target = json.dumps(
-            [backend.tvm_target, backend.requirements, dataclasses.astuple(backend.weights)],
-            sort_keys=True,
-        )
-        name = f"{backend.profile.device}-{hashlib.sha256(target.encode()).hexdigest()[:12]}.jsonl"
+        name = _file_name(backend)
         self.path = cache_path("tuning", f"tvm-{importlib.metadata.version('apache-tvm')}", name)
         self._records: list[dict[str, Any]] = []
         for line in self.path.read_bytes().splitlines() if self.path.is_file() else ():

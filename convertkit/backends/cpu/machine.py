@@ -1,4 +1,8 @@
-"""What a CPU offers: its vector width, its registers and its dot-product instructions."""
+"""What a CPU offers: its vector width, its registers and its dot-product instructions.
+
+A bundle must never die of an illegal instruction. So each feature that LLVM enables for a CPU is
+checked when the bundle is loaded, or is known to need no check, or else is switched off.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,12 @@ from typing import Any
 import tvm
 from tvm.target import codegen
 
-from convertkit.errors import unknown
+from convertkit.errors import BadInput, unknown
 from convertkit.passes.packing import WeightFormat
 from convertkit.runtime.host import cpu_flags
 from convertkit.targets import Profile
 
-# LLVM's names for the features that generated code can use, and Linux's.
+# LLVM's names for the features that generated code can use, and Linux's, which loading checks.
 _LINUX_NAMES = {
     **{name: name for name in ("ssse3", "popcnt", "avx", "avx2", "fma", "f16c", "movbe", "bmi2")},
     **{f"avx512{name}": f"avx512{name}" for name in ("f", "bw", "cd", "dq", "vl", "vbmi", "ifma")},
@@ -23,13 +27,36 @@ _LINUX_NAMES = {
     },
     **{"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "gfni": "gfni"},
     **{"avxvnni": "avx_vnni", "neon": "asimd", "dotprod": "asimddp", "fullfp16": "asimdhp"},
-    **{"sve": "sve", "sve2": "sve2", "i8mm": "i8mm"},
+    **{"sve": "sve", "sve2": "sve2", "i8mm": "i8mm", "sse3": "pni"},
 }
+# What every CPU of the architecture has.
+_BASELINE = frozenset("64bit 64bit-mode cmov cx8 fxsr mmx nopl sse sse2 x87 fp-armv8".split())
+# LLVM also calls its cost hints features. They choose among instructions, and add none.
+_HINTS = tuple(
+    "addr-lsl- aggressive- allow-light- alternate- alu-lsl- arith- avoid- balance- branch-hint "
+    "branchfusion cmp-bcc- disable- enable-select- ermsb false-deps- fast- faster- fsrm fuse- "
+    "idivl- idivq- ldp-aligned- lea- macrofusion max-interleave- no- pad-short- predictable- "
+    "prefer- sbb-dep- slow- store-pair- stp-aligned- strict-align tuning- use- vzeroupper "
+    "zcm- zcz-".split()
+)
 _EXTRAS = ("avx512vnni", "avx512bf16", "avxvnni")
 
 
+def _enabled(target: dict[str, Any]) -> set[str]:
+    return set(codegen.llvm_get_cpu_features(tvm.target.Target(target)))
+
+
 def _features(target: dict[str, Any]) -> set[str]:
-    return set(codegen.llvm_get_cpu_features(tvm.target.Target(target))) & _LINUX_NAMES.keys()
+    return _enabled(target) & _LINUX_NAMES.keys()
+
+
+def _unchecked(target: dict[str, Any]) -> list[str]:
+    """Kernels gain next to nothing from these, and virtual machines hide many of them.
+
+    Checking them would refuse CPUs for no reason. Any feature that a later LLVM adds is among them.
+    """
+    others = _enabled(target) - _LINUX_NAMES.keys() - _BASELINE
+    return sorted(name for name in others if not name.startswith(_HINTS))
 
 
 def llvm_target(profile: Profile) -> dict[str, Any]:
@@ -50,7 +77,11 @@ def llvm_target(profile: Profile) -> dict[str, Any]:
     for name in features:
         if name not in _LINUX_NAMES:
             raise unknown("CPU feature", name, _LINUX_NAMES)
-    return {**base, "mcpu": cpu, "mattr": [f"+{name}" for name in features + ["neon"] * (not x86)]}
+    added = [f"+{name}" for name in features + ["neon"] * (not x86)]
+    target = {**base, "mcpu": cpu, "mattr": added}
+    if x86 and "64bit" not in _enabled(target):
+        raise BadInput(f"the cpu '{cpu}' has no 64-bit mode. The oldest that works is 'x86-64'.")
+    return {**target, "mattr": added + [f"-{name}" for name in _unchecked(target)]}
 
 
 @dataclass(frozen=True)
