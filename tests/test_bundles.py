@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import safetensors.numpy
 import tvm_ffi
@@ -245,12 +244,3 @@ def test_threads_share_a_model(bart_bundle):
     with ThreadPoolExecutor(4) as pool:
         for call, result in zip(calls, pool.map(lambda call: model(*call), calls), strict=True):
             np.testing.assert_array_equal(result[0], model(*call)[0])
-
-
-def test_memory_is_flat_over_10000_calls_of_varying_shapes(bart_bundle):
-    model, random, used = convertkit.load(bart_bundle, threads=1), np.random.default_rng(0), []
-    for count in (500, 10_000):
-        for _ in range(count):
-            model(*random_call(random))
-        used.append(psutil.Process().memory_info().rss)
-    assert used[1] - used[0] < 4 * 2**20

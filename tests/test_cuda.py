@@ -17,7 +17,9 @@ FAT_BINARY, CUDA_ELF = b"\x50\xed\x55\xba", b"\x7fELF\x02\x01\x01\x41"
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-@pytest.mark.parametrize("check", ["bart", "bert", "generation", "operators", "layers", "runtime"])
+@pytest.mark.parametrize(
+    "check", "bart bert generation operators layers runtime second_gpu fork".split()
+)
 @pytest.mark.slow
 def test_emulated_kernels_match_mxnet(tmp_path, check):
     done = python("-m", "tests.emulator.checks", check, tmp_path)

@@ -1,21 +1,26 @@
-"""A bundle's compiled functions with its weights, on the first visible GPU."""
+"""A bundle's compiled functions with its weights, on one GPU."""
 
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tvm_ffi
 
 from . import host
-from .errors import Unavailable
+from .errors import BadInput, Unavailable
 from .library import Library
 from .manifest import Manifest
+
+T = TypeVar("T")
 
 _CPU, _CUDA, _POOLED = 1, 2, 2
 _MAJOR, _MINOR = 75, 76  # attribute numbers of the compute capability
@@ -28,21 +33,58 @@ _MOST_GRAPHS, _MOST_SHAPES = 8, 1024
 _TURN = threading.RLock()
 
 
-def local_gpu() -> int | None:
-    """The compute capability, as in 90."""
+_FORKED = (
+    "CUDA does not work in a process that was forked after its parent had used it. Load the model "
+    "only after the fork (with gunicorn, leave out --preload), or start processes with 'spawn'"
+)
+_driver_process: int | None = None  # the process that initialised the driver
+_loaded: weakref.WeakSet[CudaLibrary] = weakref.WeakSet()
+
+
+def _driver_is_inherited() -> bool:
+    return _driver_process not in (None, os.getpid())
+
+
+def _keep_inherited_models() -> None:
+    """Freeing GPU memory fails in a forked child, and TVM then aborts. So it is never freed."""
+    for library in _loaded:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+
+
+os.register_at_fork(after_in_child=_keep_inherited_models)
+
+
+def _gpu_count() -> int:
+    global _driver_process
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
+        return 0
+    count = ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return 0
+    _driver_process = _driver_process or os.getpid()
+    return count.value
+
+
+def local_gpu(device: int = 0) -> int | None:
+    """The compute capability, as in 90."""
+    if device >= _gpu_count():
         return None
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, 0):
+    driver, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    if driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device):
         return None
-    driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
     return major.value * 10 + minor.value
 
 
-def gpu_obstacle(target: dict[str, Any]) -> str | None:
-    gpu, version = local_gpu(), ctypes.c_int()
+def gpu_obstacle(target: dict[str, Any], device: int = 0) -> str | None:
+    device = host.whole_number("device", device, 0)
+    if _driver_is_inherited():
+        return _FORKED
+    if 0 < (count := _gpu_count()) <= device:
+        raise BadInput(f"there is no GPU {device}: this process sees {count}, numbered from 0")
+    gpu, version = local_gpu(device), ctypes.c_int()
     if gpu is None:
         return "this machine has no NVIDIA GPU with a driver"
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
@@ -69,6 +111,8 @@ class _Graph:
 
 
 class CudaLibrary(Library):
+    """Calls take turns, each on its caller's own thread."""
+
     def __init__(
         self,
         folder: Path,
@@ -77,9 +121,16 @@ class CudaLibrary(Library):
         replicas: int = 1,
         device: int = 0,
     ) -> None:
+        if host.whole_number("replicas", replicas, 1) > 1:
+            raise BadInput(
+                f"replicas={replicas} is for CPU bundles: calls on a GPU take turns. "
+                "Leave it out, and batch the inputs instead."
+            )
+        if reason := gpu_obstacle(manifest["target"], device):
+            raise Unavailable(f"{folder} cannot run here: {reason}")
         with _TURN:
+            _loaded.add(self)
             super().__init__(folder, manifest, threads, replicas, device)
-        self.lock = _TURN
         # A function that reads a size or a condition back from the device cannot be replayed.
         self._replayable = manifest["replayable"]
         self._graphs: dict[Any, _Graph | None] = {}
@@ -91,8 +142,34 @@ class CudaLibrary(Library):
         host.load_runtime(
             folder, manifest["tvm"], "libtvm_runtime_cuda.so", "ffi.Module.create.cuda"
         )
-        self._cudart, self._device = ctypes.CDLL("libcudart.so.13"), tvm_ffi.device("cuda", 0)
-        return _CUDA, 0, _POOLED, _CPU, 0, _POOLED
+        self._cudart, self._driver = ctypes.CDLL("libcudart.so.13"), ctypes.CDLL("libcuda.so.1")
+        self._device = tvm_ffi.device("cuda", self.device)
+        return _CUDA, self.device, _POOLED, _CPU, 0, _POOLED
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """CUDA has a current GPU for each thread. The caller gets its own back afterwards."""
+        if _driver_is_inherited():  # before the lock, which one of the parent's threads may hold
+            raise Unavailable(_FORKED)
+        with _TURN:
+            theirs = ctypes.c_int()
+            self._check("cudaGetDevice", ctypes.byref(theirs))
+            if theirs.value == self.device:
+                yield
+                return
+            # Selecting a GPU creates a context on it, which takes hundreds of megabytes. A thread
+            # with no context yet reports GPU 0, and must not be sent "back" there.
+            context = ctypes.c_void_p()
+            self._driver.cuCtxGetCurrent(ctypes.byref(context))
+            self._check("cudaSetDevice", self.device)
+            try:
+                yield
+            finally:
+                self._driver.cuCtxSetCurrent(context)
+
+    def _dispatch(self, work: Callable[[Any], T], size: Hashable) -> T:
+        with self._turn():
+            return work(self._machines[0])
 
     def _check(self, name: str, *args: Any) -> None:
         if code := getattr(self._cudart, name)(*args):
@@ -101,9 +178,10 @@ class CudaLibrary(Library):
     def _allocate(self, shape: Sequence[int], dtype: Any) -> Any:
         allocate = host.function("runtime.TVMTensorAllocWithScope")
         try:
-            return allocate(
-                tvm_ffi.Shape(list(shape)), tvm_ffi.dtype(str(dtype)), self._device, None
-            )
+            with self._turn():
+                return allocate(
+                    tvm_ffi.Shape(list(shape)), tvm_ffi.dtype(str(dtype)), self._device, None
+                )
         except RuntimeError as error:
             raise Unavailable(
                 f"cannot allocate memory on the GPU: {str(error).splitlines()[-1]}"
@@ -111,17 +189,19 @@ class CudaLibrary(Library):
 
     def _copy(self, source: Any, target: Any) -> Any:
         if 0 not in tuple(target.shape):
-            with self.lock:
+            with self._turn():
                 host.function("runtime.TVMTensorCopyFromTo")(source, target)
                 self.wait()
         return target
 
     def _upload(self, array: Any, target: Any) -> Any:
-        if not isinstance(array, np.ndarray):
-            self._check(
-                "cudaDeviceSynchronize"
-            )  # another framework's stream may still be writing it
-        return self._copy(super().tensor(array) if isinstance(array, np.ndarray) else array, target)
+        if isinstance(array, np.ndarray):
+            return self._copy(super().tensor(array), target)
+        if (theirs := array.__dlpack_device__()[1]) != self.device:
+            raise BadInput(f"an input is on GPU {theirs}, and the model is on GPU {self.device}")
+        with self._turn():
+            self._check("cudaDeviceSynchronize")  # another framework may still be writing it
+            return self._copy(array, target)
 
     def _resident(self, array: np.ndarray) -> Any:
         return self._copy(tvm_ffi.from_dlpack(array), self._allocate(array.shape, array.dtype))
@@ -138,7 +218,9 @@ class CudaLibrary(Library):
         return result
 
     def wait(self) -> None:
-        self._check("cudaStreamSynchronize", ctypes.c_void_p(tvm_ffi.get_raw_stream(self._device)))
+        with self._turn():
+            stream = ctypes.c_void_p(tvm_ffi.get_raw_stream(self._device))
+            self._check("cudaStreamSynchronize", stream)
 
     def _capture(self, tensors: list[Any]) -> _Graph | None:
         memory: list[Any] = []
@@ -168,7 +250,7 @@ class CudaLibrary(Library):
     def _results(self, arrays: Sequence[Any]) -> list[Any]:
         """Shapes that come a second time get a CUDA graph. Its outputs last until the next call."""
         shapes = tuple(tuple(x.shape) for x in arrays)
-        if self._observing or not self._replayable:
+        if self._this_thread.observed is not None or not self._replayable:
             return self.call("main", *map(self.tensor, arrays))
         if shapes in self._seen and shapes not in self._graphs and len(self._graphs) < _MOST_GRAPHS:
             self._graphs[shapes] = self._capture(list(map(self.tensor, arrays)))
@@ -187,9 +269,9 @@ class CudaLibrary(Library):
         return results
 
     def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
-        with self.lock:
+        with self._turn():
             return list(map(self.array, self._results(arrays)))
 
     def run_on_device(self, arrays: Sequence[Any]) -> list[Any]:
-        with self.lock:
+        with self._turn():
             return [self._copy(x, self._allocate(x.shape, x.dtype)) for x in self._results(arrays)]

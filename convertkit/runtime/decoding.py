@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .errors import BadInput
-from .library import Library
+from .library import Library, magnitude
 from .options import resolve
 from .search import BeamSearch, Search
 
@@ -38,6 +38,7 @@ class Decoder:
         self.pools = [library.empty((heads, entries, size)) for _ in range(2 * settings["layers"])]
         self.table = np.empty((len(context[0]), 1, 0), np.int32)
         self.used = 0
+        self._context_size = context[0].size
 
     def step(self, tokens: np.ndarray) -> Any:
         """Feeds (texts, beams, new) tokens, and gives each beam's next logits, on the device."""
@@ -57,6 +58,14 @@ class Decoder:
     def best(self, logits: Any, count: int) -> list[np.ndarray]:
         results = self.library.call("rank", logits, self.library.tensor(np.empty(count, np.int8)))
         return [self.library.array(x).reshape(*self.table.shape[:2], count) for x in results]
+
+    def candidates(self, tokens: np.ndarray, count: int) -> list[np.ndarray]:
+        """`step` and then `best`, in one turn on a replica."""
+        size = (
+            "candidates",
+            *map(magnitude, (tokens.size, self.used, self._context_size, int(count))),
+        )
+        return self.library.on_replica(lambda: self.best(self.step(tokens), count), size)
 
     def follow(self, parents: np.ndarray) -> None:
         self.table = self.table[np.arange(len(parents))[:, None], parents]
@@ -100,7 +109,7 @@ def generate(
     )
     while not all(search.done for search in searches):
         count = max(search.wanted() for search in searches if not search.done)
-        ranked = zip(searches, *decoder.best(decoder.step(tokens), count), strict=True)
+        ranked = zip(searches, *decoder.candidates(tokens, count), strict=True)
         parents = [
             [0] if search.done else search.advance(scores, ids) for search, scores, ids in ranked
         ]

@@ -7,10 +7,10 @@ import json
 import math
 import mmap
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tvm_ffi
@@ -18,6 +18,9 @@ import tvm_ffi
 from . import host
 from .errors import BadInput, Unavailable
 from .manifest import LIBRARY, WEIGHTS, Manifest
+from .replicas import FORK_GATE, Replicas
+
+T = TypeVar("T")
 
 ALIGNMENT = 64
 STORED_DTYPES = {
@@ -27,6 +30,7 @@ STORED_DTYPES = {
     "BOOL": "bool",
 }
 _CPU, _POOLED = 1, 2
+_MOST_REPLICAS = 1024
 
 
 def map_weights(path: Path, size: int, header_checksum: str) -> list[np.ndarray]:
@@ -65,8 +69,35 @@ def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 
+def magnitude(count: int) -> int:
+    """Equal for counts within a factor of two, whose calls take about equally long."""
+    return count.bit_length()
+
+
+class _Machine(dict[str, Any]):
+    """The functions of one Relax virtual machine, which runs one call at a time."""
+
+    def __init__(self, module: Any, devices: tuple[int, ...]) -> None:
+        with FORK_GATE:
+            self._machine = module["vm_load_executable"]()
+            self["vm_initialization"](*devices)
+
+    def __missing__(self, name: str) -> Any:
+        function = self[name] = self._machine[name]
+        function.release_gil = True  # whatever TVM_FFI_RELEASE_GIL_BY_DEFAULT says
+        return function
+
+
+class _ThreadState(threading.local):
+    machine: _Machine | None = None  # while the thread runs an action of `on_replica`
+    observed: _Machine | None = None  # while it is inside `observed`
+
+
 class Library:
-    """Tensors are TVM's, and stay on the device between calls. Calls take turns."""
+    """Tensors are TVM's, and stay on the device between calls.
+
+    Up to `replicas` calls run at once, each on `threads` threads. Further calls wait their turn.
+    """
 
     def __init__(
         self,
@@ -76,39 +107,47 @@ class Library:
         replicas: int = 1,
         device: int = 0,
     ) -> None:
-        if (replicas, device) != (1, 0):
-            raise BadInput("replicas must be 1, and device 0")
-        self.threads, self.lock = host.thread_count(threads), threading.RLock()
-        host.load_runtime(folder, manifest["tvm"], "libtvm_runtime.so", "vm.builtin.alloc_storage")
-        self.devices = self._open_device(folder, manifest)
-        self._module = _open_module(folder / LIBRARY, manifest["checksums"][LIBRARY])
-        self._machine, self._observing = self._new_machine(), False
+        self.replicas = host.whole_number("replicas", replicas, 1, _MOST_REPLICAS)
+        self.device = host.whole_number("device", device, 0)
+        self.threads = host.thread_count(threads, self.replicas)
+        self._this_thread = _ThreadState()
+        with FORK_GATE:
+            host.load_runtime(
+                folder, manifest["tvm"], "libtvm_runtime.so", "vm.builtin.alloc_storage"
+            )
+            self.devices = self._open_device(folder, manifest)
+            self._module = _open_module(folder / LIBRARY, manifest["checksums"][LIBRARY])
+        self._machines = [_Machine(self._module, self.devices) for _ in range(self.replicas)]
+        self._replicas = Replicas(self._machines, self.threads)
         arrays = map_weights(
             folder / WEIGHTS, manifest["weights"]["bytes"], manifest["weights"]["header"]
         )
         self.weights = tvm_ffi.Array([self._resident(array) for array in arrays])
 
     def _open_device(self, folder: Path, manifest: Manifest) -> tuple[int, ...]:
+        if self.device:
+            raise BadInput(
+                f"device={self.device} selects a GPU, and {folder} is built for the CPU. "
+                "Leave it out, or convert the model with --target cuda."
+            )
         return _CPU, 0, _POOLED
 
     def _resident(self, array: np.ndarray) -> Any:
         return tvm_ffi.from_dlpack(array)
 
-    def _new_machine(self) -> Any:
-        machine = self._module["vm_load_executable"]()
-        machine["vm_initialization"](*self.devices)
-        return machine
-
     @contextmanager
     def observed(self, observer: Callable[..., int]) -> Iterator[None]:
-        """Calls `observer(function, name, before, result, *arguments)` around each VM call."""
-        with self.lock:
-            plain, self._machine, self._observing = self._machine, self._new_machine(), True
-            self._machine["set_instrument"](observer)
-            try:
-                yield
-            finally:
-                self._machine, self._observing = plain, False
+        """Calls `observer(function, name, before, result, *arguments)` around each VM call.
+
+        It sees the calls that this thread makes, but may itself be called on another thread.
+        """
+        machine, outer = _Machine(self._module, self.devices), self._this_thread.observed
+        machine["set_instrument"](observer)
+        try:
+            self._this_thread.observed = machine
+            yield
+        finally:
+            self._this_thread.observed = outer
 
     def tensor(self, array: np.ndarray) -> Any:
         copy = aligned(array.shape, array.dtype)
@@ -124,26 +163,56 @@ class Library:
     def wait(self) -> None:
         """Returns once the device has finished."""
 
-    def call(self, name: str, *tensors: Any) -> list[Any]:
-        with self.lock:
-            host.use_threads(self.threads)
+    def on_replica(self, action: Callable[[], T], size: Hashable) -> T:
+        """Runs `action` once a replica is free. All the calls in it then share one hand-over.
+
+        Actions of equal `size` should take about equally long.
+        """
+        state = self._this_thread
+        if state.machine is not None:
+            return action()
+        observed = state.observed
+
+        def work(machine: _Machine) -> T:
             try:
-                return list(self._machine[name](*tensors, self.weights))
-            except ValueError as error:
-                raise BadInput(f"the inputs do not fit the model: {error}") from None
-            except (MemoryError, RuntimeError) as error:
-                cause = (
-                    "out of memory"
-                    if "bad_alloc" in str(error)
-                    else str(error).strip().splitlines()[-1]
-                )
-                raise Unavailable(f"the model could not run: {cause}") from None
+                state.machine = machine if observed is None else observed
+                return action()
+            finally:
+                state.machine = None
+
+        return self._dispatch(work, size)
+
+    def _dispatch(self, work: Callable[[_Machine], T], size: Hashable) -> T:
+        return self._replicas.run(work, size)
+
+    def call(self, name: str, *tensors: Any) -> list[Any]:
+        if self._this_thread.machine is not None:
+            return self._call_here(name, tensors)
+        size = name, *(magnitude(math.prod(x.shape)) for x in tensors)
+        return self.on_replica(lambda: self._call_here(name, tensors), size)
+
+    def _call_here(self, name: str, tensors: Sequence[Any]) -> list[Any]:
+        machine = self._this_thread.machine
+        assert machine is not None
+        try:
+            return list(machine[name](*tensors, self.weights))
+        except ValueError as error:
+            raise BadInput(f"the inputs do not fit the model: {error}") from None
+        except (MemoryError, RuntimeError) as error:
+            cause = (
+                "out of memory"
+                if "bad_alloc" in str(error)
+                else str(error).strip().splitlines()[-1]
+            )
+            raise Unavailable(f"the model could not run: {cause}") from None
 
     def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
         return [self.array(result) for result in self.run_on_device(arrays)]
 
     def run_on_device(self, arrays: Sequence[Any]) -> list[Any]:
-        return self.call("main", *map(self.tensor, arrays))
+        tensors = [self.tensor(x) for x in arrays]
+        size = tuple([magnitude(x.size) for x in arrays])
+        return self.on_replica(lambda: self._call_here("main", tensors), size)
 
 
 def _open_module(path: Path, checksum: str) -> Any:

@@ -8,6 +8,7 @@ import re
 import socket
 import statistics
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +136,9 @@ class Bench:
                 else tvm.runtime.load_module(str(library))
             )
             (tensors,) = _allocate(device, [info.as_json() for info in infos], 1)
-            loaded["main"](*tensors)
+            # TVM's workers last as long as the thread that calls, and would break a later fork.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(loaded["main"], *tensors).result()
             results.append(tensors[output].numpy().astype(np.float64))
         want, got = results
         step = (

@@ -1,8 +1,10 @@
 """`python -m tests.emulator.checks NAME FOLDER` runs one check on the emulated GPU."""
 
 import ctypes
+import gc
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +92,57 @@ def runtime(folder, driver):
     assert_close([model.library.array(resident)], g.expected(ids=ids))
     assert model(np.zeros((0, 3), int))[0].shape == (0, 3, 4)
     assert g.convert(folder, target="cuda", force=True).manifest["target"]["gpus"] == [86]
+
+
+def second_gpu(folder, driver):
+    def counts(name):
+        return list((ctypes.c_int * 2).in_dll(driver, f"emulator_{name}"))
+
+    def current_gpu():
+        device = ctypes.c_int()
+        driver.cudaGetDevice(ctypes.byref(device))
+        return device.value
+
+    g = small_net()
+    bundle = g.convert(folder, target="cuda-sm80").bundle
+    ctypes.c_int.in_dll(driver, "emulator_contexts").value = 0  # TVM's compiler selects GPU 0
+    driver.cuCtxSetCurrent(None)
+    model = convertkit.load(bundle, device=1)
+    with ThreadPoolExecutor(2) as threads:  # the later calls replay a graph
+        for result in threads.map(lambda _: model(**g.inputs), range(4)):
+            assert_close(result, g.expected())
+    for name in ("contexts", "allocations", "launches"):
+        assert (counts(name)[0], counts(name)[1] > 0) == (0, True), name
+    first = convertkit.load(bundle)
+    assert_close(first(**g.inputs), model(**g.inputs))
+    assert (current_gpu(), counts("launches")[0] > 0) == (0, True)
+    with pytest.raises(convertkit.BadInput, match="input is on GPU 0, and the model is on GPU 1"):
+        model(first.library.tensor(g.inputs["ids"]))
+    with pytest.raises(convertkit.BadInput, match="no GPU 2: this process sees 2"):
+        convertkit.load(bundle, device=2)
+    with pytest.raises(convertkit.BadInput, match="replicas=2 is for CPU bundles"):
+        convertkit.load(bundle, replicas=2)
+    os.environ["EMULATED_SECOND_GPU"] = "75"
+    with pytest.raises(convertkit.Unavailable, match="this one is sm_75"):
+        convertkit.load(bundle, device=1)
+
+
+def fork(folder, driver):
+    g = small_net()
+    bundle = g.convert(folder, target="cuda").bundle
+    model, want = convertkit.load(bundle), g.expected()
+    for _ in range(2):
+        model(**g.inputs)
+    if not (child := os.fork()):
+        with pytest.raises(convertkit.Unavailable, match=r"forked.*--preload"):
+            model(**g.inputs)
+        with pytest.raises(convertkit.Unavailable, match="forked"):
+            convertkit.load(bundle)
+        del model
+        gc.collect()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_close(model(**g.inputs), want)
 
 
 if __name__ == "__main__":
