@@ -15,7 +15,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 
@@ -23,15 +22,12 @@ Call = Callable[[], Any]
 
 
 def verify(model: Any) -> None:
-    stored = np.load(model.folder / "reference.npz")
-    for case in sorted({name.partition(".")[0] for name in stored}):
-        inputs = [stored[f"{case}.input{n}"] for n in range(len(model.manifest["inputs"]))]
-        for number, result in enumerate(model(*inputs)):
-            got, want = (np.float64(x).ravel() for x in (result, stored[f"{case}.output{number}"]))
-            cosine = got @ want / np.linalg.norm(got) / np.linalg.norm(want)
-            print(f"{case} output {number}: error {abs(got - want).max():.1e}, cosine {cosine:.6f}")
-            if not cosine >= 0.999:
-                raise SystemExit("the bundle differs from MXNet")
+    """Loading has checked a bundle that had never run, and raises if it is wrong."""
+    verification = model.manifest["verification"]
+    if verification["status"] != "passed":
+        raise SystemExit(f"the bundle is not verified: {verification['reason']}")
+    for row in verification["outputs"]:
+        print(f"{row['output']} {row['shape']}: error {row['max_error']:.1e}")
 
 
 def peer(architecture: str) -> Any:

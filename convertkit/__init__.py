@@ -43,6 +43,8 @@ def convert(
     plugins: Sequence[StrPath] = (),
     tune_at: Sequence[str] = (),
     rpc: str | None = None,
+    samples: StrPath | None = None,
+    strict: bool = False,
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())
@@ -51,9 +53,19 @@ def convert(
     return pipeline.convert(settings.validated(recipe.Recipe, options, "convert()"))
 
 
-def load(bundle: StrPath, threads: int | None = None) -> Model:
-    """Loads a bundle. By default it uses every core that the process may run on."""
+def load(
+    bundle: StrPath,
+    threads: int | None = None,
+    replicas: int = 1,
+    check: bool = True,
+    device: int = 0,
+) -> Model:
+    """Loads a bundle. By default it uses every core that the process may run on.
+
+    `replicas` calls run at once, over one copy of the weights. With `check`, a bundle that could
+    not run where it was built is held to its stored reference first. `device` is a GPU's number.
+    """
     from convertkit.runtime.model import Model
 
     with explained_os_errors():
-        return Model(bundle, threads)
+        return Model(bundle, threads, replicas, check, device)

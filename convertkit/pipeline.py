@@ -10,24 +10,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from convertkit import __version__, passes, sources
+from convertkit import __version__, passes, reference, sources
 from convertkit.backends import linking
 from convertkit.backends.base import Backend, backend_for
 from convertkit.backends.compilation import compile_library, kernel_table
 from convertkit.backends.relax_module import ModuleWriter
 from convertkit.bundle import staging, verification, writing
 from convertkit.bundle.samples import typical_sizes
+from convertkit.bundle.user_samples import Samples, read_samples
 from convertkit.errors import BadInput, explained_os_errors
+from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
-from convertkit.lowering.program import Program, describe, lower
-from convertkit.lowering.signature import Signature, settle
+from convertkit.lowering.program import describe, lower
+from convertkit.lowering.signature import settle
 from convertkit.ops.importer import Unsupported, attribute_problems
 from convertkit.ops.plugins import load_plugins
 from convertkit.progress import Progress
 from convertkit.recipe import Recipe
-from convertkit.reference import NoReference, first_departure, reference_cases
 from convertkit.runtime.manifest import FORMAT, LIBRARY, TOKENIZER, Manifest
-from convertkit.runtime.model import Model, obstacle
 from convertkit.sources.source import Source
 from convertkit.targets import find_precision, find_target
 from convertkit.tuning.records import Records
@@ -45,6 +45,9 @@ class Conversion:
 
     def __fspath__(self) -> str:
         return str(self.bundle)
+
+
+_SKIPPED = {"status": "skipped", "reason": "it was converted with --no-verify"}
 
 
 def _manifest(recipe: Recipe, source: Source, backend: Backend, precision: str) -> Manifest:
@@ -65,33 +68,13 @@ def _manifest(recipe: Recipe, source: Source, backend: Backend, precision: str) 
     }
 
 
-def _verify(
-    folder: Path,
-    manifest: Manifest,
-    source: Source,
-    signature: Signature,
-    program: Program,
-    work: Path,
-) -> dict[str, Any]:
-    try:
-        cases = reference_cases(source, manifest, program, work)
-    except NoReference as reason:
-        return {"status": "unverified", "reason": str(reason)}
-    verification.write_reference(folder, cases)
-    if why := obstacle(manifest):
-        where = "a GPU" if manifest["target"]["device"] == "cuda" else "its target"
-        return {
-            "status": "not_run",
-            "reason": f"the bundle has not run on {where}: {why}. Run `convertkit verify` there.",
-        }
-    try:
-        return verification.check(Model(folder), cases)
-    except verification.Mismatch as mismatch:
-        failed = next(row["case"] for row in mismatch.verification["outputs"] if not row["ok"])
-        clue = first_departure(source, signature, manifest["precision"], cases[failed].inputs, work)
-        raise verification.Mismatch(
-            f"{mismatch}\n  {clue}\n  No bundle was written.", mismatch.verification
-        ) from None
+def _check_verification_options(recipe: Recipe) -> None:
+    if recipe.samples:
+        if not recipe.verify:
+            raise BadInput("--samples are inputs to verify on, so they do not go with --no-verify")
+        limits.check_file(recipe.samples.expanduser(), limits.PARAMS_BYTES)
+    if recipe.strict and not recipe.verify:
+        verification.insist(_SKIPPED)
 
 
 def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
@@ -106,6 +89,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
         )
         if (recipe.rpc or tune_at) and not recipe.tune:
             raise BadInput("--rpc and --tune-at go with --tune TRIALS")
+        _check_verification_options(recipe)
         linking.find_linker(profile)
         backend = backend_for(profile, precision, (recipe.head or "").strip().lower() == "generate")
         load_plugins(recipe.plugins)
@@ -127,6 +111,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 signature = settle(source, given, bounds, recipe.source)
             with progress.stage("Lower to Relax"):
                 program = lower(source, signature)
+                sizer = reference.Sizer(program) if recipe.verify else None
                 passes.optimize(
                     program.functions, backend.weights, backend.largest_head, recipe.skip_padding
                 )
@@ -161,16 +146,18 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 writing.write_runtime(folder, backend.libraries())
                 if source.tokenizer:
                     shutil.copyfile(source.tokenizer, folder / TOKENIZER)
-                manifest["verification"] = {
-                    "status": "skipped",
-                    "reason": "it was converted with --no-verify",
-                }
+                manifest["verification"] = dict(_SKIPPED)
                 writing.seal(folder, manifest)
-            if recipe.verify:
+            if sizer:
                 with progress.stage("Verify against MXNet"):
-                    manifest["verification"] = _verify(
-                        folder, manifest, source, signature, program, Path(scratch)
+                    samples = Samples()
+                    if recipe.samples:
+                        samples = read_samples(recipe.samples.expanduser(), folder, manifest)
+                    manifest["verification"] = reference.verify(
+                        folder, manifest, source, signature, sizer, samples, Path(scratch)
                     )
+                    if recipe.strict:
+                        verification.insist(manifest["verification"])
                     writing.seal(folder, manifest)
     result.seconds = time.monotonic() - started
     return result

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convertkit.errors import BadInput
-from convertkit.runtime.model import Model
+from convertkit.runtime.text import Text
 
 _SHOWN = 5
 _DECODER_START = {"bart": 2, "t5": 0}
@@ -17,17 +17,18 @@ _DECODER_START = {"bart": 2, "t5": 0}
 class TextBatch:
     """A pair is the second sentence of a classifier, or the passage that holds an answer."""
 
-    def __init__(self, model: Model, texts: Sequence[str], pairs: Sequence[str]) -> None:
-        self.model, self.texts, self.source = model, list(texts), model.manifest["source"]
-        self.tokenizer = model.text.tokenizer
+    def __init__(self, reader: Text, texts: Sequence[str], pairs: Sequence[str]) -> None:
+        self.manifest, self.texts = reader.manifest, list(texts)
+        self.source = self.manifest["source"]
+        self.tokenizer = reader.tokenizer
         if pairs and len(pairs) != len(texts):
             raise BadInput(f"{len(texts)} texts need {len(texts)} pairs, not {len(pairs)}")
         for text in (*texts, *pairs):
-            model.text.ids(text)
+            reader.ids(text)
         self.encodings = [
             self.tokenizer.encode(x) for x in (zip(texts, pairs, strict=True) if pairs else texts)
         ]
-        self.time_first = model.manifest["source"].get("layout") == "TN"
+        self.time_first = self.source.get("layout") == "TN"
 
     def _rows(self, name: str, role: str) -> list[list[int]]:
         rows = [list(x.type_ids if role == "types" else x.ids) for x in self.encodings]
@@ -36,7 +37,7 @@ class TextBatch:
         return [[1] * len(row) for row in rows] if role == "mask" else rows
 
     def inputs(self) -> dict[str, np.ndarray]:
-        manifest, arrays = self.model.manifest, {}
+        manifest, arrays = self.manifest, {}
         lengths = [len(x.ids) for x in self.encodings]
         for spec in manifest["inputs"]:
             name, role, shape = spec["name"], spec.get("role"), spec["shape"]

@@ -14,7 +14,7 @@ from convertkit.sources.source import Request
 RECIPE_FORMAT = 1
 
 _FLAG_NAMES = {"input": "inputs", "dim": "dims", "plugin": "plugins"}
-_PATHS = ("output", "model_config")
+_PATHS = ("output", "model_config", "samples")
 _MAYBE_PATHS = ("source", "weights", "target", "python")
 
 
@@ -51,6 +51,8 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     python: Text | None = None
     plugins: Texts = ()
     verify: bool = True
+    samples: Path | None = None
+    strict: bool = False
     force: bool = False
 
     def request(self, folder: Path, structure_only: bool = False) -> Request:

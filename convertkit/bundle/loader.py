@@ -28,8 +28,14 @@ def _runtime(module: str) -> Any:
     return importlib.import_module(f"{_PACKAGE}.{module}")
 
 
-def load(folder: str | os.PathLike[str] = _HERE, threads: int | None = None) -> Any:
-    return _runtime("model").Model(folder, threads)
+def load(
+    folder: str | os.PathLike[str] = _HERE,
+    threads: int | None = None,
+    replicas: int = 1,
+    check: bool = True,
+    device: int = 0,
+) -> Any:
+    return _runtime("model").Model(folder, threads, replicas, check, device)
 
 
 ConvertkitError = _runtime("errors").ConvertkitError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,6 @@ from convertkit.errors import BadInput, unknown
 from convertkit.runtime.manifest import Manifest
 
 Sizes = dict[str, int]
-
-# A small case, and one that fills whole vectors and tiles and leaves tails.
-_BATCHES, _LENGTHS = (2, 3), ((9, 7, 5, 4), (37, 21, 13, 11))
 
 
 def batch_names(manifest: Manifest) -> set[str]:
@@ -25,32 +22,8 @@ def batch_names(manifest: Manifest) -> set[str]:
     }
 
 
-def _within(manifest: Manifest, sizes: Mapping[str, int]) -> Sizes:
+def within_bounds(manifest: Manifest, sizes: Mapping[str, int]) -> Sizes:
     return {name: min(max(sizes[name], lo), hi) for name, (lo, hi) in manifest["dims"].items()}
-
-
-def candidate_sizes(manifest: Manifest, case: int, hints: Sequence[int]) -> list[Sizes]:
-    """The preferred sizes, then others for models that put conditions on theirs."""
-    names, batches = list(manifest["dims"]), batch_names(manifest)
-    others = [name for name in names if name not in batches]
-    preferred = dict.fromkeys(batches, _BATCHES[case]) | {
-        x: _LENGTHS[case][n % 4] for n, x in enumerate(others)
-    }
-    pool = [
-        *(range(12, 0, -1) if case == 0 else range(16, 65, 4)),
-        *hints,
-        *(2 * x for x in hints),
-        *_BATCHES,
-        1,
-    ]
-    random = np.random.default_rng(case)
-    found = [preferred, *(preferred | dict.fromkeys(others, size) for size in pool)]
-    found += [dict.fromkeys(names, size) for size in pool]
-    found += [
-        {x: int(random.choice([preferred[x], random.choice(pool)])) for x in names}
-        for _ in range(500)
-    ]
-    return [_within(manifest, sizes) for sizes in found]
 
 
 def typical_sizes(manifest: Manifest, chosen: Mapping[str, tuple[int, int]]) -> Sizes:
@@ -64,11 +37,11 @@ def typical_sizes(manifest: Manifest, chosen: Mapping[str, tuple[int, int]]) -> 
     usual = {
         name: 1 if name in batches else 0 if name == "past" else 128 for name in manifest["dims"]
     }
-    return _within(manifest, usual) | {name: lo for name, (lo, _) in chosen.items()}
+    return within_bounds(manifest, usual) | {name: lo for name, (lo, _) in chosen.items()}
 
 
 def sample_inputs(
-    manifest: Manifest, sizes: Sizes, seed: int = 0, uneven: bool = True
+    manifest: Manifest, sizes: Sizes, seed: int = 0, uneven: bool = True, positive: bool = False
 ) -> dict[str, np.ndarray]:
     random = np.random.default_rng(seed)
     specs = manifest["inputs"]
@@ -98,6 +71,6 @@ def sample_inputs(
             return np.linspace(top, -(-top // 3) if uneven else top, shape[0]).round()
         if role == "mask" or not spec["dtype"].startswith("float"):
             return random.random(shape) < 0.7
-        return random.standard_normal(shape)
+        return random.uniform(0.05, 0.95, shape) if positive else random.standard_normal(shape)
 
     return {spec["name"]: np.asarray(values(spec)).astype(spec["dtype"]) for spec in specs}

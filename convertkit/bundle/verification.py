@@ -1,101 +1,75 @@
-"""MXNet's outputs as a stored reference, and checking a bundle against them."""
+"""Storing a bundle's reference, and `convertkit verify`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from convertkit.bundle.comparison import bound, compare_outputs
+from convertkit.bundle.user_samples import read_samples
 from convertkit.bundle.writing import write_manifest
-from convertkit.errors import CheckFailed
-from convertkit.graph.params import read_params, write_arrays
+from convertkit.errors import BadInput, CheckFailed
+from convertkit.graph.params import write_arrays
+from convertkit.runtime.checking import Mismatch, check
 from convertkit.runtime.manifest import REFERENCE, Manifest, damage, read_manifest
-from convertkit.runtime.model import Model
+from convertkit.runtime.model import Model, obstacle
+from convertkit.runtime.reference import Case, read_reference, stored_arrays
 
 
-@dataclass(frozen=True)
-class Case:
-    inputs: dict[str, np.ndarray]
-    outputs: list[np.ndarray]
+def write_reference(folder: Path, cases: Sequence[Case]) -> None:
+    if arrays := list(stored_arrays(cases)):
+        write_arrays(folder / REFERENCE, arrays)
 
 
-class Mismatch(CheckFailed):
-    def __init__(self, message: str, verification: dict[str, Any]) -> None:
-        super().__init__(message)
-        self.verification = verification
+def insist(verification: dict[str, Any]) -> None:
+    """What --strict asks for."""
+    if verification["status"] != "passed":
+        reason = verification["reason"]
+        raise Mismatch(f"--strict needs a verification that passed, but {reason}", verification)
 
 
-def write_reference(folder: Path, cases: list[Case]) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    for number, case in enumerate(cases):
-        arrays |= {f"case{number}.input{n}": x for n, x in enumerate(case.inputs.values())}
-        arrays |= {f"case{number}.output{n}": x for n, x in enumerate(case.outputs)}
-    write_arrays(folder / REFERENCE, arrays.items())
-
-
-def read_reference(folder: Path, manifest: Manifest) -> list[Case]:
-    arrays = read_params(folder / REFERENCE)
-    return [
-        Case(
-            {spec["name"]: arrays[f"{case}.input{n}"] for n, spec in enumerate(manifest["inputs"])},
-            [arrays[f"{case}.output{n}"] for n in range(len(manifest["outputs"]))],
+def _cases(folder: Path, manifest: Manifest, path: Path | None) -> list[Case]:
+    if path is None:
+        return read_reference(folder, manifest)
+    samples = read_samples(path, folder, manifest)
+    cases = read_reference(folder, manifest, samples.batches) + samples.recorded
+    if all(case.origin == "made-up" for case in cases):
+        raise BadInput(
+            f"there are no results to compare with for {path}, and a bundle holds no MXNet graph. "
+            "Put them into an .npz as output0, output1, ..., or give the file to `convert` too."
         )
-        for case in dict.fromkeys(name.partition(".")[0] for name in arrays)
-    ]
+    return cases
 
 
-def _described(row: dict[str, Any]) -> str:
-    detail = (
-        row.get("problem") or f"largest error {row['max_error']:.3g}, cosine {row['cosine']:.6f}"
-    )
-    return f"\n  {row['output']} {row['shape']}: {detail}"
-
-
-def check(model: Model, cases: list[Case]) -> dict[str, Any]:
-    """The manifest's `verification`. Raises `Mismatch` if any output is too far off."""
-    manifest = model.manifest
-    rows = [
-        {"case": number, **row}
-        for number, case in enumerate(cases)
-        for row in compare_outputs(
-            manifest, case.inputs, model(*case.inputs.values()), case.outputs
-        )
-    ]
-    failed = [row for row in rows if not row["ok"]]
-    result = {
-        "status": "failed" if failed else "passed",
-        "bound": bound(manifest["precision"]),
-        "outputs": rows,
-    }
-    if failed:
-        raise Mismatch(
-            f"the outputs differ from MXNet's (needed: {result['bound']})"
-            + "".join(map(_described, failed)),
-            result,
-        )
+def _verified(folder: Path, threads: int | None, samples: Path | None) -> dict[str, Any]:
+    manifest = read_manifest(folder)
+    model = Model(folder, threads, check=False)
+    if not (cases := _cases(folder, manifest, samples)):
+        return {
+            "status": "unverified",
+            "reason": "the files are intact, but the bundle holds no reference outputs",
+        }
+    result = check(model, cases)
+    if manifest["verification"].get("status") == "not_run":
+        try:
+            write_manifest(folder, manifest | {"verification": result})
+        except OSError as error:
+            result["reason"] = f"the manifest could not be updated: {error.strerror}"
     return result
 
 
-def verify_bundle(folder: Path, threads: int | None = None) -> dict[str, Any]:
+def verify_bundle(
+    folder: Path, threads: int | None = None, samples: Path | None = None, strict: bool = False
+) -> dict[str, Any]:
     """Checksums, then the stored reference. Completes a check that conversion had to leave open."""
     manifest = read_manifest(folder)
     if problems := damage(folder, manifest, manifest["checksums"]):
         raise CheckFailed(
             "the bundle is damaged:" + "".join(f"\n  {problem}" for problem in problems)
         )
-    model = Model(folder, threads)
-    if REFERENCE not in manifest["checksums"]:
-        return {
-            "status": "unverified",
-            "reason": "the files are intact, but the bundle holds no reference outputs",
-        }
-    result = check(model, read_reference(folder, manifest))
-    if manifest["verification"].get("status") == "not_run":
-        try:
-            write_manifest(folder, manifest | {"verification": result})
-        except OSError as error:
-            result["reason"] = f"the manifest could not be updated: {error.strerror}"
+    if strict and (why := obstacle(manifest)):
+        insist({"status": "not_run", "reason": f"the bundle cannot run here: {why}"})
+    result = _verified(folder, threads, samples)
+    if strict:
+        insist(result)
     return result

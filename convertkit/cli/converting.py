@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from convertkit.cli.output import Json, Stages, emit, err, out, plain, show_verification, table
+from convertkit.cli.output import (
+    Json,
+    Samples,
+    Stages,
+    Strict,
+    emit,
+    err,
+    out,
+    plain,
+    show_verification,
+    table,
+)
 from convertkit.errors import BadInput
 
 if TYPE_CHECKING:
@@ -144,6 +155,8 @@ def convert(
     verify: Annotated[
         bool | None, Option("--verify/--no-verify", help="Compare with MXNet. Default: yes.")
     ] = None,
+    samples: Samples = None,
+    strict: Strict = None,
     force: Force = None,
     as_json: Json = False,
 ) -> None:

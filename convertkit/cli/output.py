@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,6 +24,13 @@ from convertkit.errors import ConvertkitError
 from convertkit.progress import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Samples = Annotated[
+    Path | None,
+    typer.Option(help="Your own inputs to verify on: an .npz, or a file of texts."),
+]
+Strict = Annotated[
+    bool | None, typer.Option("--strict", help="Exit 1 unless verification ran and passed.")
+]
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -68,12 +76,27 @@ def show_verification(result: dict[str, Any]) -> None:
     if result["status"] != "passed":
         out.print(plain(f"Unverified: {result['reason']}", "yellow"))
         return
+    cases: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for row in result["outputs"]:
+        cases.setdefault((row["output"], row["origin"]), []).append(row)
     rows = (
-        (x["output"], x["shape"], f"{x['max_error']:.1e}", f"{x['cosine']:.6f}")
-        for x in result["outputs"]
+        (
+            *names,
+            len(group),
+            f"{max(x['max_error'] for x in group):.1e}",
+            f"{max(x['row_error'] for x in group):.1e}",
+            f"{min(x['cosine'] for x in group):.6f}",
+        )
+        for names, group in cases.items()
     )
-    table(["Output", "Shape", "Largest error", "Cosine"], rows, numbers=2)
-    out.print(plain(f"Verified against MXNet: {result['bound']}.", "green"))
+    table(["Output", "Inputs", "Cases", "Largest error", "Worst row", "Cosine"], rows, numbers=4)
+    origins = {origin for _, origin in cases}
+    against = ["MXNet"] * (origins != {"recorded"}) + ["your outputs"] * ("recorded" in origins)
+    out.print(plain(f"Verified against {' and '.join(against)}: {result['bound']}.", "green"))
+    for name, share in result.get("top_answer_unchanged", {}).items():
+        out.print(plain(f"On your samples, the top answer of {name} is unchanged in {share:.1%}."))
+    if unreached := result.get("unreached"):
+        err.print(plain(f"note: too costly to verify at: {', '.join(unreached)}"))
     if "reason" in result:
         err.print(plain(f"note: {result['reason']}"))
 

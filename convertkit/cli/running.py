@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 import convertkit
-from convertkit.cli.output import Json, emit, out, plain, show_verification, table
+from convertkit.cli.output import Json, Samples, Strict, emit, out, plain, show_verification, table
 from convertkit.errors import BadInput
 
 Bundle = Annotated[Path, Argument(help="The bundle's folder.")]
@@ -58,7 +58,7 @@ def run(
     if inputs and output and output.resolve() == inputs.resolve():
         raise BadInput(f"-o would overwrite the inputs in {inputs}")
     model = convertkit.load(bundle, threads)
-    batch = None if inputs else TextBatch(model, texts, pair or [])
+    batch = None if inputs else TextBatch(model.text, texts, pair or [])
     arrays = batch.inputs() if batch else read_params(inputs or Path())
     unnamed = list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
     results = model(*arrays.values()) if unnamed else model(**arrays)
@@ -154,11 +154,19 @@ def generate(
         typer.echo("\n".join(" ".join(map(str, result)) if ids else result for result in results))
 
 
-def verify(bundle: Bundle, threads: Threads = None, as_json: Json = False) -> None:
+def verify(
+    bundle: Bundle,
+    threads: Threads = None,
+    samples: Samples = None,
+    strict: Strict = None,
+    as_json: Json = False,
+) -> None:
     """Check a bundle's checksums, then its outputs against the stored ones of MXNet."""
     from convertkit.bundle.verification import verify_bundle
 
-    result = verify_bundle(bundle.expanduser(), threads)
+    result = verify_bundle(
+        bundle.expanduser(), threads, samples and samples.expanduser(), bool(strict)
+    )
     if as_json:
         emit({"bundle": str(bundle), "verification": result})
     else:

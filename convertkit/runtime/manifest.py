@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import BadInput
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
 REFERENCE, TOKENIZER = "reference.npz", "tokenizer.json"
 

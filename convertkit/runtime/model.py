@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from . import decoding, host, inputs
+from . import checking, decoding, host, inputs
 from .errors import BadInput, Unavailable
 from .library import Library
 from .manifest import LIBRARY, Manifest, damage, read_manifest
+from .reference import read_reference
 from .text import Prompt, Text
 
 
@@ -31,7 +32,14 @@ def obstacle(manifest: Manifest) -> str | None:
 class Model:
     """Call it with arrays, in order or by name. It is safe to share among threads."""
 
-    def __init__(self, folder: str | os.PathLike[str], threads: int | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        threads: int | None = None,
+        replicas: int = 1,
+        check: bool = True,
+        device: int = 0,
+    ) -> None:
         self.folder = Path(folder).expanduser()
         self.manifest = read_manifest(self.folder)
         # Damaged code could crash the process. The weights are left to `convertkit verify`.
@@ -43,7 +51,18 @@ class Model:
         kind = Library
         if self.manifest["target"]["device"] == "cuda":
             from .cuda import CudaLibrary as kind
-        self.library = kind(self.folder, self.manifest, threads)
+        self.library = kind(self.folder, self.manifest, threads, replicas, device)
+        if check and self.manifest["verification"].get("status") == "not_run":
+            self._check()
+
+    def _check(self) -> None:
+        """Completes the verification in memory only, since a server's files may be read-only."""
+        if cases := read_reference(self.folder, self.manifest):
+            try:
+                self.manifest["verification"] = checking.check(self, cases)
+            except checking.Mismatch as mismatch:
+                message = f"{self.folder} is wrong on this machine: {mismatch}"
+                raise checking.Mismatch(message, mismatch.verification) from None
 
     def __call__(self, /, *arrays: Any, **arrays_by_name: Any) -> tuple[np.ndarray, ...]:
         values = self._checked(arrays, arrays_by_name)

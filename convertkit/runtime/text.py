@@ -18,6 +18,7 @@ Prompt: TypeAlias = "str | Sequence[int]"
 class Text:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
+        self.manifest = manifest
 
     @functools.cached_property
     def tokenizer(self) -> Any:

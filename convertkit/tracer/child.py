@@ -23,11 +23,7 @@ def _import_mxnet() -> None:
 
 
 def _describe(error: BaseException) -> str:
-    """MXNet's errors carry a C++ stack, of which only the last lines say anything."""
-    lines = [line.strip() for line in str(error).strip().splitlines()]
-    text = " ".join(
-        line for line in lines if not line.startswith(("Traceback", "File ", "[bt]", "Stack trace"))
-    )
+    text = importlib.import_module(f"{_PACKAGE}.exports").without_stack(error)
     if type(error).__name__ == "Rejected":
         return text
     here = str(Path(__file__).parent)

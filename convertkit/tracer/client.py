@@ -22,6 +22,10 @@ class JobFailed(BadInput):
     """MXNet, or the user's code, raised an exception."""
 
 
+class Crashed(Unavailable):
+    """The child ended with no answer."""
+
+
 def run_job(
     job: str,
     arguments: dict[str, Any],
@@ -54,7 +58,7 @@ def run_job(
             else f"stopped with code {code}"
         )
         last = "".join(f"\n  {line}" for line in child.stdout.splitlines()[-4:])
-        raise Unavailable(f"MXNet's process {how} during the {job} job{last}")
+        raise Crashed(f"MXNet's process {how} during the {job} job{last}")
     reply = json.loads(answer.read_text())
     if "missing" in reply:
         raise MissingModule(

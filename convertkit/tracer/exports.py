@@ -1,4 +1,4 @@
-"""What the jobs that trace a block have in common."""
+"""What the jobs have in common."""
 
 from __future__ import annotations
 
@@ -9,6 +9,14 @@ from typing import Any, Mapping, Sequence
 
 class Rejected(Exception):
     """Bad input, with a message that needs no traceback."""
+
+
+def without_stack(error: BaseException) -> str:
+    """MXNet's errors carry a C++ stack, of which only the last lines say anything."""
+    lines = [line.strip() for line in str(error).strip().splitlines()]
+    return " ".join(
+        line for line in lines if not line.startswith(("Traceback", "File ", "[bt]", "Stack trace"))
+    )
 
 
 def save_symbol(

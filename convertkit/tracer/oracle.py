@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import mxnet as mx
 import numpy as np
+
+from .exports import without_stack
 
 
 def _array(value: np.ndarray) -> Any:
@@ -17,31 +19,40 @@ def _array(value: np.ndarray) -> Any:
     return array
 
 
-def run(
-    symbol_json: str, arrays: list[dict[str, np.ndarray]], weights: Any
-) -> list[list[np.ndarray]]:
+def _loaded(symbol_json: str, weights: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
     flag = json.loads(symbol_json).get("attrs", {}).get("is_np_shape", [0, 0])[1]
     mx.npx.set_np(shape=bool(flag), array=False)
     symbol = (getattr(mx.sym, "fromjson", None) or mx.sym.load_json)(symbol_json)
     names = symbol.list_inputs()
     fixed = {name: _array(weights[name]) for name in set(names) if name in weights}
-    results = []
-    for inputs in arrays:
+
+    def call(inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         values = {**fixed, **{name: _array(value) for name, value in inputs.items()}}
         if absent := [name for name in names if name not in values]:  # labels of training heads
             known = {name: values[name].shape for name in names if name in values}
             shapes = dict(zip(symbol.list_arguments(), symbol.infer_shape(**known)[0]))
             values.update({name: mx.nd.zeros(shapes[name]) for name in absent})
         outputs = mx.nd.CachedOp(symbol)(*(values[name] for name in names))
-        results.append([x.asnumpy() for x in (outputs if isinstance(outputs, list) else [outputs])])
-    return results
+        return [x.asnumpy() for x in (outputs if isinstance(outputs, list) else [outputs])]
+
+    return call
 
 
-def reference(symbol: str, weights: str, inputs: list[str], outputs: list[str]) -> str:
-    """Reads and writes `.npz` files, and gives MXNet's version."""
-    arrays = [dict(np.load(path)) for path in inputs]
+def run(
+    symbol_json: str, arrays: list[dict[str, np.ndarray]], weights: Any
+) -> list[list[np.ndarray]]:
+    return list(map(_loaded(symbol_json, weights), arrays))
+
+
+def reference(symbol: str, weights: str, cases: list[str]) -> None:
+    """For each case, reads the arrays in CASE.inputs, and writes CASE.outputs or CASE.error."""
     with np.load(weights) as stored:
-        results = run(Path(symbol).read_text(), arrays, stored)
-    for path, values in zip(outputs, results):
-        np.savez(path, *values)
-    return str(mx.__version__)
+        call = _loaded(Path(symbol).read_text(), stored)
+    for case in cases:
+        try:
+            results = call(dict(np.load(f"{case}.inputs")))
+        except (mx.MXNetError, ValueError, TypeError, IndexError) as error:
+            Path(f"{case}.error").write_text(without_stack(error)[:600])
+        else:
+            np.savez(f"{case}.npz", *results)
+            Path(f"{case}.npz").replace(f"{case}.outputs")

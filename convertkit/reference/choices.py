@@ -1,0 +1,67 @@
+"""Outputs that are a choice among scores: an argmax, a top-k, a sort's order or a comparison.
+
+A rounding error may change such a choice, but only between scores that nearly tie. So MXNet is
+asked for the scores too. A comparison counts as a choice between its two sides.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convertkit.graph.symbol import Entry, Graph, Node
+from convertkit.ops.registry import CONVERTERS
+from convertkit.runtime.comparison import Expected
+
+_KEEPS_ORDER = re.compile(
+    r"(?i)(_np[ix]?_|_)?(cast|amp_cast|reshape|expand_dims|squeeze|flatten|copy|identity|blockgrad)"
+)
+_RANKS = re.compile(r"(_np[ix]_)?(argmax|argmin|argsort|topk)")
+_COMPARES = re.compile(r"(_npi_|broadcast_|_)(greater|less|lesser)(_equal)?(_scalar)?")
+
+
+@dataclass(frozen=True)
+class Choice:
+    node: Node
+
+    @property
+    def scores(self) -> tuple[Entry, ...]:
+        return self.node.inputs
+
+    def _table(self, operands: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
+        """The scores, and the axis along which to choose."""
+        attributes = CONVERTERS[self.node.op].attributes(self.node)
+        if _COMPARES.fullmatch(self.node.op):
+            other = operands[1] if len(operands) > 1 else attributes["scalar"]
+            margin = (operands[0] - other).reshape(-1)
+            return np.stack([np.zeros_like(margin), margin], axis=1), 1
+        axis = attributes["axis"]
+        return (
+            (operands[0].reshape(-1), 0) if axis is None else (operands[0], axis % operands[0].ndim)
+        )
+
+    def expected(self, output: np.ndarray, operands: Sequence[np.ndarray]) -> Expected:
+        if not output.size or any(x.dtype.kind != "f" or not x.size for x in operands):
+            return Expected.of(output)
+        scores, axis = self._table(operands)
+        outer, inner = math.prod(scores.shape[:axis]), math.prod(scores.shape[axis + 1 :])
+
+        def rows(array: np.ndarray) -> np.ndarray:
+            return array.reshape(outer, -1, inner).swapaxes(1, 2).reshape(outer * inner, -1)
+
+        return Expected(output.shape, rows(output), rows(np.arange(output.size)), rows(scores))
+
+
+def choice_behind(graph: Graph, head: Entry) -> Choice | None:
+    number, output = head
+    while _KEEPS_ORDER.fullmatch(graph.nodes[number].op):
+        number, output = graph.nodes[number].inputs[0]
+    node = graph.nodes[number]
+    if node.op.endswith("topk"):
+        gives = node.attrs.get("ret_typ", "indices")
+        return Choice(node) if (gives, output) in (("indices", 0), ("both", 1)) else None
+    return Choice(node) if _RANKS.fullmatch(node.op) or _COMPARES.fullmatch(node.op) else None

@@ -1,0 +1,95 @@
+"""Runs a source's graph in MXNet."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convertkit.errors import Unavailable
+from convertkit.graph.params import Arrays, read_params, write_arrays
+from convertkit.graph.symbol import Entry
+from convertkit.ops.registry import CONVERTERS
+from convertkit.sources.source import Source
+from convertkit.tracer.client import Crashed, run_job
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why MXNet gave no outputs for one set of inputs."""
+
+    reason: str
+
+
+def _document(source: Source, heads: Sequence[Entry]) -> dict[str, Any]:
+    """The graph with these outputs, and with a variable of its own for each training label.
+
+    MXNet infers the shape of a label from the head that reads it, but not back through a reshape.
+    """
+    document = json.loads(source.main.path.read_bytes())
+    nodes: list[dict[str, Any]] = []
+    places: dict[int, int] = {}
+    for number, node in enumerate(document["nodes"]):
+        reads = CONVERTERS[node["op"]].reads if node["op"] in CONVERTERS else None
+        inputs = [[places[entry[0]], *entry[1:]] for entry in node["inputs"][:reads]]
+        for position in range(len(inputs), len(node["inputs"])):
+            inputs.append([len(nodes), 0, 0])
+            nodes.append({"op": "null", "name": f"label {position} of node {number}", "inputs": []})
+        places[number] = len(nodes)
+        nodes.append(node | {"inputs": inputs})
+    document.pop("node_row_ptr", None)
+    return dict(document) | {
+        "nodes": nodes,
+        "arg_nodes": [number for number, node in enumerate(nodes) if node["op"] == "null"],
+        "heads": [[places[number], output, 0] for number, output in heads],
+    }
+
+
+def _environment(source: Source) -> dict[str, str]:
+    # oneDNN's `where` leaks NaN from the side not taken, and it fails on some convolutions. But
+    # without it RNN fails, and quantisation rounds differently.
+    needed = any(re.search("(?i)rnn|quantize", node.op) for node in source.main.graph.all_nodes())
+    switches = dict.fromkeys(("MXNET_ONEDNN_ENABLED", "MXNET_MKLDNN_ENABLED"), str(int(needed)))
+    return switches | {"MXNET_SUBGRAPH_BACKEND": "NONE"}  # 1.9's own fusion can change results
+
+
+def run(
+    source: Source, heads: Sequence[Entry], cases: Sequence[Arrays], work: Path
+) -> list[list[np.ndarray] | Failure]:
+    """The values of `heads` for each case. Raises `JobFailed` if MXNet cannot load the graph."""
+    if source.weights_file is None:
+        source.weights_file = work / "weights.npz"
+        write_arrays(source.weights_file, source.weights.items())
+    symbol = work / "reference.json"
+    symbol.write_text(json.dumps(_document(source, heads)))
+    stems = [work / f"case{n}" for n in range(len(cases))]
+    for stem, arrays in zip(stems, cases, strict=True):
+        write_arrays(stem.with_suffix(".inputs"), arrays.items())
+        for suffix in (".outputs", ".error"):
+            stem.with_suffix(suffix).unlink(missing_ok=True)
+
+    def unanswered() -> list[Path]:
+        return [
+            x for x in stems if not any(x.with_suffix(s).exists() for s in (".outputs", ".error"))
+        ]
+
+    while waiting := unanswered():
+        job = {"symbol": symbol, "weights": source.weights_file, "cases": waiting}
+        try:
+            run_job("reference", job, work, source.python, _environment(source))
+        except Crashed as crash:  # some of MXNet's kernels crash at sizes that others accept
+            if unanswered()[:1] == stems[:1]:
+                raise Unavailable(str(crash)) from None
+            for stem in unanswered()[:1]:
+                stem.with_suffix(".error").write_text(str(crash))
+    return [
+        Failure(stem.with_suffix(".error").read_text())
+        if stem.with_suffix(".error").exists()
+        else list(read_params(stem.with_suffix(".outputs")).values())
+        for stem in stems
+    ]

@@ -1,0 +1,148 @@
+"""The sizes to verify at: enough of them to reach each variant of each kernel.
+
+Kernels choose among variants by size. Dense layers have one for under 8 rows, and others from 192
+rows on a CPU and 512 on a GPU. Attention has them for 1, up to 5, and over 256 queries. A row of
+over 4,096 elements is cut into tasks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from convertkit.bundle.samples import Sizes, batch_names, within_bounds
+from convertkit.ir import dims
+from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.rewrite import find, substitute
+from convertkit.ir.tensor import Constant, Loop, Map, Tensor
+from convertkit.lowering.program import Program
+from convertkit.runtime.manifest import Manifest
+
+# The batch, and the other sizes in turn. The second fills vectors and tiles, and leaves tails.
+_SMALL = ((2, (9, 7, 5, 4)), (3, (37, 21, 13, 11)), (1, (1,)), (1, (3, 4, 2, 5)))
+_MANY_QUERIES, _MANY_ROWS, _LONG_ROW = 261, 521, 4133
+_MOST_STEPS = 37  # a loop's kernels are the same at every step, and rounding errors can grow
+_MOST_NAMES = 4
+_COMMON = (48, 64, 96, 128, 224, 256)
+
+# What MXNet can compute in some seconds, and what a bundle should carry.
+_LEAST_WORK, _WORK_PER_WEIGHT = 2**33, 2 * _MANY_ROWS
+_WORK_PER_ELEMENT = 32
+_LARGEST_TENSOR, _LARGEST_INPUTS = 2**26, 2**20
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The sizes that a case should have. If one is `stretched`, the others only keep it company."""
+
+    sizes: Sizes
+    stretched: str | None = None
+
+
+def _work(tensor: Tensor) -> Dim:
+    """Roughly, in multiplications."""
+    folds = find("fold", tensor.op.body) if isinstance(tensor.op, Map) else []
+    axes = ([x for x in (*fold.free, *fold.args) if isinstance(x, Axis)] for fold in folds)
+    return sum(
+        (dims.product(x.extent for x in each) for each in axes), tensor.count * _WORK_PER_ELEMENT
+    )
+
+
+class Sizer:
+    """Made before the passes run, when the program still has the tensors that MXNet computes."""
+
+    def __init__(self, program: Program) -> None:
+        main, tensors = program.main, program.main.tensors()
+        computed = [x for x in tensors if not isinstance(x.op, Constant)]
+        self._symbols = {name: dims.single_atom(size) for name, size in program.sizes.items()}
+        self._slacks = [check.slack for check in main.checks]
+        self._outputs = [x.count for x in main.outputs if x.count != 0]
+        self._inputs = sum(x.count for x in main.inputs)
+        self._counts = {x.count for x in computed}
+        self._works = Counter(map(_work, computed))
+        weights = sum(dims.interval(x.count)[1] for x in tensors if isinstance(x.op, Constant))
+        self._budget = max(_LEAST_WORK, weights * _WORK_PER_WEIGHT)
+        counts = {atom for x in tensors if isinstance(x.op, Loop) for atom in dims.free(x.op.count)}
+        self._steps = {name for name, symbol in self._symbols.items() if symbol in counts}
+        if program.generation and not program.generation["decoder_only"]:
+            self._steps.add("tgt")
+        factors = {abs(x) for slack in self._slacks for x in dims.terms(slack).values()}
+        self._hints = sorted({n * x for x in factors for n in (1, 2) if 0 < x <= 4096})
+
+    def _most(self, value: Dim, sizes: Sizes) -> int:
+        known = {self._symbols[name]: size for name, size in sizes.items()}
+        return dims.interval(substitute(value, known))[1]
+
+    def _allowed(self, sizes: Sizes) -> bool:
+        return all(self._most(slack, sizes) >= 0 for slack in self._slacks)
+
+    def _gives_elements(self, sizes: Sizes) -> bool:
+        return all(self._most(count, sizes) > 0 for count in self._outputs)
+
+    def affordable(self, sizes: Sizes, share: float = 1) -> bool:
+        work = sum(self._most(x, sizes) * times for x, times in self._works.items())
+        largest = max((self._most(x, sizes) for x in self._counts), default=0)
+        return (
+            work <= self._budget * share
+            and largest <= _LARGEST_TENSOR * share
+            and self._most(self._inputs, sizes) <= _LARGEST_INPUTS
+        )
+
+    def plans(self, manifest: Manifest) -> list[Plan]:
+        names, batches = list(manifest["dims"]), sorted(batch_names(manifest))
+        others = [name for name in names if name not in batches]
+
+        def sized(batch: int, lengths: tuple[int, ...]) -> Sizes:
+            chosen = {name: lengths[n % len(lengths)] for n, name in enumerate(others)}
+            return dict.fromkeys(batches, batch) | chosen
+
+        plans = [Plan(sized(*small)) for small in _SMALL]
+        for name in [*batches, *others][:_MOST_NAMES]:
+            wanted = _MANY_ROWS if name in batches or not batches else _MANY_QUERIES
+            size = min(_MOST_STEPS if name in self._steps else wanted, manifest["dims"][name][1])
+            # The batch makes up for what the length leaves of the rows.
+            company = sized(math.ceil(_MANY_ROWS / max(size, 1)), (1,) if name in batches else (3,))
+            plans.append(Plan(company | {name: size}, name))
+            long = sized(1, (2,)) | {name: _LONG_ROW}
+            if size == wanted and name in others and self.affordable(long, share=1 / 8):
+                plans += [Plan(long, name)] * (manifest["dims"][name][1] >= _LONG_ROW)
+        return [Plan(within_bounds(manifest, x.sizes), x.stretched) for x in plans]
+
+    def _near(self, sizes: Sizes, batches: set[str], stretched: str | None) -> Iterator[Sizes]:
+        """These sizes, then others for models that put conditions on theirs."""
+        free = [name for name in sizes if name not in batches and name != stretched]
+        first = max((sizes[name] for name in free), default=1)
+        pool = [*range(first, first + 33), *self._hints, *_COMMON, *range(first - 1, 0, -1)]
+        yield sizes
+        yield from (sizes | dict.fromkeys(free, size) for size in pool)
+        for step in range(1, 33):
+            yield {name: size + step * (name not in batches) for name, size in sizes.items()}
+            if stretched:
+                yield sizes | {stretched: sizes[stretched] + step}
+                yield dict.fromkeys(sizes, sizes[stretched] + step - 1)
+                multiple = (sizes[stretched] // step + 1) * step
+                yield sizes | dict.fromkeys(free, step) | {stretched: multiple}
+        if not stretched:
+            yield from (dict.fromkeys(sizes, size) for size in pool)
+            random = np.random.default_rng(first)
+            for _ in range(500):
+                yield {x: int(random.choice([n, random.choice(pool)])) for x, n in sizes.items()}
+
+    def fitted(self, manifest: Manifest, plan: Plan, least: int = 1) -> Sizes | None:
+        """Sizes near the plan's that the model takes, with no length under `least`."""
+        batches, name = batch_names(manifest), plan.stretched
+        sizes = {x: n if x in batches else max(n, least) for x, n in plan.sizes.items()}
+        while True:
+            near = (within_bounds(manifest, x) for x in self._near(sizes, batches, name))
+            found = next((x for x in near if self._allowed(x) and self._gives_elements(x)), None)
+            if name is None or (found is not None and self.affordable(found)):
+                return found
+            # Fewer rows first, since it is the length that this case is for.
+            shrunk = max((x for x in batches if sizes[x] > 2), default=name)
+            sizes[shrunk] = sizes[shrunk] * 3 // 4
+            if sizes[name] < 4:
+                return None

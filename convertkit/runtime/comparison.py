@@ -1,0 +1,169 @@
+"""How close a result has to be to the reference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+# In fp32, each error must stay below this share of (the element + the output's largest magnitude).
+_TOLERANCE = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-4}
+_ROUNDING = 1e-6  # what is left of a sum that should cancel
+_MASKED = -9e3  # scores below this come from a mask's constant, such as -10,000 or -1e18
+_SMALLEST_ROW = 0.5  # of a typical row. Smaller ones carry as much noise, so they count as this.
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What a lower precision has to meet. A relative error is the error's norm over the value's."""
+
+    cosine: float
+    relative_error: float
+    row_error: float
+    tie: float  # scores this many standard deviations apart may change places
+
+
+_BOUNDS = {
+    "fp16": Bounds(0.999, 0.05, 0.1, 0.02),
+    "bf16": Bounds(0.995, 0.1, 0.25, 0.1),
+    "int8x16": Bounds(0.99, 0.15, 0.4, 0.25),
+    "int8": Bounds(0.95, 0.32, 0.45, 0.5),
+}
+_FP32_TIE = 1e-4
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One output of the reference, or a sample of it, as a matrix with a row for each last axis."""
+
+    shape: tuple[int, ...]
+    values: np.ndarray
+    positions: np.ndarray | None = None  # of the values in the flat output, unless all are in order
+    scores: np.ndarray | None = None  # if the values are indices: what each row chose among
+
+    @classmethod
+    def of(cls, output: np.ndarray) -> Expected:
+        return cls(output.shape, as_rows(output))
+
+    def taken_from(self, output: np.ndarray) -> np.ndarray:
+        """The elements of an array of this shape that `values` stands for."""
+        return as_rows(output) if self.positions is None else output.reshape(-1)[self.positions]
+
+
+def as_rows(array: np.ndarray) -> np.ndarray:
+    return array.reshape(math.prod(array.shape[:-1]), math.prod(array.shape[-1:]))
+
+
+def bound(precision: str) -> str:
+    if precision == "fp32":
+        return f"error within {_TOLERANCE['float32']:g} of each output's scale"
+    bounds = _BOUNDS[precision]
+    return (
+        f"cosine at least {bounds.cosine}, relative error within {bounds.relative_error} "
+        f"for each output and {bounds.row_error} for each row"
+    )
+
+
+def compare(
+    output: np.ndarray, expected: Expected, precision: str, where: np.ndarray | None = None
+) -> dict[str, Any]:
+    """`ok`, the errors, and a `problem` where they do not tell it. `where` picks the elements."""
+    want = expected.values
+    if (output.shape, output.dtype) != (expected.shape, want.dtype):
+        ours, theirs = f"{output.dtype}{list(output.shape)}", f"{want.dtype}{list(expected.shape)}"
+        return {"ok": False, "problem": f"it is {ours}, and should be {theirs}"}
+    got = expected.taken_from(output)
+    if where is not None:
+        chosen = expected.taken_from(np.broadcast_to(where, output.shape))
+        got = np.where(chosen, got, want)
+    else:
+        chosen = np.ones(want.shape, bool)
+    finite = np.isfinite(got) & np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return {"ok": False, "problem": "its NaNs or infinities are not where they should be"}
+    got, want = (np.where(finite & chosen, x, np.zeros((), x.dtype)) for x in (got, want))
+    ordinary = want > _MASKED
+    errors = _errors(got, want, ordinary)
+    if expected.scores is not None:
+        problem = _wrong_choice(got, want, expected.scores, precision)
+    elif want.dtype.kind != "f":
+        wrong = np.count_nonzero(got != want)
+        problem = f"{wrong:,} of {want.size:,} elements differ" if wrong else None
+    else:
+        return {"ok": _close(got, want, ordinary, errors, precision), **errors}
+    return {"ok": not problem, **errors, **({"problem": problem} if problem else {})}
+
+
+def _errors(got: np.ndarray, want: np.ndarray, ordinary: np.ndarray) -> dict[str, float]:
+    """Masked scores are left out of the norms, where they would hide the errors of the others."""
+    largest = np.abs(np.subtract(got, want, dtype=np.float64)).max(initial=0)
+    a, b = (np.where(ordinary, x, 0).astype(np.float64) for x in (got, want))
+    ours, theirs, difference = (np.sqrt(np.einsum("ij,ij->i", x, x)) for x in (a, b, a - b))
+    length, noise = np.linalg.norm(theirs), _ROUNDING * math.sqrt(max(b.shape[1], 1))
+    lengths = np.linalg.norm(ours) * length
+    typical = float(np.median(theirs[theirs > 0])) if length else 0.0
+    row_errors = difference / (np.maximum(theirs, _SMALLEST_ROW * typical) + noise)
+    return {
+        "max_error": float(largest),
+        "cosine": float(np.vdot(a, b) / lengths) if lengths else float(not difference.any()),
+        "relative_error": float(np.linalg.norm(difference) / (length + noise)),
+        "row_error": float(row_errors.max(initial=0)),
+    }
+
+
+def _close(
+    got: np.ndarray,
+    want: np.ndarray,
+    ordinary: np.ndarray,
+    errors: dict[str, float],
+    precision: str,
+) -> bool:
+    scale = float(np.abs(want[ordinary]).max(initial=0))
+
+    def within(share: float, a: np.ndarray, b: np.ndarray) -> bool:
+        error = np.abs(np.subtract(a, b, dtype=np.float64))
+        return bool((error <= share * (np.abs(b, dtype=np.float64) + scale) + _ROUNDING).all())
+
+    if precision == "fp32":
+        return within(_TOLERANCE[want.dtype.name], got, want)
+    bounds = _BOUNDS[precision]
+    return (
+        errors["cosine"] >= bounds.cosine
+        and errors["relative_error"] <= bounds.relative_error
+        and errors["row_error"] <= bounds.row_error
+        and within(bounds.relative_error, got[~ordinary], want[~ordinary])
+    )
+
+
+def _spread(scores: np.ndarray) -> float:
+    """The standard deviation of the scores within their rows."""
+    usable = np.isfinite(scores) & (scores > _MASKED)
+    kept = np.where(usable, scores, 0).astype(np.float64)
+    means = kept.sum(axis=1, keepdims=True) / np.maximum(usable.sum(axis=1, keepdims=True), 1)
+    return math.sqrt(np.square(kept - means)[usable].sum() / max(usable.sum(), 1))
+
+
+def _wrong_choice(
+    got: np.ndarray, want: np.ndarray, scores: np.ndarray, precision: str
+) -> str | None:
+    """Another index is right only where its score nearly ties with that of the expected one."""
+    if np.array_equal(got, want):
+        return None
+    ours, theirs = got.astype(np.int64), want.astype(np.int64)
+    if (ours != got).any() or ours.min() < 0 or ours.max() >= scores.shape[1]:
+        return f"it holds values that are not indices below {scores.shape[1]}"
+    changed = ours != theirs
+    if (np.diff(np.sort(ours[changed.any(axis=1)], axis=1), axis=1) == 0).any():
+        return "it names an index twice"
+    a, b = (np.take_along_axis(scores, x, axis=1)[changed] for x in (ours, theirs))
+    with np.errstate(invalid="ignore"):
+        gap = np.where(a == b, 0, np.abs(a - b))
+    if precision == "fp32":  # equal scores have a defined order, which is kept
+        tied = (gap > 0) & (gap <= _FP32_TIE * _spread(scores))
+    else:
+        tied = gap <= _BOUNDS[precision].tie * _spread(scores)
+    if wrong := np.count_nonzero(~tied):
+        return f"{wrong:,} of {want.size:,} choices differ where the scores do not nearly tie"
+    return None
