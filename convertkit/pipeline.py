@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.metadata
 import shutil
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from convertkit import __version__, passes, reference, sources
 from convertkit.backends import linking
-from convertkit.backends.base import Backend, backend_for
+from convertkit.backends.base import Backend, Choices, backend_for
 from convertkit.backends.compilation import compile_library, kernel_table
 from convertkit.backends.relax_module import ModuleWriter
 from convertkit.bundle import staging, verification, writing
@@ -21,13 +23,14 @@ from convertkit.bundle.user_samples import Samples, read_samples
 from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
-from convertkit.lowering.program import describe, lower
-from convertkit.lowering.signature import settle
+from convertkit.lowering.program import Program, describe, lower
+from convertkit.lowering.signature import Signature, settle
 from convertkit.ops.importer import Unsupported, attribute_problems
 from convertkit.ops.plugins import load_plugins
 from convertkit.progress import Progress
 from convertkit.recipe import Recipe
 from convertkit.runtime.manifest import FORMAT, LIBRARY, TOKENIZER, Manifest
+from convertkit.runtime.model import Model
 from convertkit.sources.source import Source
 from convertkit.targets import find_precision, find_target
 from convertkit.tuning.records import Records
@@ -50,7 +53,7 @@ class Conversion:
 _SKIPPED = {"status": "skipped", "reason": "it was converted with --no-verify"}
 
 
-def _manifest(recipe: Recipe, source: Source, backend: Backend, precision: str) -> Manifest:
+def _manifest(source: Source, backend: Backend, precision: str, skip_padding: bool) -> Manifest:
     profile = backend.profile
     return {
         "format": FORMAT,
@@ -64,8 +67,50 @@ def _manifest(recipe: Recipe, source: Source, backend: Backend, precision: str) 
             **backend.requirements,
         },
         "precision": precision,
-        "skip_padding": recipe.skip_padding,
+        "skip_padding": skip_padding,
     }
+
+
+@dataclass
+class _Build:
+    """One source on its way to a bundle, for one device and precision."""
+
+    source: Source
+    signature: Signature
+    backend: Backend
+    precision: str
+    skip_padding: bool
+
+    def optimize(self, program: Program) -> None:
+        backend = self.backend
+        passes.optimize(program.functions, backend.weights, backend.largest_head, self.skip_padding)
+        self.manifest = _manifest(self.source, backend, self.precision, self.skip_padding)
+        self.manifest |= describe(self.source, self.signature, program)
+        self.module = ModuleWriter(program.functions)
+
+    def compile(self, folder: Path, choices: Mapping[str, Choices]) -> None:
+        compile_library(self.module, self.backend, choices, folder / LIBRARY)
+        self.manifest["kernels"] = kernel_table(self.module, choices)
+        self.manifest["replayable"] = self.module.is_straight_line
+
+    def write(self, folder: Path) -> None:
+        self.manifest["weights"] = writing.write_weights(folder, self.module.weights)
+        writing.write_runtime(folder, self.backend.libraries())
+        if self.source.tokenizer:
+            shutil.copyfile(self.source.tokenizer, folder / TOKENIZER)
+        self.manifest["verification"] = dict(_SKIPPED)
+        writing.seal(folder, self.manifest)
+
+
+def _in_fp32(signature: Signature, skip_padding: bool, work: Path, source: Source) -> Model:
+    """A scratch bundle for this CPU, with which verification tells a fault from rounding."""
+    backend, folder = backend_for(find_target("cpu"), "fp32"), Path(tempfile.mkdtemp(dir=work))
+    # A probe gives every node's value, which has to be whole.
+    build = _Build(source, signature, backend, "fp32", skip_padding and bool(source.about))
+    build.optimize(lower(source, signature))
+    build.compile(folder, {})
+    build.write(folder)
+    return Model(folder)
 
 
 def _check_verification_options(recipe: Recipe) -> None:
@@ -112,13 +157,9 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
             with progress.stage("Lower to Relax"):
                 program = lower(source, signature)
                 sizer = reference.Sizer(program) if recipe.verify else None
-                passes.optimize(
-                    program.functions, backend.weights, backend.largest_head, recipe.skip_padding
-                )
-                manifest = _manifest(recipe, source, backend, precision) | describe(
-                    source, signature, program
-                )
-                module = ModuleWriter(program.functions)
+                build = _Build(source, signature, backend, precision, recipe.skip_padding)
+                build.optimize(program)
+            manifest, module = build.manifest, build.module
             result = Conversion(bundle, manifest, 0, source.notes)
             if recipe.skip_padding and not any(
                 function.skips_rows for function in program.functions
@@ -137,24 +178,19 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                         module, backend, records, sizes, recipe.tune, recipe.rpc, progress
                     )
             with progress.stage("Compile"):
-                choices = records.best(module.kernels.values())
-                compile_library(module, backend, choices, folder / LIBRARY)
-                manifest["kernels"] = kernel_table(module, choices)
-                manifest["replayable"] = module.is_straight_line
+                build.compile(folder, records.best(module.kernels.values()))
             with progress.stage("Write bundle"):
-                manifest["weights"] = writing.write_weights(folder, module.weights)
-                writing.write_runtime(folder, backend.libraries())
-                if source.tokenizer:
-                    shutil.copyfile(source.tokenizer, folder / TOKENIZER)
-                manifest["verification"] = dict(_SKIPPED)
-                writing.seal(folder, manifest)
+                build.write(folder)
             if sizer:
                 with progress.stage("Verify against MXNet"):
                     samples = Samples()
                     if recipe.samples:
                         samples = read_samples(recipe.samples.expanduser(), folder, manifest)
+                    in_fp32 = functools.partial(
+                        _in_fp32, signature, recipe.skip_padding, Path(scratch)
+                    )
                     manifest["verification"] = reference.verify(
-                        folder, manifest, source, signature, sizer, samples, Path(scratch)
+                        folder, manifest, source, in_fp32, sizer, samples, Path(scratch)
                     )
                     if recipe.strict:
                         verification.insist(manifest["verification"])

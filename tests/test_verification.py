@@ -12,6 +12,7 @@ from convertkit.ops import CONVERTERS
 from convertkit.runtime import decoding
 from convertkit.runtime.comparison import Expected, compare
 from convertkit.runtime.manifest import read_manifest
+from convertkit.runtime.model import Model
 from tests.attention_graphs import gluonnlp_1
 from tests.conftest import STACK, convert_tiny
 from tests.graphs import Graph, small_net
@@ -56,6 +57,37 @@ def test_a_wrong_output_fails_in_every_precision(tmp_path, sabotage, precision, 
     with pytest.raises(convertkit.CheckFailed, match="first to depart from MXNet is node 'last'"):
         classifier().convert(tmp_path, verify=True, precision=precision)
     assert not (tmp_path / "bundle").exists()
+
+
+def test_a_place_that_only_the_int8_bundle_ruins_is_not_taken_for_noise(tmp_path, monkeypatch):
+    call = Model.__call__
+
+    def ruined(model, *arrays):
+        (output,) = call(model, *arrays)
+        if model.manifest["precision"] == "int8":
+            output[200:201] = 0
+        return (output,)
+
+    monkeypatch.setattr(Model, "__call__", ruined)
+    with pytest.raises(convertkit.CheckFailed, match="relative error 1 in the worst row"):
+        classifier().convert(tmp_path, verify=True, precision="int8")
+
+
+def test_rows_that_rounding_throws_off_are_counted_and_allowed(tmp_path):
+    g = classifier()
+    (scores,), g.heads = g.heads, []
+    side = g.sign(g.slice_axis(scores[:2], axis=1, begin=0, end=1))  # flips a row whole
+    g.returning(g.broadcast_mul(scores[:2], side))
+    np.savez(tmp_path / "own.npz", g.normal(800, 32))
+    result = g.convert(tmp_path, verify=True, precision="int8", samples=tmp_path / "own.npz")
+    assert any(row.get("noisy_rows") for row in result.manifest["verification"]["outputs"])
+    assert verify_bundle(result.bundle)["status"] == "passed"
+
+
+def test_a_converter_that_ruins_rows_by_their_values_fails(tmp_path, sabotage):
+    sabotage("_copy", lambda x, _: expr.select(x > 1.8, -x, x))
+    with pytest.raises(convertkit.CheckFailed, match="node 'last'"):
+        classifier().convert(tmp_path, verify=True, precision="int8")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8x16", "int8"])

@@ -8,18 +8,9 @@ from typing import Any
 import numpy as np
 
 from convertkit.errors import BadInput, unknown
-from convertkit.runtime.manifest import Manifest
+from convertkit.runtime.manifest import Manifest, batch_names
 
 Sizes = dict[str, int]
-
-
-def batch_names(manifest: Manifest) -> set[str]:
-    shapes = [spec["shape"] for spec in manifest["inputs"]]
-    vectors = {shape[0] for shape in shapes if len(shape) == 1}
-    lengths = vectors & {size for shape in shapes if len(shape) > 1 for size in shape}
-    return {
-        name for name in manifest["dims"] if name in lengths or name.lower().startswith("batch")
-    }
 
 
 def within_bounds(manifest: Manifest, sizes: Mapping[str, int]) -> Sizes:

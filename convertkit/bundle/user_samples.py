@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from convertkit.bundle.samples import batch_names
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
 from convertkit.predictions import TextBatch
 from convertkit.runtime import inputs
 from convertkit.runtime.comparison import Expected
-from convertkit.runtime.manifest import Manifest
+from convertkit.runtime.manifest import Manifest, batch_names
 from convertkit.runtime.reference import Case
 from convertkit.runtime.text import Text
 from convertkit.text_files import read_lines

@@ -93,6 +93,9 @@ def show_verification(result: dict[str, Any]) -> None:
     origins = {origin for _, origin in cases}
     against = ["MXNet"] * (origins != {"recorded"}) + ["your outputs"] * ("recorded" in origins)
     out.print(plain(f"Verified against {' and '.join(against)}: {result['bound']}.", "green"))
+    if noisy := sum(row.get("noisy_rows", 0) for row in result["outputs"]):
+        total = sum(row.get("rows", 0) for row in result["outputs"])
+        out.print(f"{noisy:,} of {total:,} rows are outside that bound through rounding alone.")
     for name, share in result.get("top_answer_unchanged", {}).items():
         out.print(plain(f"On your samples, the top answer of {name} is unchanged in {share:.1%}."))
     if unreached := result.get("unreached"):

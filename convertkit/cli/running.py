@@ -193,6 +193,7 @@ def bench(
     from convertkit.bundle import samples
     from convertkit.graph.params import read_params
     from convertkit.graph.specs import parse_dims
+    from convertkit.runtime.manifest import batch_names
 
     model = convertkit.load(bundle, threads)
     manifest = model.manifest
@@ -210,7 +211,7 @@ def bench(
         for dim, n in zip(x["shape"], arrays[x["name"]].shape, strict=True)
         if isinstance(dim, str)
     }
-    batch = max((sizes[name] for name in samples.batch_names(manifest)), default=1)
+    batch = max((sizes[name] for name in batch_names(manifest)), default=1)
     kernels = timing.profile(model, arrays, min(calls, 10)) if profile else []
     rate = 1e3 / latency["mean"]
     if as_json:

@@ -7,23 +7,34 @@ from typing import Any
 
 from convertkit.bundle.user_samples import Samples
 from convertkit.bundle.verification import write_reference
-from convertkit.lowering.signature import Signature
 from convertkit.reference.cases import NoReference, Reference, gather
-from convertkit.reference.diagnosis import first_departure
+from convertkit.reference.diagnosis import InFp32, first_departure
 from convertkit.reference.sizes import Sizer
 from convertkit.runtime.checking import Mismatch, check
 from convertkit.runtime.manifest import Manifest
 from convertkit.runtime.model import Model, obstacle
+from convertkit.runtime.reference import Case
 from convertkit.sources.source import Source
 
 __all__ = ["Sizer", "verify"]
+
+
+def _not_run(manifest: Manifest, why: str, samples: Samples) -> dict[str, Any]:
+    where = "a GPU" if manifest["target"]["device"] == "cuda" else "its target"
+    again = ", with the same --samples" if samples.batches else ""
+    reason = f"the bundle has not run on {where}: {why}. Run `convertkit verify` there{again}."
+    return {"status": "not_run", "reason": reason}
+
+
+def _size(case: Case) -> int:
+    return sum(array.size for array in case.inputs.values())
 
 
 def verify(
     folder: Path,
     manifest: Manifest,
     source: Source,
-    signature: Signature,
+    in_fp32: InFp32,
     sizer: Sizer,
     samples: Samples,
     work: Path,
@@ -39,26 +50,23 @@ def verify(
     write_reference(folder, reference.cases)
     if reference.unreached:
         extra["unreached"] = reference.unreached
-    if why_not:
-        where = "a GPU" if manifest["target"]["device"] == "cuda" else "its target"
-        again = ", with the same --samples" if samples.batches else ""
-        advice = f"Run `convertkit verify` there{again}."
-        reason_not_run = f"the bundle has not run on {where}: {why_not}. {advice}"
-        return {"status": "not_run", "reason": reason_not_run, **extra}
-    cases = reference.cases + samples.recorded
+    cases, precision = reference.cases + samples.recorded, manifest["precision"]
     try:
-        return check(Model(folder, check=False), cases) | extra
-    except Mismatch as mismatch:
-        rows = mismatch.verification["outputs"]
-        failed = [cases[row["case"]] for row in rows if not row["ok"]]
-        case = min(
-            failed, key=lambda x: (x.origin == "recorded", sum(a.size for a in x.inputs.values()))
-        )
-        if case.origin == "recorded":
-            clue = "They may have come from other weights or settings."
+        if why_not:
+            result = _not_run(manifest, why_not, samples)
+            noisy = manifest["target"]["device"] == "cpu" and precision != "fp32"
         else:
-            clue = first_departure(
-                source, signature, manifest["precision"], dict(case.inputs), work
-            )
+            result = check(Model(folder, check=False), cases, backed=True)
+            noisy = any(row.get("noisy_rows") for row in result["outputs"])
+        if noisy:
+            precision = "fp32"
+            check(in_fp32(source), cases)
+    except Mismatch as mismatch:
+        failed = [cases[row["case"]] for row in mismatch.verification["outputs"] if not row["ok"]]
+        if case := min((x for x in failed if x.origin != "recorded"), key=_size, default=None):
+            clue = first_departure(source, in_fp32, precision, dict(case.inputs), work)
+        else:
+            clue = "They may have come from other weights or settings."
         message = f"{mismatch}\n  {clue}\n  No bundle was written."
         raise Mismatch(message, mismatch.verification) from None
+    return result | extra

@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from convertkit import passes
-from convertkit.backends.base import backend_for
-from convertkit.backends.compilation import compile_library
-from convertkit.backends.relax_module import ModuleWriter
-from convertkit.bundle import writing
 from convertkit.errors import CheckFailed, ConvertkitError
 from convertkit.graph.params import Arrays
 from convertkit.graph.symbol import Node
-from convertkit.lowering.program import lower
-from convertkit.lowering.signature import Signature
 from convertkit.ops.importer import live_nodes
 from convertkit.reference.running import Failure, run
 from convertkit.runtime.checking import described
 from convertkit.runtime.comparison import Expected, compare
-from convertkit.runtime.library import Library
-from convertkit.runtime.manifest import LIBRARY
+from convertkit.runtime.model import Model
 from convertkit.sources.source import Source, Traced
-from convertkit.targets import find_target
+
+InFp32 = Callable[[Source], Model]  # converts a source for this CPU, with the same inputs
 
 
 def _operators(source: Source) -> dict[int, Node]:
@@ -53,29 +47,14 @@ def first_nan(source: Source, inputs: Arrays, work: Path) -> str:
 
 
 def first_departure(
-    source: Source, signature: Signature, precision: str, inputs: Arrays, work: Path
+    source: Source, in_fp32: InFp32, precision: str, inputs: Arrays, work: Path
 ) -> str:
     """Converts the graph again for this CPU in fp32, with every node as an output."""
     nodes = _operators(source)
     graph = dataclasses.replace(source.main.graph, heads=tuple((number, 0) for number in nodes))
     probe = Source(source.name, {"main": Traced(source.main.path, graph)}, source.weights)
-    folder = work / "probe"
-    folder.mkdir()
     try:
-        expected = _every_value(source, inputs, work)
-        backend, functions = (
-            backend_for(find_target("cpu"), "fp32"),
-            lower(probe, signature).functions,
-        )
-        passes.optimize(functions, backend.weights, backend.largest_head, skip_padding=False)
-        module = ModuleWriter(functions)
-        compile_library(module, backend, {}, folder / LIBRARY)
-        manifest = {
-            "tvm": "",
-            "weights": writing.write_weights(folder, module.weights),
-            "checksums": {LIBRARY: ""},
-        }
-        actual = Library(folder, manifest, None).run(list(inputs.values()))
+        expected, actual = _every_value(source, inputs, work), in_fp32(probe)(*inputs.values())
     except ConvertkitError as error:
         return f"The first node that departs could not be found: {error}"
     for node, ours, theirs in zip(nodes.values(), actual, expected, strict=True):

@@ -14,13 +14,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convertkit.bundle.samples import Sizes, batch_names, within_bounds
+from convertkit.bundle.samples import Sizes, within_bounds
 from convertkit.ir import dims
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import Constant, Loop, Map, Tensor
 from convertkit.lowering.program import Program
-from convertkit.runtime.manifest import Manifest
+from convertkit.runtime.manifest import Manifest, batch_names
 
 # The batch, and the other sizes in turn. The second fills vectors and tiles, and leaves tails.
 _SMALL = ((2, (9, 7, 5, 4)), (3, (37, 21, 13, 11)), (1, (1,)), (1, (3, 4, 2, 5)))

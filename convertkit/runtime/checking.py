@@ -1,15 +1,22 @@
-"""Runs a loaded bundle on reference cases, and reports how far off it is."""
+"""Runs a loaded bundle on reference cases, and reports how far off it is.
+
+In a lower precision a few rows of a real model are far off, above all on made-up tokens. Such rows
+count as noise, and not as a fault, if they are few and if they keep their values at another place
+in the batch: a wrong kernel spoils a place, whatever is in it. A wrong converter would pass that
+test, so a conversion that finds noisy rows also holds the model to the reference in fp32.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .comparison import Expected, as_rows, bound, compare
+from .comparison import Expected, as_rows, bound, compare, far_rows
 from .errors import CheckFailed
-from .manifest import Manifest
+from .manifest import Manifest, batch_names
 from .reference import Case
 from .rehearsal import rehearse
 
@@ -18,6 +25,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
+_FEW = 0.2  # of a case's rows. Texts of one token have more noisy ones, so some cases may too.
 _BEAMS = (4, 2, 7)  # attention has a kernel for up to five queries, and one for more
 _MOST_TEXTS = 8  # of a case that is also decoded with beams
 
@@ -69,16 +77,55 @@ def _answers(output: np.ndarray, expected: Expected, real: np.ndarray | None) ->
     return np.asarray(same[as_rows(np.broadcast_to(real, output.shape)).any(axis=1)])
 
 
-def _rows(model: Model, case: Case, number: int) -> Iterator[Row]:
+def _elsewhere_in_batch(model: Model, case: Case) -> Sequence[np.ndarray]:
+    """The outputs, with each item of the batch computed one place further on."""
+    names = batch_names(model.manifest)
+
+    def rolled(arrays: Any, side: str, step: int) -> list[np.ndarray]:
+        axes = (
+            [n for n, x in enumerate(spec["shape"]) if x in names] for spec in model.manifest[side]
+        )
+        return [np.roll(x, step, axis) if axis else x for x, axis in zip(arrays, axes, strict=True)]
+
+    if not all(names & set(spec["shape"]) for spec in model.manifest["outputs"]):
+        names = set()
+    return rolled(model(*rolled(case.inputs.values(), "inputs", 1)), "outputs", -1)
+
+
+def _judged(
+    output: np.ndarray,
+    expected: Expected,
+    precision: str,
+    where: np.ndarray | None,
+    elsewhere: Callable[[], np.ndarray] | None,
+) -> Row:
+    """`elsewhere` computes the output again by another way. Without it, no row counts as noise."""
+    row = compare(output, expected, precision, where)
+    if precision == "fp32" or "problem" in row or expected.scores is not None:
+        return row
+    row["rows"] = len(expected.values)
+    if row["ok"] or elsewhere is None:
+        return row
+    ours = Expected(output.shape, expected.taken_from(output), expected.positions)
+    moved = far_rows(elsewhere(), ours, precision, where)
+    noisy = far_rows(output, expected, precision, where) & ~moved
+    return (
+        row | compare(output, expected, precision, where, noisy) | {"noisy_rows": int(noisy.sum())}
+    )
+
+
+def _rows(model: Model, case: Case, number: int, noise: bool) -> Iterator[Row]:
     manifest, precision = model.manifest, model.manifest["precision"]
     results = model(*case.inputs.values())
-    for spec, output, expected in zip(manifest["outputs"], results, case.outputs, strict=True):
-        if expected is None:
+    rolled = functools.cache(lambda: _elsewhere_in_batch(model, case))
+    for n, (spec, output) in enumerate(zip(manifest["outputs"], results, strict=True)):
+        if (expected := case.outputs[n]) is None:
             continue
-        row = {"output": spec["name"], "shape": list(expected.shape)}
         alike = output.shape == expected.shape
         where = _compared(manifest, spec, case, output.shape) if alike else None
-        row |= compare(output, expected, precision, where)
+        elsewhere = functools.partial(lambda n: rolled()[n], n) if noise else None
+        row = {"output": spec["name"], "shape": list(expected.shape)}
+        row |= _judged(output, expected, precision, where, elsewhere)
         whole = alike and output.size and expected.values.size == output.size
         if case.origin != "made-up" and precision != "fp32" and whole:
             by_rows = expected.positions is None
@@ -89,26 +136,39 @@ def _rows(model: Model, case: Case, number: int) -> Iterator[Row]:
     logits = case.outputs[0]
     generates = "generation" in manifest and case.origin == "made-up"
     if generates and logits and logits.shape[0] <= _MOST_TEXTS:
-        yield from _decoded_rows(model, case, logits, _BEAMS[number % len(_BEAMS)])
+        yield from _decoded_rows(model, case, logits, results[0], _BEAMS[number % len(_BEAMS)])
 
 
-def _decoded_rows(model: Model, case: Case, expected: Expected, beams: int) -> Iterator[Row]:
-    manifest, shape = model.manifest, list(expected.shape)
+def _decoded_rows(
+    model: Model, case: Case, expected: Expected, stepwise: np.ndarray, beams: int
+) -> Iterator[Row]:
+    manifest = model.manifest
     run = rehearse(model.library, manifest["generation"], list(case.inputs.values()), beams)
     real = _compared(manifest, manifest["outputs"][0], case, expected.shape)
     where = run.reached if real is None else run.reached & real
-    errors = compare(run.logits, expected, manifest["precision"], where)
-    yield {"output": f"logits with {beams} beams", "shape": shape, **errors}
+    errors = _judged(run.logits, expected, manifest["precision"], where, lambda: stepwise)
+    yield {"output": "logits with beams", "shape": list(expected.shape), **errors}
     errors = compare(run.best, Expected.of(run.true_best), "fp32")
     yield {"output": "top-k", "shape": list(run.best.shape), **errors}
+
+
+def _limit_noise(rows: Sequence[Row]) -> None:
+    """Fails an output that is noisy in over a third of its cases, or in half of all its rows."""
+    for name, origin in {(row["output"], row["origin"]) for row in rows}:
+        group = [row for row in rows if (row["output"], row["origin"]) == (name, origin)]
+        many = [row for row in group if row.get("noisy_rows", 0) > _FEW * row.get("rows", 0)]
+        noisy, total = (sum(row.get(key, 0) for row in group) for key in ("noisy_rows", "rows"))
+        if 3 * len(many) > len(group) or 2 * noisy > total:
+            for row in many:
+                row["ok"] = False
 
 
 def described(row: Row) -> str:
     if "problem" in row:
         return str(row["problem"])
     return (
-        f"largest error {row['max_error']:.3g}, cosine {row['cosine']:.6f}, relative error "
-        f"{row['relative_error']:.3g}, and {row['row_error']:.3g} in the worst row"
+        f"largest error {row['max_error']:.3g}, cosine {row['cosine']:.6f}, "
+        f"relative error {row['row_error']:.3g} in the worst row"
     )
 
 
@@ -123,13 +183,17 @@ def _on_samples(rows: Sequence[Row]) -> dict[str, Any]:
     return {"top_answer_unchanged": shares} if shares else {}
 
 
-def check(model: Model, cases: Sequence[Case]) -> dict[str, Any]:
-    """The manifest's `verification`. Raises `Mismatch` if any output is too far off."""
+def check(model: Model, cases: Sequence[Case], backed: bool = False) -> dict[str, Any]:
+    """The manifest's `verification`. Raises `Mismatch` if any output is too far off.
+
+    Recorded outputs are allowed noisy rows only if the caller has the check `backed` in fp32.
+    """
     rows = [
         {"case": number, "origin": case.origin, **row}
         for number, case in enumerate(cases)
-        for row in _rows(model, case, number)
+        for row in _rows(model, case, number, noise=backed or case.origin != "recorded")
     ]
+    _limit_noise(rows)
     failed = [row for row in rows if not row["ok"]]
     result = {
         "status": "failed" if failed else "passed",

@@ -21,15 +21,14 @@ class Bounds:
 
     cosine: float
     relative_error: float
-    row_error: float
     tie: float  # scores this many standard deviations apart may change places
 
 
 _BOUNDS = {
-    "fp16": Bounds(0.999, 0.05, 0.1, 0.02),
-    "bf16": Bounds(0.995, 0.1, 0.25, 0.1),
-    "int8x16": Bounds(0.99, 0.15, 0.4, 0.25),
-    "int8": Bounds(0.95, 0.32, 0.45, 0.5),
+    "fp16": Bounds(0.999, 0.04, 0.02),
+    "bf16": Bounds(0.995, 0.09, 0.1),
+    "int8x16": Bounds(0.99, 0.14, 0.25),
+    "int8": Bounds(0.95, 0.3, 0.5),
 }
 _FP32_TIE = 1e-4
 
@@ -61,29 +60,49 @@ def bound(precision: str) -> str:
         return f"error within {_TOLERANCE['float32']:g} of each output's scale"
     bounds = _BOUNDS[precision]
     return (
-        f"cosine at least {bounds.cosine}, relative error within {bounds.relative_error} "
-        f"for each output and {bounds.row_error} for each row"
+        f"cosine at least {bounds.cosine}, each row's relative error within {bounds.relative_error}"
     )
 
 
-def compare(
+def _picked(output: np.ndarray, expected: Expected, where: np.ndarray | None) -> list[np.ndarray]:
+    """Our matrix and the expected one, with zeros for the elements that are not to be compared."""
+    pair = [expected.taken_from(output), expected.values]
+    if where is None:
+        return pair
+    chosen = expected.taken_from(np.broadcast_to(where, output.shape))
+    return [np.where(chosen, x, np.zeros((), x.dtype)) for x in pair]
+
+
+def far_rows(
     output: np.ndarray, expected: Expected, precision: str, where: np.ndarray | None = None
+) -> np.ndarray:
+    """For each row of finite numbers, whether it is outside a lower precision's bound."""
+    got, want = _picked(output, expected, where)
+    usable = np.isfinite(got) & np.isfinite(want) & (want > _MASKED)
+    errors = _row_errors(*(np.where(usable, x, 0).astype(np.float64) for x in (got, want)))
+    return np.asarray(errors > _BOUNDS[precision].relative_error)
+
+
+def compare(
+    output: np.ndarray,
+    expected: Expected,
+    precision: str,
+    where: np.ndarray | None = None,
+    excused: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """`ok`, the errors, and a `problem` where they do not tell it. `where` picks the elements."""
+    """`ok`, the errors, and a `problem` where they do not tell it.
+
+    `where` picks the elements to compare. `excused` rows count in the figures, but not in `ok`.
+    """
     want = expected.values
     if (output.shape, output.dtype) != (expected.shape, want.dtype):
         ours, theirs = f"{output.dtype}{list(output.shape)}", f"{want.dtype}{list(expected.shape)}"
         return {"ok": False, "problem": f"it is {ours}, and should be {theirs}"}
-    got = expected.taken_from(output)
-    if where is not None:
-        chosen = expected.taken_from(np.broadcast_to(where, output.shape))
-        got = np.where(chosen, got, want)
-    else:
-        chosen = np.ones(want.shape, bool)
+    got, want = _picked(output, expected, where)
     finite = np.isfinite(got) & np.isfinite(want)
     if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
         return {"ok": False, "problem": "its NaNs or infinities are not where they should be"}
-    got, want = (np.where(finite & chosen, x, np.zeros((), x.dtype)) for x in (got, want))
+    got, want = (np.where(finite, x, np.zeros((), x.dtype)) for x in (got, want))
     ordinary = want > _MASKED
     errors = _errors(got, want, ordinary)
     if expected.scores is not None:
@@ -92,24 +111,28 @@ def compare(
         wrong = np.count_nonzero(got != want)
         problem = f"{wrong:,} of {want.size:,} elements differ" if wrong else None
     else:
-        return {"ok": _close(got, want, ordinary, errors, precision), **errors}
+        if excused is not None:
+            got = np.where(excused[:, None] & ordinary, want, got)
+        judged = errors if excused is None else _errors(got, want, ordinary)
+        return {"ok": _close(got, want, ordinary, judged, precision), **errors}
     return {"ok": not problem, **errors, **({"problem": problem} if problem else {})}
+
+
+def _row_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    sizes = np.linalg.norm(want, axis=1)
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else 0
+    noise = _ROUNDING * math.sqrt(max(want.shape[1], 1))
+    return np.linalg.norm(got - want, axis=1) / (np.maximum(sizes, _SMALLEST_ROW * typical) + noise)
 
 
 def _errors(got: np.ndarray, want: np.ndarray, ordinary: np.ndarray) -> dict[str, float]:
     """Masked scores are left out of the norms, where they would hide the errors of the others."""
-    largest = np.abs(np.subtract(got, want, dtype=np.float64)).max(initial=0)
     a, b = (np.where(ordinary, x, 0).astype(np.float64) for x in (got, want))
-    ours, theirs, difference = (np.sqrt(np.einsum("ij,ij->i", x, x)) for x in (a, b, a - b))
-    length, noise = np.linalg.norm(theirs), _ROUNDING * math.sqrt(max(b.shape[1], 1))
-    lengths = np.linalg.norm(ours) * length
-    typical = float(np.median(theirs[theirs > 0])) if length else 0.0
-    row_errors = difference / (np.maximum(theirs, _SMALLEST_ROW * typical) + noise)
+    lengths = np.linalg.norm(a) * np.linalg.norm(b)
     return {
-        "max_error": float(largest),
-        "cosine": float(np.vdot(a, b) / lengths) if lengths else float(not difference.any()),
-        "relative_error": float(np.linalg.norm(difference) / (length + noise)),
-        "row_error": float(row_errors.max(initial=0)),
+        "max_error": float(np.abs(np.subtract(got, want, dtype=np.float64)).max(initial=0)),
+        "cosine": float(np.vdot(a, b) / lengths) if lengths else float(np.array_equal(a, b)),
+        "row_error": float(_row_errors(a, b).max(initial=0)),
     }
 
 
@@ -131,8 +154,7 @@ def _close(
     bounds = _BOUNDS[precision]
     return (
         errors["cosine"] >= bounds.cosine
-        and errors["relative_error"] <= bounds.relative_error
-        and errors["row_error"] <= bounds.row_error
+        and errors["row_error"] <= bounds.relative_error
         and within(bounds.relative_error, got[~ordinary], want[~ordinary])
     )
 

@@ -52,6 +52,15 @@ def read_manifest(folder: Path) -> Manifest:
     return dict(manifest)
 
 
+def batch_names(manifest: Manifest) -> set[str]:
+    shapes = [spec["shape"] for spec in manifest["inputs"]]
+    vectors = {shape[0] for shape in shapes if len(shape) == 1}
+    lengths = vectors & {size for shape in shapes if len(shape) > 1 for size in shape}
+    return {
+        name for name in manifest["dims"] if name in lengths or name.lower().startswith("batch")
+    }
+
+
 def checksum(path: Path) -> str:
     total = hashlib.sha256()
     with path.open("rb") as file:
