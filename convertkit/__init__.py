@@ -45,6 +45,10 @@ def convert(
     rpc: str | None = None,
     samples: StrPath | None = None,
     strict: bool = False,
+    vocab: StrPath | None = None,
+    target_vocab: StrPath | None = None,
+    tokenizer: StrPath | None = None,
+    labels: Sequence[str] | StrPath = (),
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())

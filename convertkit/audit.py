@@ -17,7 +17,7 @@ from convertkit.lowering.signature import NeedsShapes, settle
 from convertkit.ops.importer import Problem, Unsupported, attribute_problems, live_operators
 from convertkit.ops.plugins import load_plugins
 from convertkit.recipe import Recipe
-from convertkit.sources import catalog
+from convertkit.sources import tracing
 from convertkit.sources.source import Source
 from convertkit.targets import find_target
 
@@ -75,7 +75,7 @@ def audit(names: Sequence[str], options: Recipe) -> list[dict[str, Any]]:
     load_plugins(options.plugins)
     with tempfile.TemporaryDirectory(prefix="convertkit-") as scratch:
         if not names:
-            return [_report(source, options) for source in catalog.every_model(Path(scratch))]
+            return [_report(source, options) for source in tracing.every_model(Path(scratch))]
         recipes = [options.model_copy(update={"source": name}) for name in names]
         return [
             _report(sources.resolve(x.request(Path(scratch), structure_only=True)), x)

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,12 @@ def _manifest(source: Source, backend: Backend, precision: str, skip_padding: bo
         "format": FORMAT,
         "convertkit": __version__,
         "tvm": importlib.metadata.version("apache-tvm"),
-        "source": {"name": source.name, **source.about, "labels": source.text.get("labels", [])},
+        "source": {
+            "name": source.name,
+            **source.about,
+            "labels": source.text.get("labels", []),
+            "assumed": [asdict(x) for x in source.assumed],
+        },
         "target": {
             "name": profile.name,
             "device": profile.device,

@@ -14,8 +14,8 @@ from convertkit.sources.source import Request
 RECIPE_FORMAT = 1
 
 _FLAG_NAMES = {"input": "inputs", "dim": "dims", "plugin": "plugins"}
-_PATHS = ("output", "model_config", "samples")
-_MAYBE_PATHS = ("source", "weights", "target", "python")
+_PATHS = ("output", "model_config", "samples", "vocab", "target_vocab")
+_MAYBE_PATHS = ("source", "weights", "target", "python", "tokenizer", "labels")
 
 
 def _as_list(value: Any) -> Any:
@@ -41,6 +41,13 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
         None, alias="model_config"
     )  # pydantic owns that name
     head: str | None = None
+    vocab: Path | None = None
+    target_vocab: Path | None = None
+    tokenizer: Text | None = None
+    labels: Annotated[
+        tuple[Annotated[str, pydantic.BeforeValidator(str)], ...],
+        pydantic.BeforeValidator(_as_list),
+    ] = ()
     inputs: Texts = ()
     dims: Texts = ()
     precision: str = "fp32"
@@ -56,9 +63,22 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     force: bool = False
 
     def request(self, folder: Path, structure_only: bool = False) -> Request:
-        config = self.model_settings and self.model_settings.expanduser()
+        config, vocab, target_vocab = (
+            path and path.expanduser()
+            for path in (self.model_settings, self.vocab, self.target_vocab)
+        )
         return Request(
-            self.source, folder, self.weights, config, self.head, self.python, structure_only
+            self.source,
+            folder,
+            weights=self.weights,
+            model_config=config,
+            head=self.head and self.head.strip().lower(),
+            python=self.python,
+            structure_only=structure_only,
+            vocab=vocab,
+            target_vocab=target_vocab,
+            tokenizer=self.tokenizer,
+            labels=self.labels,
         )
 
 

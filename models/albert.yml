@@ -1,5 +1,6 @@
 summary: BERT with shared layers
 architecture: albert
+definition: encoders.Albert
 heads: [features, lm, classify, qa] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -15,6 +16,26 @@ config:
   num_token_types: 2
   embed_size: 128
   num_groups: 1
+
+checkpoint:
+  has: [encoder.all_encoder_groups.0.attn_qkv.weight, token_pos_embed._embed.weight]
+  reads:
+    vocab_size: {size: word_embed.weight}
+    units: {size: encoder.all_encoder_groups.0.attention_proj.weight}
+    hidden_size: {size: encoder.all_encoder_groups.0.ffn.ffn_1.weight}
+    num_groups: {count: encoder.all_encoder_groups.*.attention_proj.weight}
+    max_length: {size: token_pos_embed._embed.weight}
+    num_token_types: {size: token_type_embed.weight}
+    embed_size: {size: word_embed.weight, axis: 1}
+    pooler: {present: pooler.weight}
+    num_classes: {size: out_proj.weight}
+  heads:
+    lm: [mlm_decoder.*]
+    classify: [out_proj.*]
+    qa: [qa_outputs.*]
+  zoo_sizes: [units, hidden_size, num_groups]
+  config_files: [model*.yml]
+text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

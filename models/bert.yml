@@ -1,5 +1,6 @@
 summary: Bidirectional encoder
 architecture: bert
+definition: encoders.Bert
 heads: [features, lm, classify, qa] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -13,6 +14,25 @@ config:
   activation: gelu
   layer_norm_eps: 1.0e-12
   num_token_types: 2
+
+checkpoint:
+  has: [encoder.all_layers.0.attn_qkv.weight, token_pos_embed._embed.weight]
+  reads:
+    vocab_size: {size: word_embed.weight}
+    units: {size: encoder.all_layers.0.attention_proj.weight}
+    hidden_size: {size: encoder.all_layers.0.ffn.ffn_1.weight}
+    num_layers: {count: encoder.all_layers.*.attention_proj.weight}
+    max_length: {size: token_pos_embed._embed.weight}
+    num_token_types: {size: token_type_embed.weight}
+    pooler: {present: pooler.weight}
+    num_classes: {size: out_proj.weight}
+  heads:
+    lm: [mlm_decoder.*]
+    classify: [out_proj.*]
+    qa: [qa_outputs.*]
+  zoo_sizes: [units, hidden_size, num_layers]
+  config_files: [model*.yml]
+text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -1,5 +1,6 @@
 summary: Causal language model
 architecture: gpt2
+definition: gpt2.Gpt2
 heads: [lm, features, generate] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -11,6 +12,19 @@ config:
   max_length: 1024
   activation: gelu(tanh)
   layer_norm_eps: 1.0e-05
+
+checkpoint:
+  has: [_layers.0.atten.qkv.weight]
+  reads:
+    vocab_size: {size: _embed.weight}
+    units: {size: _final_ln.gamma}
+    hidden_size: {size: _layers.0.ffn.ffn_1.weight}
+    num_layers: {count: _layers.*.atten.qkv.weight}
+    max_length: {size: _pos_embed._embed.weight}
+  rename: {^_lm_head\.weight$: _embed.weight} # the two are tied
+  zoo_sizes: [units, num_layers]
+  config_files: [model*.yml]
+text: {pieces: bytes}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

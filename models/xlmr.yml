@@ -1,5 +1,6 @@
 summary: Multilingual RoBERTa
 architecture: roberta
+definition: encoders.Roberta
 heads: [features, lm, classify, qa] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -12,6 +13,24 @@ config:
   max_length: 512
   activation: gelu
   layer_norm_eps: 1.0e-05
+
+checkpoint:
+  has: [encoder.all_layers.0.attn_qkv.weight, pos_embed._embed.weight]
+  reads:
+    vocab_size: {size: word_embed.weight}
+    units: {size: encoder.all_layers.0.attention_proj.weight}
+    hidden_size: {size: encoder.all_layers.0.ffn.ffn_1.weight}
+    num_layers: {count: encoder.all_layers.*.attention_proj.weight}
+    max_length: {size: pos_embed._embed.weight}
+    pooler: {present: pooler.weight}
+    num_classes: {size: out_proj.weight}
+  heads:
+    lm: [mlm_decoder.*]
+    classify: [out_proj.*]
+    qa: [qa_outputs.*]
+  zoo_sizes: [units, hidden_size, num_layers]
+  config_files: [model*.yml]
+text: {pieces: sentencepiece, single: bos $A eos, pair: bos $A eos eos $B eos}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -6,6 +6,7 @@ import safetensors.numpy
 
 import convertkit
 from convertkit.graph.params import read_params, write_arrays
+from convertkit.sources.cards import cards
 from tests.conftest import convert_tiny, python, tiny_config
 from tests.graphs import launches
 
@@ -34,7 +35,7 @@ def test_the_whole_catalog_passes_its_audit_offline(cli, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     code, report, _ = cli("audit-ops", "--json")
     statuses = {x["name"]: x["status"] for source in report["sources"] for x in source["operators"]}
-    assert (code, len(report["sources"])) == (0, 32)
+    assert (code, len(report["sources"])) == (0, sum(len(card.heads) for card in cards()))
     assert statuses["_npi_advanced_indexing_multiple"] == "converted_here"
     assert statuses["LayerNorm"] == "converted"
 
@@ -84,11 +85,11 @@ print(net(*(mx.np.array(x, dtype="int32") for x in {INPUTS}))[1].tolist())
 def test_every_weight_is_accounted_for(traced, tmp_path):
     weights = read_params(traced / "bert-0000.params")
     weights["stray.weight"] = weights.pop("pooler.bias")
-    weights["word_embed.weight"] = weights["word_embed.weight"][1:]
+    weights["embed_layer_norm.beta"] = weights["embed_layer_norm.beta"][1:]
     write_arrays(tmp_path / "model.params", weights.items())
     with pytest.raises(
         convertkit.BadInput,
-        match=r"model.params.*missing: pooler.bias.*unexpected: stray.weight.*\(60, 24\)",
+        match=r"model.params.*missing: pooler.bias.*unexpected: stray.weight.*\(23,\)",
     ):
         convert_tiny(tmp_path, "bert", weights=tmp_path / "model.params")
 

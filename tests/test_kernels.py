@@ -3,12 +3,12 @@ import subprocess
 
 import numpy as np
 import pytest
-from convertkit.bundle.comparison import compare
 from tvm import tirx
 
 import convertkit
 from convertkit.backends import cpu
 from convertkit.backends.cpu import tile
+from convertkit.bundle.comparison import compare
 from convertkit.runtime.host import cpu_flags
 from tests.attention_graphs import LENGTHS, SPELLINGS, arbitrary_mask, gluonnlp_1
 from tests.graphs import Graph, assert_close, launches

@@ -57,6 +57,8 @@ def sample_inputs(
         shape, role = shapes[spec["name"]], spec.get("role")
         if role in ("ids", "types"):
             return random.integers(0, max(spec["bound"], 1), shape)
+        if role == "positions":
+            return random.integers(0, max(longest(spec), 1), shape)
         if role == "length" and len(shape) == 1:
             top = longest(spec)
             return np.linspace(top, -(-top // 3) if uneven else top, shape[0]).round()

@@ -1,5 +1,6 @@
 """The commands that read a SOURCE, and `list`."""
 
+import itertools
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -26,15 +27,20 @@ if TYPE_CHECKING:
     from convertkit.pipeline import Conversion
     from convertkit.recipe import Recipe
 
-_SOURCE = "A catalog model, an exported -symbol.json, file.py:factory or gluonnlp:NAME."
+_SOURCE = (
+    "A .params checkpoint, a catalog model, an exported -symbol.json, "
+    " file.py:factory or gluonnlp:NAME."
+)
 Target = Annotated[
     str | None, Option(help="A name from `convertkit list`, or a profile's path. Default: cpu.")
 ]
 Weights = Annotated[
     str | None, Option(help="A Hugging Face id or folder, a .params file, a zoo folder, or random.")
 ]
-ModelConfig = Annotated[Path | None, Option(help="The model.yml of a GluonNLP checkpoint.")]
-Head = Annotated[str | None, Option(help="features, lm, classify, qa or generate.")]
+ModelConfig = Annotated[
+    Path | None, Option(help="A checkpoint's model.yml, or its constructor's keywords.")
+]
+Head = Annotated[str | None, Option(help="features, lm, classify, tag, qa or generate.")]
 Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME=DIMS[:DTYPE]", help="As in data0=batch,seq:int32."),
@@ -86,10 +92,27 @@ def _next_command(result: "Conversion") -> str:
     return f'convertkit run {folder} --text "Paris is the {word} of France."'
 
 
+def _show_recognition(source: dict[str, Any]) -> None:
+    if "found" in source:
+        sizes = (f"{key} {x}" for key, x in source["found"].items() if type(x) is int)
+        out.print(
+            plain(f"Found {source['family']} with the {source['head']} head: {', '.join(sizes)}.")
+        )
+    for origin, group in itertools.groupby(source["assumed"], lambda x: x["origin"]):
+        settings = ", ".join(f"{x['setting']}={x['value']}" for x in group)
+        out.print(plain(f"Assumed {settings}, from {origin}.", "yellow"))
+    if source["assumed"]:
+        out.print(
+            "  Verification cannot catch a wrong guess. --model-config sets these, "
+            "and --samples checks outputs that you recorded."
+        )
+
+
 def _summarize(result: "Conversion") -> None:
     from convertkit.runtime.inputs import describe
 
     manifest = result.manifest
+    _show_recognition(manifest["source"])
     if result.tuning:
         rows = (
             (
@@ -130,6 +153,17 @@ def convert(
     weights: Weights = None,
     model_config: ModelConfig = None,
     head: Head = None,
+    vocab: Annotated[
+        Path | None, Option(help="GluonNLP's vocabulary JSON, or a vocab.txt.")
+    ] = None,
+    target_vocab: Annotated[Path | None, Option(help="That of a translation's output.")] = None,
+    tokenizer: Annotated[
+        str | None,
+        Option(help="A tokenizer.json, a Hugging Face id, a SentencePiece model, or BPE merges."),
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="A,B,C", help="Class or tag names, or a file with one a line.")
+    ] = None,
     inputs: Inputs = None,
     dims: Dims = None,
     precision: Annotated[
@@ -264,7 +298,8 @@ def list_catalog(as_json: Json = False) -> None:
             "name": x.name,
             "summary": x.summary,
             "heads": x.heads,
-            "weights": next(iter(x.variants.values())).weights,
+            "weights": x.default.weights,
+            "gluonnlp": x.release,
             "zoo_names": list(x.variants),
         }
         for x in cards()
@@ -277,8 +312,15 @@ def list_catalog(as_json: Json = False) -> None:
         emit({"models": models, "targets": targets})
         return
     rows = (
-        (x["name"], ", ".join(x["heads"]), x["weights"], "\n".join(x["zoo_names"])) for x in models
+        (
+            x["name"],
+            x["gluonnlp"],
+            ", ".join(x["heads"]),
+            x["weights"] or "",
+            "\n".join(x["zoo_names"]),
+        )
+        for x in models
     )
-    table(["Model", "Heads (default first)", "Default weights", "GluonNLP names"], rows)
+    table(["Model", "GluonNLP", "Heads (default first)", "Default weights", "Zoo names"], rows)
     out.print()
     table(["Target", "Precisions"], ((x["name"], ", ".join(x["precisions"])) for x in targets))

@@ -34,6 +34,11 @@ _DAMAGE = (
 )
 
 
+def is_params_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(8).startswith((_LIST_MAGIC, b"PK"))
+
+
 def read_params(path: Path) -> Arrays:
     """The arrays by name, without the `arg:` and `aux:` of an export."""
     limits.check_file(path, limits.PARAMS_BYTES)

@@ -27,6 +27,11 @@ class InputSpec:
         return f"{self.name}={','.join(map(str, self.shape))}{suffix}"
 
 
+def natural_order(name: str) -> list[str]:
+    """A key that sorts data2 before data10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
 def parse_input(text: str) -> InputSpec:
     name, _, layout = text.rpartition("=")
     sizes, _, dtype = layout.partition(":")

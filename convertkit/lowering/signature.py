@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from convertkit.errors import BadInput, unknown
 from convertkit.graph import attributes
 from convertkit.graph.attributes import Ints
-from convertkit.graph.specs import Bounds, InputSpec
+from convertkit.graph.specs import Bounds, InputSpec, natural_order
 from convertkit.graph.symbol import Node
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
 from convertkit.ir.tensor import Input, Tensor
@@ -39,10 +38,6 @@ class Signature:
 def placeholder(spec: InputSpec, sizes: dict[str, Dim]) -> Tensor:
     shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]
     return Tensor(shape, spec.dtype or "float32", Input(), spec.name)
-
-
-def _natural(name: str) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
 def _suggestion(source: Source, name: str) -> str:
@@ -99,7 +94,7 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
     saved = [x for x, node in live.items() if x not in known and is_stored(node, source.weights)]
     for name in saved:
         _check_weight(source, live[name])
-    open_names = sorted(live.keys() - {*saved, *known}, key=_natural)
+    open_names = sorted(live.keys() - {*saved, *known}, key=natural_order)
     if saved and not (open_names or specs or known):
         first = min(saved, key=lambda name: is_parameter(live[name]))
         raise NeedsShapes(
@@ -136,7 +131,7 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
         for name in (
             merged
             if source.examples or "architecture" in source.about
-            else sorted(merged, key=_natural)
+            else sorted(merged, key=natural_order)
         )
     ]
 

@@ -66,7 +66,9 @@ def verify(
         if case := min((x for x in failed if x.origin != "recorded"), key=_size, default=None):
             clue = first_departure(source, in_fp32, precision, dict(case.inputs), work)
         else:
+            assumed = ", ".join(f"{x.setting}={x.value}" for x in source.assumed)
             clue = "They may have come from other weights or settings."
+            clue += f" These were assumed, and --model-config sets them: {assumed}" * bool(assumed)
         message = f"{mismatch}\n  {clue}\n  No bundle was written."
         raise Mismatch(message, mismatch.verification) from None
     return result | extra

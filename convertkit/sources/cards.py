@@ -1,134 +1,100 @@
-"""The catalog's cards, and the settings that each architecture takes."""
+"""The catalog's cards in `models/`: all that is known of a family without running it."""
 
 from __future__ import annotations
 
 import functools
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import pydantic
 
 from convertkit.settings import read_yaml, shipped, validated
-
-Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]
-Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
-Activation = Literal["gelu", "gelu(tanh)", "gelu(sigmoid)", "relu", "tanh"]
-
-_TRAINING_ONLY = ("compute_layout", "generator_layers_scale", "generator_units_scale")
+from convertkit.sources.model_settings import Settings, declared_settings, merged, settings_class
 
 
-class _Strict(pydantic.BaseModel, extra="forbid"):
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _for_inference(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        return {
-            k: v for k, v in values.items() if "dropout" not in str(k) and k not in _TRAINING_ONLY
-        }
+class _Section(pydantic.BaseModel, extra="forbid"):
+    pass
 
 
-class _Stack(_Strict):
-    units: Size
-    hidden_size: Size | None = None
-    num_heads: Count
-    num_layers: Count
-    activation: Activation
+class Variant(_Section):
+    """A model of GluonNLP's zoo: its changes to the card's settings, and its Hugging Face twin."""
 
-    @pydantic.model_validator(mode="after")
-    def _whole_heads(self) -> _Stack:
-        if self.units % self.num_heads:
-            raise ValueError(f"{self.units} units do not split into {self.num_heads} heads")
-        return self
-
-
-class _Common(_Strict):
-    vocab_size: Size
-    layer_norm_eps: float
-    layout: Literal["NT", "TN"] = "NT"
-    dtype: Literal["float32", "float16"] = "float32"  # of the checkpoint; the graph is float32
-    pos_embed_type: Literal["learned"] = "learned"
-    pooler: bool = False  # these two follow from the weights
-    num_classes: Size = 2
-
-
-class _Encoder(_Stack, _Common):
-    max_length: Size
-    num_token_types: int = 0
-    embed_size: Size | None = None
-    num_groups: Count | None = None
-    pooler_activation: Activation | None = None
-
-
-class _BartStack(_Stack):
-    pre_norm: bool = False
-    recurrent: bool = False
-    use_qkv_bias: bool = True
-
-
-class _Bart(_Common):
-    ENCODER: _BartStack
-    DECODER: _BartStack
-    max_src_length: Size
-    max_tgt_length: Size
-    scale_embed: bool = False
-    shared_embed: bool = True
-    tie_weights: bool = True
-    data_norm: bool = True
-    pooler_activation: Activation = "tanh"
-
-
-class _Gpt2(_Stack, _Common):
-    max_length: Size
-
-
-class _T5(_Common):
-    d_model: Size
-    d_kv: Size
-    d_ff: Size
-    num_layers: Count
-    num_heads: Count
-    activation: Literal["relu", "gated-gelu"]
-    # GluonNLP fixes the rest at these values; Hugging Face models vary them.
-    num_decoder_layers: Count | None = None
-    num_buckets: Count = 32
-    max_distance: Size = 128
-    tie_weights: bool = True
-    scale_output: bool = False
-
-
-_SETTINGS: dict[str, type[_Common]] = {"bart": _Bart, "gpt2": _Gpt2, "t5": _T5}
-
-
-class Variant(pydantic.BaseModel, extra="forbid"):
     weights: str | None = None
-    config: dict[str, Any] = {}
+    config: Settings = {}
 
 
-class Card(pydantic.BaseModel, extra="forbid"):
+class Reading(_Section):
+    """How one setting follows from a checkpoint. Each field is a glob of parameter names."""
+
+    size: str | None = None  # the first match's size along `axis`, over `divide`
+    axis: int = 0
+    divide: int = 1
+    count: str | None = None  # how many match
+    present: str | None = None  # whether any matches
+    shapes: str | None = None  # the shapes of all that match, in the order of their numbers
+
+
+class Recognition(_Section):
+    """How a checkpoint of the family is known. The first three fields tidy its names."""
+
+    # Task networks keep the backbone under an attribute, whose name is dropped.
+    wrappers: list[str] = ["backbone.", "backbone_model.", "_backbone_model.", "model."]
+    rename: dict[str, str] = {}  # regular expressions, and what replaces them
+    renumber: list[str] = []  # sequences in which a dropout layer shifts the numbers of the others
+    has: list[str]  # globs that each match a name
+    lacks: list[str] = []  # globs that match none, before tidying or after
+    reads: dict[str, Reading]  # by setting; a dot leads into a section, as in ENCODER.units
+    heads: dict[
+        str, list[str]
+    ] = {}  # the first head for which some glob matches is the checkpoint's
+    zoo_sizes: list[str] = []  # a zoo model that agrees in these supplies the other settings
+    config_files: list[str] = []  # globs of the settings file that a script leaves beside it
+
+
+class TextStyle(_Section):
+    """How the family's scripts turn text into ids."""
+
+    # `words` splits at whitespace. `bytes` and `sentencepiece` need --tokenizer to do so.
+    pieces: Literal["words", "wordpiece", "bytes", "sentencepiece"] = "words"
+    # $A is the text and $B the pair. Other words name special tokens, and :1 is a token type.
+    single: str = "$A"
+    pair: str | None = None
+    null_tag: str | None = None  # a tag that only pads, and is never the answer
+    reorders_vocabulary: bool = False  # the zoo's rows are not those of Google's vocab.txt
+
+
+class Card(_Section):
     name: str
     summary: str
-    architecture: Literal["bart", "bert", "albert", "electra", "roberta", "gpt2", "t5"]
+    architecture: str
+    definition: str  # the Gluon block, as module.Class under tracer/models
+    release: str = "1.0"  # of GluonNLP
     heads: list[str]
-    config: dict[str, Any]
-    variants: dict[str, Variant]
+    config: Settings
+    choices: dict[str, list[Any]] = {}  # for settings of which only some values are implemented
+    training_only: list[str] = []  # settings that are accepted, and cannot change a result
+    tiny: Settings = {}  # sizes at which an audit traces it
+    variants: dict[str, Variant] = {}
+    checkpoint: Recognition | None = None
+    text: TextStyle = TextStyle()
 
-    def settings(self, where: object, *changes: dict[str, Any]) -> dict[str, Any]:
-        merged = functools.reduce(_merged, changes, self.config)
-        return validated(_SETTINGS.get(self.architecture, _Encoder), merged, where).model_dump()
+    @functools.cached_property
+    def _schema(self) -> type[pydantic.BaseModel]:
+        declared = settings_class(self.architecture)
+        return declared or declared_settings(self.config, self.choices, self.training_only)
 
+    def settings(self, where: object, *changes: Settings) -> Settings:
+        values = functools.reduce(merged, changes, self.config)
+        return validated(self._schema, values, where).model_dump()
 
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    nested = {
-        k: base[k] | v
-        for k, v in changes.items()
-        if isinstance(v, dict) and isinstance(base.get(k), dict)
-    }
-    return base | changes | nested
+    @property
+    def default(self) -> Variant:
+        """The one that the short name means."""
+        return next(iter(self.variants.values()), Variant())
 
 
 @functools.cache
 def cards() -> list[Card]:
-    paths = sorted(shipped("models").glob("*.yml"))
+    paths = sorted(shipped("models").glob("*.yml"), key=lambda path: path.stem)
     return [validated(Card, {"name": path.stem, **read_yaml(path)}, path) for path in paths]
 
 
@@ -136,10 +102,12 @@ def model_names() -> list[str]:
     return [name for card in cards() for name in (card.name, *card.variants)]
 
 
-def find_card(name: str) -> tuple[Card, str] | None:
-    """The card, and the zoo name of the variant."""
+def find_card(name: str) -> tuple[Card, Variant] | None:
+    wanted = name.strip().lower()
     for card in cards():
-        for variant in card.variants:
-            if name.strip().lower() in (card.name, variant.lower()):
+        if wanted == card.name:
+            return card, card.default
+        for zoo_name, variant in card.variants.items():
+            if wanted == zoo_name.lower():
                 return card, variant
     return None

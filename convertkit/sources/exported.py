@@ -44,6 +44,19 @@ def find_symbol(path: Path) -> Path | None:
     return path if path.suffix == ".json" else None
 
 
+def belongs_to_export(path: Path) -> bool:
+    """Whether these are a symbol's weights. A script may leave a checkpoint under the same name."""
+    prefix = re.sub(r"(-\d+)?\.params$", "", str(path))
+    symbols = [
+        x for x in (Path(f"{prefix}-symbol.json"), Path(f"{prefix}symbol.json")) if x.is_file()
+    ]
+    if path.suffix != ".params" or not symbols:
+        return False
+    return (
+        not read_params(path).keys().isdisjoint(x.name for x in read_graph(symbols[0]).variables())
+    )
+
+
 def _find_params(symbol: Path, request: Request) -> Path | None:
     if request.weights and not Path(request.weights).expanduser().is_dir():
         return Path(request.weights).expanduser()

@@ -11,6 +11,7 @@ import numpy as np
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import InputSpec
 from convertkit.graph.symbol import Graph
+from convertkit.sources.cards import Card
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,24 @@ class Request:
     head: str | None = None
     python: str | None = None
     structure_only: bool = False  # an audit needs no weights, and downloads none
+    vocab: Path | None = None
+    target_vocab: Path | None = None
+    tokenizer: str | None = None
+    labels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assumption:
+    """A setting that no file told. MXNet runs our definition, so it cannot catch a wrong one."""
+
+    setting: str
+    value: Any
+    origin: str
 
 
 @dataclass(frozen=True)
 class Role:
-    kind: str  # ids, types, length, mask; in a decoder, memory and past
+    kind: str  # ids, types, length, mask, positions; in a decoder, memory and past
     bound: int | str = 0  # ids and types stay below this number; a length reaches this dimension
 
 
@@ -57,7 +71,11 @@ class Source:
     examples: dict[str, np.ndarray] = field(default_factory=dict)
     python: str | None = None  # the interpreter whose MXNet gives the reference
     tokenizer: Path | None = None
+    target_tokenizer: Path | None = None  # of a translation model, for its output
     text: dict[str, Any] = field(default_factory=dict)  # labels and generation defaults
+    card: Card | None = None
+    settings: dict[str, Any] = field(default_factory=dict)  # that the card's block was built with
+    assumed: list[Assumption] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,15 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from .exports import Rejected, save_symbol
-from .models import FAMILIES
 from .models.parts import Model
-
-# GluonNLP's task networks keep the backbone under one of these attributes.
-_WRAPPERS = ("backbone.", "backbone_model.", "_backbone_model.", "model.")
-
-
-def _plain(name: str) -> str:
-    return next((name[len(prefix) :] for prefix in _WRAPPERS if name.startswith(prefix)), name)
 
 
 def _listed(title: str, names: list[str]) -> list[str]:
@@ -35,7 +28,7 @@ def _load(block: Model, stored: Any) -> tuple[dict[str, str], list[str]]:
     unexpected: list[str] = []
     misfits = []
     for key in stored.files:
-        name = block.tied.get(_plain(key), _plain(key))
+        name = block.tied.get(key, key)
         if name not in parameters:
             (spare if name.startswith(block.other_heads) else unexpected).append(key)
         elif name in sources:
@@ -69,7 +62,7 @@ def _randomize(block: Model, path: str) -> None:
 
 def _trace(block: Model, function: str, path: Path, names: dict[str, str]) -> dict[str, Any]:
     inputs, outputs = block.signature(function)
-    example = {"batch": 2, "beams": 2, "rows": 4}
+    example = {"batch": 2, "beams": 2, "rows": 4, **block.example_sizes}
     arrays = [
         mx.np.ones(
             [size if isinstance(size, int) else example.get(size, 3) for size in x.shape],
@@ -90,12 +83,22 @@ def catalog(models: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [_one(**model) for model in models]
 
 
+def _built(definition: str, config: dict[str, Any], head: str) -> Any:
+    module, _, name = definition.partition(".")
+    kind = getattr(importlib.import_module(f".models.{module}", __package__), name)
+    return kind(json.loads(json.dumps(config), object_hook=lambda d: SimpleNamespace(**d)), head)
+
+
+def parameter_names(models: list[dict[str, Any]]) -> list[list[str]]:
+    mx.npx.set_np()
+    blocks = (_built(x["definition"], x["config"], x["head"]) for x in models)
+    return [[*block.collect_params(), *block.tied] for block in blocks]
+
+
 def _one(
-    family: str, config: dict[str, Any], head: str, weights: str, random: bool, prefix: str
+    definition: str, config: dict[str, Any], head: str, weights: str, random: bool, prefix: str
 ) -> dict[str, Any]:
-    block = FAMILIES[family](
-        json.loads(json.dumps(config), object_hook=lambda d: SimpleNamespace(**d)), head
-    )
+    block = _built(definition, config, head)
     block.setattr("grad_req", "null")
     if random:
         _randomize(block, weights)
@@ -107,4 +110,5 @@ def _one(
         name: _trace(block, name, Path(f"{prefix}-{name}.json"), names)
         for name in block.functions()
     }
-    return {"functions": functions, "bounds": block.bounds(), "spare": spare}
+    layout = "TN" if block.time_first else "NT"
+    return {"functions": functions, "layout": layout, "bounds": block.bounds(), "spare": spare}

@@ -12,7 +12,13 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGE = "convertkit_tracer"
-_JOBS = {"catalog": "catalog", "factory": "live", "gluonnlp": "live", "reference": "oracle"}
+_JOBS = {
+    "catalog": "catalog",
+    "parameter_names": "catalog",
+    "factory": "live",
+    "gluonnlp": "live",
+    "reference": "oracle",
+}
 
 
 def _import_mxnet() -> None:

@@ -8,6 +8,8 @@ from typing import Any, Callable, Iterable, NamedTuple
 from mxnet import np, npx
 from mxnet.gluon import HybridBlock, Parameter, nn
 
+from ..exports import Rejected
+
 Array = Any
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -16,15 +18,22 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu(sigmoid)": lambda x: x * npx.sigmoid(1.702 * x),
     "relu": lambda x: npx.activation(x, "relu"),
     "tanh": lambda x: npx.activation(x, "tanh"),
+    "sigmoid": lambda x: npx.activation(x, "sigmoid"),
+    "softrelu": lambda x: npx.activation(x, "softrelu"),
+    "softsign": lambda x: npx.activation(x, "softsign"),
 }
+ACTIVATIONS["approx_gelu"] = ACTIVATIONS["gelu(tanh)"]  # as 0.x spells it
 
 
 class Input(NamedTuple):
     name: str
     shape: tuple[int | str, ...]
     dtype: str = "int32"
-    role: str = ""  # ids, types, length or mask: what text and sample inputs put there
+    role: str = ""  # ids, types, length, mask or positions: what text and samples put there
     bound: int | str = 0  # ids and types stay below this number; a length reaches this dimension
+
+
+MASKED_POSITIONS = Input("masked_positions", ("batch", "masks"), role="positions", bound="seq")
 
 
 class Model(HybridBlock):
@@ -36,7 +45,8 @@ class Model(HybridBlock):
         super().__init__()
         self.config, self.head, self.function = config, head, "main"
         self.tied: dict[str, str] = {}  # other names under which a weight may be saved
-        self.time_first = config.layout == "TN" and head != "generate"
+        self.example_sizes: dict[str, int] = {}  # to trace at, where a length of 3 is too short
+        self.time_first = getattr(config, "layout", "NT") == "TN" and head != "generate"
 
     def forward(self, *inputs: Array) -> Any:
         return getattr(self, self.function)(*inputs)
@@ -61,6 +71,18 @@ class Model(HybridBlock):
 
 def dense(inputs: int, outputs: int, bias: bool = True) -> Any:
     return nn.Dense(outputs, in_units=inputs, use_bias=bias, flatten=False)
+
+
+def jointly(x: Array, *layers: Any) -> list[Array]:
+    """The results of several dense layers of one size on `x`, computed as one product."""
+    weight = np.concatenate([layer.weight.data() for layer in layers])
+    biased = layers[0].bias is not None
+    bias = np.concatenate([layer.bias.data() for layer in layers]) if biased else None
+    width = len(layers) * layers[0].weight.shape[0]
+    packed = npx.fully_connected(
+        x, weight, bias, num_hidden=width, no_bias=not biased, flatten=False
+    )
+    return list(np.split(packed, len(layers), axis=-1))
 
 
 def layer_norm(units: int, eps: float) -> Any:
@@ -96,6 +118,12 @@ def positions(x: Array, axis: int = 1) -> Array:
     return npx.arange_like(x, axis=axis).astype("int32")
 
 
+def at_positions(x: Array, where: Array) -> Array:
+    """From each sequence of `x`, the vectors at that row of `where`."""
+    rows = npx.broadcast_like(np.expand_dims(positions(where, 0), 1), where)
+    return npx.gather_nd(x, np.stack([rows, where]))
+
+
 class Positions(HybridBlock):
     def __init__(self, count: int, units: int) -> None:
         super().__init__()
@@ -121,6 +149,14 @@ def causal_mask(queries: Array, keys: Array) -> Array:
 def padding_mask(queries: Array, query_length: Array, keys: Array, key_length: Array) -> Array:
     """GluonNLP masks padded queries as well as padded keys."""
     return np.logical_and(query_mask(queries, query_length), key_mask(keys, key_length))
+
+
+def head_size(units: int, heads: int) -> int:
+    if heads < 1 or units % heads:
+        raise Rejected(
+            f"{units} units do not split into {heads} heads; set num_heads in --model-config"
+        )
+    return units // heads
 
 
 def split_heads(x: Array, heads: int) -> Array:

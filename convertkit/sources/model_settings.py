@@ -1,0 +1,164 @@
+"""The settings that each architecture takes, under GluonNLP's own names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+import pydantic
+
+Settings = dict[str, Any]
+Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]
+Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
+Activation = Literal["gelu", "gelu(tanh)", "gelu(sigmoid)", "relu", "tanh"]
+
+_TRAINING_ONLY = re.compile(
+    r".*(dropout|initializer).*|compute_layout|generator_(layers|units)_scale|prefix|ctx"
+)
+
+
+class _Strict(pydantic.BaseModel, extra="forbid", protected_namespaces=()):
+    training_only: ClassVar[Sequence[str]] = ()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _for_inference(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value
+            for key, value in values.items()
+            if key in cls.model_fields
+            or not (key in cls.training_only or _TRAINING_ONLY.fullmatch(str(key)))
+        }
+
+
+class _Stack(_Strict):
+    units: Size
+    hidden_size: Size | None = None
+    num_heads: Count
+    num_layers: Count
+    activation: Activation
+
+    @pydantic.model_validator(mode="after")
+    def _whole_heads(self) -> _Stack:
+        if self.units % self.num_heads:
+            raise ValueError(
+                f"{self.units} units do not split into {self.num_heads} heads (num_heads)"
+            )
+        return self
+
+
+class _Common(_Strict):
+    vocab_size: Size
+    layer_norm_eps: float
+    layout: Literal["NT", "TN"] = "NT"
+    dtype: Literal["float32", "float16"] = "float32"  # of the checkpoint; the graph is float32
+    pos_embed_type: Literal["learned"] = "learned"
+    pooler: bool = False  # these two follow from the weights
+    num_classes: Size = 2
+    lower: bool | None = None  # of the tokenizer
+
+
+class _Encoder(_Stack, _Common):
+    max_length: Size
+    num_token_types: int = 0
+    embed_size: Size | None = None
+    num_groups: Count | None = None
+    pooler_activation: Activation | None = None
+
+
+class _BartStack(_Stack):
+    pre_norm: bool = False
+    recurrent: bool = False
+    use_qkv_bias: bool = True
+
+
+class _Bart(_Common):
+    ENCODER: _BartStack
+    DECODER: _BartStack
+    max_src_length: Size
+    max_tgt_length: Size
+    scale_embed: bool = False
+    shared_embed: bool = True
+    tie_weights: bool = True
+    data_norm: bool = True
+    pooler_activation: Activation = "tanh"
+
+
+class _Gpt2(_Stack, _Common):
+    max_length: Size
+
+
+class _T5(_Common):
+    d_model: Size
+    d_kv: Size
+    d_ff: Size
+    num_layers: Count
+    num_heads: Count
+    activation: Literal["relu", "gated-gelu"]
+    # GluonNLP fixes the rest at these values; Hugging Face models vary them.
+    num_decoder_layers: Count | None = None
+    num_buckets: Count = 32
+    max_distance: Size = 128
+    tie_weights: bool = True
+    scale_output: bool = False
+
+
+_SETTINGS: dict[str, type[_Common]] = {
+    **dict.fromkeys(("bert", "albert", "electra", "roberta"), _Encoder),
+    **{"bart": _Bart, "gpt2": _Gpt2, "t5": _T5},
+}
+
+
+def settings_class(architecture: str) -> type[pydantic.BaseModel] | None:
+    """For the architectures that Hugging Face's settings are translated into as well."""
+    return _SETTINGS.get(architecture)
+
+
+def declared_settings(
+    defaults: Settings, choices: Mapping[str, list[Any]], training_only: Sequence[str]
+) -> type[pydantic.BaseModel]:
+    """Exactly a card's keys, each with the type of its default. A default of null takes any."""
+
+    def kind(key: str, default: Any) -> Any:
+        if isinstance(default, dict):
+            return declared_settings(default, choices, training_only)
+        if key in choices:
+            return Literal[tuple(choices[key])]
+        if type(default) is int:
+            return Annotated[int, pydantic.Field(ge=min(default, 0), le=2**24)]
+        return Any if default is None else type(default)
+
+    fields: Any = {key: (kind(key, value), value) for key, value in defaults.items()}
+    model = pydantic.create_model("Settings", __base__=_Strict, **fields)
+    model.training_only = training_only
+    return model  # type: ignore[no-any-return, unused-ignore]
+
+
+def merged(base: Settings, changes: Settings) -> Settings:
+    sections = {
+        key: merged(base[key], value)
+        for key, value in changes.items()
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+    }
+    return base | changes | sections
+
+
+def flattened(settings: Settings) -> Settings:
+    """With dotted keys, as in ENCODER.units."""
+    flat: Settings = {}
+    for key, value in settings.items():
+        inner = flattened(value) if isinstance(value, dict) else None
+        flat |= {key: value} if inner is None else {f"{key}.{k}": v for k, v in inner.items()}
+    return flat
+
+
+def nested(flat: Settings) -> Settings:
+    settings: Settings = {}
+    for dotted, value in flat.items():
+        for key in reversed(dotted.split(".")):
+            value = {key: value}
+        settings = merged(settings, value)
+    return settings

@@ -1,0 +1,171 @@
+"""Tells a checkpoint's family, sizes and head from the names and shapes of its parameters."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convertkit.errors import BadInput
+from convertkit.graph.params import Arrays
+from convertkit.graph.specs import natural_order
+from convertkit.sources.cards import Card, Reading, Recognition, Variant, cards
+from convertkit.sources.model_settings import Settings, flattened, merged, nested
+from convertkit.sources.source import Assumption
+
+
+def _matching(names: Iterable[str], glob: str) -> list[str]:
+    return sorted(fnmatch.filter(names, glob), key=natural_order)
+
+
+def _renumbered(names: dict[str, str], sequence: str) -> dict[str, str]:
+    pattern = re.compile(rf"{re.escape(sequence)}\.(\d+)\.")
+    used = sorted({int(found[1]) for name in names.values() if (found := pattern.match(name))})
+
+    def changed(name: str) -> str:
+        found = pattern.match(name)
+        return f"{sequence}.{used.index(int(found[1]))}.{name[found.end() :]}" if found else name
+
+    return {saved: changed(name) for saved, name in names.items()}
+
+
+def tidy_names(saved: Iterable[str], rules: Recognition) -> dict[str, str]:
+    """For each saved name, the one that the family's definition uses."""
+    names = {}
+    for original in saved:
+        name = original
+        while wrapper := next(filter(name.startswith, rules.wrappers), None):
+            name = name.removeprefix(wrapper)
+        for pattern, replacement in rules.rename.items():
+            name = re.sub(pattern, replacement, name)
+        names[original] = name
+    for sequence in rules.renumber:
+        names = _renumbered(names, sequence)
+    return names
+
+
+def _read(reading: Reading, arrays: Arrays) -> Any:
+    """None where the checkpoint does not tell."""
+    if reading.count:
+        return len(_matching(arrays, reading.count))
+    if reading.present:
+        return bool(_matching(arrays, reading.present))
+    shapes = [
+        list(arrays[x].shape) for x in _matching(arrays, reading.shapes or reading.size or "")
+    ]
+    if reading.shapes:
+        return shapes
+    if shapes and -len(shapes[0]) <= reading.axis < len(shapes[0]):
+        return shapes[0][reading.axis] // reading.divide
+    return None
+
+
+@dataclass(frozen=True)
+class Match:
+    """A checkpoint, read as one family's."""
+
+    card: Card
+    rules: Recognition
+    saved: Arrays
+    names: dict[str, str]
+
+    @classmethod
+    def of(cls, card: Card, saved: Arrays) -> Match:
+        assert card.checkpoint, f"the card {card.name} has no `checkpoint`"
+        return cls(card, card.checkpoint, saved, tidy_names(saved, card.checkpoint))
+
+    @property
+    def fits(self) -> bool:
+        tidy = list(self.names.values())
+        return all(_matching(tidy, glob) for glob in self.rules.has) and not any(
+            _matching([*self.saved, *tidy], glob) for glob in self.rules.lacks
+        )
+
+    def arrays(self) -> Arrays:
+        arrays: Arrays = {}
+        for saved, name in self.names.items():
+            first = arrays.setdefault(name, self.saved[saved])
+            if first is not self.saved[saved] and not np.array_equal(first, self.saved[saved]):
+                raise BadInput(f"{saved} differs from another weight that stands for {name}")
+        return arrays
+
+    @property
+    def head(self) -> str:
+        for head, globs in self.rules.heads.items():
+            if any(_matching(self.names.values(), glob) for glob in globs):
+                return head
+        return self.card.heads[0]
+
+    @property
+    def sizes(self) -> Settings:
+        """The settings that the weights tell, with dotted keys."""
+        arrays = {name: self.saved[saved] for saved, name in self.names.items()}
+        values = {key: _read(reading, arrays) for key, reading in self.rules.reads.items()}
+        return {key: value for key, value in values.items() if value is not None}
+
+    def zoo_model(self) -> tuple[str, Variant, bool] | None:
+        """The zoo's model of the same sizes, and whether its vocabulary is as large too."""
+        sizes, found = self.sizes, []
+        for name, variant in self.card.variants.items():
+            theirs = flattened(merged(self.card.config, variant.config))
+            keys = self.rules.zoo_sizes
+            if keys and all(sizes.get(key, theirs.get(key)) == theirs.get(key) for key in keys):
+                found.append((name, variant, sizes.get("vocab_size") == theirs.get("vocab_size")))
+        return max(found, key=lambda entry: entry[2], default=None)
+
+    def settings(
+        self, given: Settings, where: object, named: Variant | None = None
+    ) -> tuple[Settings, list[Assumption]]:
+        """The weights decide, then the user, then the zoo's model, then the script's default."""
+        sizes, stated = self.sizes, flattened(given)
+        for key in sizes.keys() & stated.keys():
+            if stated[key] is not None and stated[key] != sizes[key]:
+                raise BadInput(
+                    f"{where} sets {key}={stated[key]}, and the weights have {sizes[key]}"
+                )
+        if named:
+            variant, origin = named, "the model that was named"
+        elif zoo := self.zoo_model():
+            variant, origin = zoo[1], f"the zoo's {zoo[0]}, which has the same sizes"
+        else:
+            variant, origin = Variant(), "the script's default"
+        told = self.rules.reads.keys() | stated.keys()
+        assumed = [
+            Assumption(key, value, origin)
+            for key, value in flattened(merged(self.card.config, variant.config)).items()
+            if key not in told and value is not None
+        ]
+        return self.card.settings(where, variant.config, given, nested(sizes)), assumed
+
+
+def candidates(saved: Arrays) -> list[Match]:
+    """The families that fit, the likeliest first. Several do where only their sizes differ."""
+    matches = (Match.of(card, saved) for card in cards() if card.checkpoint)
+
+    def likeness(match: Match) -> int:
+        zoo = match.zoo_model()
+        return 1 + zoo[2] if zoo else 0
+
+    return sorted((match for match in matches if match.fits), key=likeness, reverse=True)
+
+
+def _pattern(name: str) -> str:
+    return re.sub(r"\d+", "N", name)
+
+
+def nearest_family(saved: Arrays, defined: Mapping[str, Iterable[str]]) -> tuple[str, list[str]]:
+    """Of the families, given with their parameters' names: the nearest, and the misfits in it."""
+    ranked = []
+    for card in (card for card in cards() if card.checkpoint):
+        theirs = set(map(_pattern, defined[card.name]))
+        names = Match.of(card, saved).names
+        misfits = [original for original, name in names.items() if _pattern(name) not in theirs]
+        ours, words = (
+            {x for name in group for x in re.findall("[a-z]+", name)} for group in (saved, theirs)
+        )
+        ranked.append((len(misfits), -len(ours & words) / len(ours | words), card.name, misfits))
+    return min(ranked)[2:]

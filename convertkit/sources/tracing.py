@@ -1,0 +1,148 @@
+"""Has MXNet build a card's block, load its weights and trace it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from convertkit.errors import BadInput, unknown
+from convertkit.graph.params import Arrays, read_params, write_arrays
+from convertkit.graph.specs import InputSpec
+from convertkit.graph.symbol import read_graph
+from convertkit.sources.cards import Card, cards
+from convertkit.sources.model_settings import Settings
+from convertkit.sources.source import Assumption, Request, Role, Source, Traced
+from convertkit.sources.text import attach_text
+from convertkit.tracer.client import JobFailed, run_job
+
+FACTORY_ADVICE = (
+    "  For a class of your own, write a function that returns the block and example inputs, then:\n"
+    "  convertkit convert model.py:build --weights {}    (see docs/sources.md)"
+)
+# Sizes that change no operator. An audit shrinks them, to trace quickly.
+_SMALL = dict.fromkeys(("units", "hidden_size", "d_model", "d_ff", "vocab_size"), 32) | {
+    "num_heads": 2
+}
+
+
+@dataclass
+class Checkpoint:
+    settings: Settings
+    arrays: Arrays | None = None  # None means random
+    folder: Path | None = None  # where a GluonNLP checkpoint's vocabulary may lie
+    tokenizer: Path | None = None
+    text: dict[str, Any] = field(default_factory=dict)
+    assumed: list[Assumption] = field(default_factory=list)
+
+
+def shrunk(card: Card, settings: Settings) -> Settings:
+    def small(values: Settings) -> Settings:
+        return {k: small(v) if isinstance(v, dict) else _SMALL.get(k, v) for k, v in values.items()}
+
+    return card.settings(card.name, settings, card.tiny) if card.tiny else small(settings)
+
+
+def chosen_head(card: Card, head: str | None) -> str:
+    name = (head or card.heads[0]).strip().lower()
+    if name not in card.heads:
+        raise unknown(f"{card.name} head", name, card.heads)
+    return name
+
+
+def _job(card: Card, head: str, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
+    prefix = folder / f"{card.name}-{head}"
+    if checkpoint.arrays is not None:
+        arrays, checkpoint.arrays = checkpoint.arrays, {}  # so that they can be freed
+        write_arrays(
+            Path(f"{prefix}.npz"), ((k, np.asarray(x, np.float32)) for k, x in arrays.items())
+        )
+    return {
+        "definition": card.definition,
+        "config": checkpoint.settings,
+        "head": head,
+        "weights": f"{prefix}.npz",
+        "random": checkpoint.arrays is None,
+        "prefix": prefix,
+    }
+
+
+def _source(name: str, card: Card, job: dict[str, Any], answer: dict[str, Any]) -> Source:
+    functions = {
+        function: Traced(
+            Path(traced["symbol"]),
+            read_graph(Path(traced["symbol"])),
+            [InputSpec(x["name"], tuple(x["shape"]), x["dtype"]) for x in traced["inputs"]],
+            {x["name"]: Role(x["role"], x["bound"]) for x in traced["inputs"] if x["role"]},
+            traced["outputs"],
+        )
+        for function, traced in answer["functions"].items()
+    }
+    file = Path(job["weights"])
+    about = {
+        "family": card.name,
+        "architecture": card.architecture,
+        "head": job["head"],
+        "layout": answer["layout"],
+    }
+    source = Source(name, functions, read_params(file), about, answer["bounds"], file)
+    source.card, source.settings = card, job["config"]
+    return source
+
+
+def trace(
+    name: str,
+    card: Card,
+    head: str,
+    checkpoint: Checkpoint,
+    request: Request,
+    where: str,
+    recognised: str | None = None,
+) -> Source:
+    """`where` names the weights in an error. `recognised` is the head that they seem to have."""
+    job = _job(card, head, checkpoint, request.folder)
+    try:
+        (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
+    except JobFailed as error:
+        advice = ""
+        if recognised not in (None, head):
+            advice = f"\n  Its head is {recognised}, which --head {head} contradicts."
+        elif recognised and "do not fit" in str(error):
+            advice = f"\n  The nearest family is {card.name}.\n{FACTORY_ADVICE.format(where)}"
+        raise BadInput(f"{where}: {error}{advice}") from None
+    source = _source(name, card, job, answer)
+    source.python, source.tokenizer = request.python, checkpoint.tokenizer
+    source.text, source.assumed = checkpoint.text, checkpoint.assumed
+    if answer["spare"]:
+        source.notes.append(f"Unused by the {head} head: {', '.join(answer['spare'])}")
+    attach_text(source, request, checkpoint.folder)
+    return source
+
+
+def _small_jobs(folder: Path) -> Iterator[tuple[Card, dict[str, Any]]]:
+    for card in cards():
+        for head in card.heads:
+            yield card, _job(card, head, Checkpoint(shrunk(card, card.settings(card.name))), folder)
+
+
+def every_model(folder: Path) -> list[Source]:
+    """Each card with each of its heads, small and with random weights."""
+    pairs = list(_small_jobs(folder))
+    answers = run_job("catalog", {"models": [job for _, job in pairs]}, folder)
+    return [
+        _source(f"{card.name} --head {job['head']}", card, job, answer)
+        for (card, job), answer in zip(pairs, answers, strict=True)
+    ]
+
+
+def parameter_names(folder: Path) -> dict[str, set[str]]:
+    """Of each card, over all its heads."""
+    pairs = list(_small_jobs(folder))
+    answers = run_job("parameter_names", {"models": [job for _, job in pairs]}, folder)
+    names: dict[str, set[str]] = {card.name: set() for card in cards()}
+    for (card, _), found in zip(pairs, answers, strict=True):
+        names[card.name].update(found)
+    return names

@@ -1,0 +1,68 @@
+summary: BERT with the heads of the 0.x scripts
+architecture: bert-v0
+definition: bert_v0.Bert
+release: 0.8 to 0.10
+heads: [features, lm, classify, tag, qa] # the first is the default
+
+# The keys are keywords of the constructors, and `lower` is the tokenizer's.
+config:
+  vocab_size: 30522
+  units: 768
+  hidden_size: 3072
+  num_heads: 12
+  num_layers: 12
+  max_length: 512
+  activation: gelu
+  layer_norm_eps: 1.0e-12
+  token_type_vocab_size: 2
+  use_pooler: true
+  use_classifier: false
+  num_classes: 2
+  num_tag_types: 2
+  lower: null
+  embed_size: null
+  scaled: null
+  use_residual: null
+choices:
+  activation: [gelu, approx_gelu, relu, tanh, sigmoid, softrelu, softsign]
+  scaled: [null, true]
+  use_residual: [null, true]
+  lower: [null, true, false]
+training_only: [use_decoder]
+
+checkpoint:
+  wrappers: [bert., roberta., bert_model.]
+  rename: {^regression\.: classifier.}
+  renumber: [classifier]
+  has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight, token_type_embed.0.weight]
+  reads:
+    vocab_size: {size: word_embed.0.weight}
+    embed_size: {size: word_embed.0.weight, axis: 1}
+    units: {size: encoder.transformer_cells.0.proj.weight}
+    hidden_size: {size: encoder.transformer_cells.0.ffn.ffn_1.weight}
+    num_layers: {count: encoder.transformer_cells.*.proj.weight}
+    max_length: {size: encoder.position_weight}
+    token_type_vocab_size: {size: token_type_embed.0.weight}
+    use_pooler: {present: pooler.weight}
+    use_classifier: {present: classifier.weight}
+    num_classes: {size: classifier.0.weight}
+    num_tag_types: {size: tag_classifier.weight}
+  heads:
+    classify: [classifier.0.*]
+    tag: [tag_classifier.*]
+    qa: [span_classifier.*]
+    lm: [decoder.*]
+  zoo_sizes: [units, hidden_size, num_layers]
+text:
+  pieces: wordpiece
+  single: cls $A sep
+  pair: cls $A sep $B:1 sep:1
+  null_tag: X
+  reorders_vocabulary: true
+
+variants:
+  bert_12_768_12: {}
+  bert_24_1024_16:
+    config: {units: 1024, hidden_size: 4096, num_heads: 16, num_layers: 24}
+  ernie_12_768_12:
+    config: {vocab_size: 17964, max_length: 513, activation: relu, layer_norm_eps: 1.0e-05}

@@ -1,0 +1,43 @@
+summary: Distilled BERT
+architecture: distilbert-v0
+definition: bert_v0.Roberta
+release: 0.9 to 0.10
+heads: [features] # the first is the default
+
+# The keys are keywords of the constructors, and `lower` is the tokenizer's.
+config:
+  vocab_size: 30522
+  units: 768
+  hidden_size: 3072
+  num_heads: 12
+  num_layers: 6
+  max_length: 512
+  activation: gelu
+  layer_norm_eps: 1.0e-12
+  lower: null
+  embed_size: null
+  scaled: null
+  use_residual: null
+choices:
+  activation: [gelu, approx_gelu, relu, tanh, sigmoid, softrelu, softsign]
+  scaled: [null, true]
+  use_residual: [null, true]
+  lower: [null, true, false]
+training_only: [use_decoder]
+
+checkpoint:
+  wrappers: [bert., roberta., bert_model.]
+  has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight]
+  lacks: [token_type_embed.*, roberta.*, decoder.*, classifier.*]
+  reads:
+    vocab_size: {size: word_embed.0.weight}
+    embed_size: {size: word_embed.0.weight, axis: 1}
+    units: {size: encoder.transformer_cells.0.proj.weight}
+    hidden_size: {size: encoder.transformer_cells.0.ffn.ffn_1.weight}
+    num_layers: {count: encoder.transformer_cells.*.proj.weight}
+    max_length: {size: encoder.position_weight}
+  zoo_sizes: [units, hidden_size, num_layers]
+text: {pieces: wordpiece, single: cls $A sep, pair: cls $A sep $B sep}
+
+variants:
+  distilbert_6_768_12: {}

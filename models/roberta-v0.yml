@@ -1,0 +1,51 @@
+summary: RoBERTa with the heads of the 0.x scripts
+architecture: roberta-v0
+definition: bert_v0.Roberta
+release: 0.8 to 0.10
+heads: [features, lm, classify] # the first is the default
+
+# The keys are keywords of the constructors, and `lower` is the tokenizer's.
+config:
+  vocab_size: 50265
+  units: 768
+  hidden_size: 3072
+  num_heads: 12
+  num_layers: 12
+  max_length: 512
+  activation: gelu
+  layer_norm_eps: 1.0e-05
+  num_classes: 2
+  lower: null
+  embed_size: null
+  scaled: null
+  use_residual: null
+choices:
+  activation: [gelu, approx_gelu, relu, tanh, sigmoid, softrelu, softsign]
+  scaled: [null, true]
+  use_residual: [null, true]
+  lower: [null, true, false]
+training_only: [use_decoder]
+
+checkpoint:
+  wrappers: [bert., roberta., bert_model.]
+  renumber: [classifier]
+  has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight]
+  lacks: [token_type_embed.*]
+  reads:
+    vocab_size: {size: word_embed.0.weight}
+    embed_size: {size: word_embed.0.weight, axis: 1}
+    units: {size: encoder.transformer_cells.0.proj.weight}
+    hidden_size: {size: encoder.transformer_cells.0.ffn.ffn_1.weight}
+    num_layers: {count: encoder.transformer_cells.*.proj.weight}
+    max_length: {size: encoder.position_weight}
+    num_classes: {size: classifier.1.weight}
+  heads:
+    classify: [classifier.1.*]
+    lm: [decoder.*]
+  zoo_sizes: [units, hidden_size, num_layers]
+text: {pieces: bytes, single: bos $A eos, pair: bos $A eos eos $B eos}
+
+variants:
+  roberta_12_768_12: {}
+  roberta_24_1024_16:
+    config: {units: 1024, hidden_size: 4096, num_heads: 16, num_layers: 24}
