@@ -156,7 +156,7 @@ def test_sample_sizes_meet_the_conditions_of_the_model(tmp_path):
         tmp_path, verify=True
     )
     assert (
-        len({json.dumps(row["shape"]) for row in result.manifest["verification"]["outputs"]}) == 2
+        len({json.dumps(row["shape"]) for row in result.manifest["verification"]["outputs"]}) >= 4
     )
     with pytest.raises(convertkit.BadInput, match="sizes i and j must be equal"):
         convertkit.load(result)(np.ones((2, 8)), np.ones((2, 16)))

@@ -63,10 +63,10 @@ def test_a_place_that_only_the_int8_bundle_ruins_is_not_taken_for_noise(tmp_path
     call = Model.__call__
 
     def ruined(model, *arrays):
-        (output,) = call(model, *arrays)
+        outputs = call(model, *arrays)
         if model.manifest["precision"] == "int8":
-            output[200:201] = 0
-        return (output,)
+            outputs[0][200:201] = 0
+        return outputs
 
     monkeypatch.setattr(Model, "__call__", ruined)
     with pytest.raises(convertkit.CheckFailed, match="relative error 1 in the worst row"):
