@@ -12,7 +12,7 @@ import numpy as np
 from harness import HERE, Worker, bundle, parser, race
 
 import convertkit
-from convertkit.runtime.decoding import Decoder
+from convertkit.runtime.generation.decoding import Decoder
 
 MODEL = "facebook/bart-large-cnn"
 TEXTS = (HERE / "texts.txt").read_text().splitlines()

@@ -9,8 +9,8 @@ from convertkit.bundle.verification import verify_bundle
 from convertkit.bundle.writing import seal
 from convertkit.ir import build, expr
 from convertkit.ops import CONVERTERS
-from convertkit.runtime import decoding
 from convertkit.runtime.comparison import Expected, compare
+from convertkit.runtime.generation import decoding
 from convertkit.runtime.manifest import read_manifest
 from convertkit.runtime.model import Model
 from tests.attention_graphs import gluonnlp_1

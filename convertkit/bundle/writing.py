@@ -52,10 +52,11 @@ def write_weights(folder: Path, weights: Sequence[Tensor]) -> dict[str, Any]:
 
 
 def write_runtime(folder: Path, libraries: Iterable[Path]) -> None:
-    python = folder / "lib" / "python"
-    python.mkdir(parents=True)
-    for module in Path(runtime.__file__).parent.glob("*.py"):
-        shutil.copyfile(module, python / module.name)
+    package = Path(runtime.__file__).parent
+    for module in package.rglob("*.py"):
+        copy = folder / "lib" / "python" / module.relative_to(package)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(module, copy)
     shutil.copyfile(Path(__file__).with_name("loader.py"), folder / "loader.py")
     for library in libraries:
         shutil.copyfile(library, folder / "lib" / library.name)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from convertkit import __version__
-from convertkit.cli import converting, running
+from convertkit.cli import converting, generating, running
 from convertkit.cli.output import fail
 from convertkit.errors import ConvertkitError, explained_os_errors
 
@@ -23,7 +23,7 @@ app.command()(converting.convert)
 app.command()(converting.audit_ops)
 app.command()(converting.trace)
 app.command()(running.run)
-app.command()(running.generate)
+app.command()(generating.generate)
 app.command()(running.verify)
 app.command()(running.bench)
 app.command("list")(converting.list_catalog)

@@ -1,10 +1,8 @@
 """The commands that read a BUNDLE. None of them needs MXNet or the compiler."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 import convertkit
@@ -85,73 +83,6 @@ def run(
                     + ", ".join(f"{x['value']} {x['probability']:.1%}" for x in choice["best"])
                 )
             )
-
-
-def _prompt(text: str, as_ids: bool) -> Any:
-    try:
-        text = sys.stdin.buffer.read().decode("utf-8-sig").strip() if text == "-" else text
-        return [int(word) for word in text.replace(",", " ").split()] if as_ids else text
-    except UnicodeError as error:
-        raise BadInput(f"standard input is not UTF-8 text: {error}") from None
-    except ValueError:
-        raise BadInput(
-            "with --ids, a text must be whole numbers between spaces or commas"
-        ) from None
-
-
-def generate(
-    bundle: Bundle,
-    texts: Annotated[
-        list[str],
-        Argument(metavar="TEXT...", help='Several make a batch; "-" reads standard input.'),
-    ],
-    ids: Annotated[bool, Option("--ids", help="Take and give token ids instead of text.")] = False,
-    truncate: Annotated[
-        bool, Option("--truncate", help="Cut a text that is too long for the model.")
-    ] = False,
-    num_beams: Annotated[int | None, Option(help="1 is greedy search.")] = None,
-    length_penalty: Annotated[
-        float | None, Option(help="Scores are divided by length to this power.")
-    ] = None,
-    early_stopping: Annotated[
-        bool | None, Option(help="Stop once enough beams have ended.")
-    ] = None,
-    no_repeat_ngram_size: Annotated[
-        int | None, Option(help="Never repeat a run of this many tokens.")
-    ] = None,
-    forced_bos_token_id: Annotated[int | None, Option(help="The first token to generate.")] = None,
-    forced_eos_token_id: Annotated[
-        int | None, Option(help="The token at the length limit.")
-    ] = None,
-    min_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
-    max_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
-    min_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
-    max_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
-    do_sample: Annotated[bool | None, Option(help="Draw tokens at random.")] = None,
-    temperature: Annotated[float | None, Option(help="Divides the logits before sampling.")] = None,
-    top_k: Annotated[int | None, Option(help="Sample among this many tokens.")] = None,
-    top_p: Annotated[float | None, Option(help="Sample among this much probability.")] = None,
-    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None,
-    threads: Threads = None,
-    as_json: Json = False,
-) -> None:
-    """Generate text. The options are those of Transformers, with the model's own defaults."""
-    given = dict(locals())
-    from convertkit.runtime.options import GENERATION_KEYS
-
-    options = {name: given[name] for name in GENERATION_KEYS if given.get(name) is not None}
-    model = convertkit.load(bundle, threads)
-    prompts = [_prompt(text, ids) for text in texts]
-    if len(prompts) == 1 and not (ids or as_json):
-        for piece in model.stream(prompts[0], truncate=truncate, **options):
-            typer.echo(piece, nl=False)
-        typer.echo()
-        return
-    results = model.generate(prompts, truncate=truncate, **options)
-    if as_json:
-        emit({"ids" if ids else "texts": results})
-    else:
-        typer.echo("\n".join(" ".join(map(str, result)) if ids else result for result in results))
 
 
 def verify(

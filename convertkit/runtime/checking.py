@@ -16,9 +16,9 @@ import numpy as np
 
 from .comparison import Expected, as_rows, bound, compare, far_rows
 from .errors import CheckFailed
+from .generation.rehearsal import rehearse
 from .manifest import Manifest, batch_names
 from .reference import Case
-from .rehearsal import rehearse
 
 if TYPE_CHECKING:
     from .model import Model

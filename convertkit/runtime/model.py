@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
-from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import checking, decoding, host, inputs
+from . import checking, host, inputs
 from .errors import BadInput, Unavailable
+from .generation import decoding, results
 from .library import Library
 from .manifest import LIBRARY, Manifest, damage, read_manifest
 from .reference import read_reference
-from .text import Prompt, Text
+from .text import Text
 
 
 def obstacle(manifest: Manifest) -> str | None:
@@ -86,42 +86,14 @@ class Model:
     def text(self) -> Text:
         return Text(self.folder, self.manifest)
 
-    def _steps(
-        self, prompts: Sequence[Prompt], truncate: bool, options: dict[str, Any]
-    ) -> Iterator[list[list[int]]]:
-        if "generation" not in self.manifest:
-            raise BadInput(f"{self.folder} cannot generate; convert the model with --head generate")
-        settings = self.manifest["generation"]
-        return decoding.generate(
-            self.library, settings, [self.text.ids(x, truncate) for x in prompts], options
-        )
-
     def generate(self, text: Any, *, truncate: bool = False, **options: Any) -> Any:
         """Text gives text, token ids give token ids, and a list of either gives a list.
 
-        The options are Transformers'. A decoder-only model's result starts with its prompt.
+        The options are Transformers', or GluonNLP's for its translation models. A decoder-only
+        model's result starts with its prompt.
         """
-        several = (
-            isinstance(text, list | tuple | np.ndarray)
-            and len(text)
-            and not isinstance(text[0], int | np.number)
-        )
-        prompts = list(text) if several else [text]
-        last = deque(self._steps(prompts, truncate, options), maxlen=1).pop()
-        results = [
-            self.text.decode(ids) if isinstance(x, str) else ids
-            for x, ids in zip(prompts, last, strict=True)
-        ]
-        return results if several else results[0]
+        return results.generate(self, text, truncate, options)
 
     def stream(self, text: str, *, truncate: bool = False, **options: Any) -> Iterator[str]:
         """Pieces that join to what `generate` gives. Beam search has only one, at its end."""
-        shown = whole = ""
-        for (ids,) in self._steps([text], truncate, options):
-            whole = self.text.decode(ids)
-            settled = whole.rstrip("\ufffd")  # a character can span tokens
-            if settled.startswith(shown) and settled != shown:
-                yield settled[len(shown) :]
-                shown = settled
-        if whole[len(shown) :]:
-            yield whole[len(shown) :]
+        return results.stream(self, text, truncate, options)

@@ -13,7 +13,7 @@ import safetensors.numpy
 from convertkit.errors import BadInput, Unavailable
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays
-from convertkit.runtime.options import GENERATION_KEYS, UNSUPPORTED_KEYS
+from convertkit.runtime.generation.stored import from_generation_config, from_model_config
 from convertkit.sources.weight_names import renamed
 
 _FILES = ["config.json", "generation_config.json", "tokenizer.json", "model*.safetensors"]
@@ -163,10 +163,11 @@ def text_settings(folder: Path) -> dict[str, Any]:
     """Class labels, and the defaults for generation. Older models keep those in config.json."""
     config = _read_json(folder / "config.json")
     own = folder / "generation_config.json"
-    defaults = _read_json(own) if own.is_file() else config
-    keys = (*GENERATION_KEYS, *UNSUPPORTED_KEYS)
+    defaults = (
+        from_generation_config(_read_json(own)) if own.is_file() else from_model_config(config)
+    )
     labels = config.get("id2label") or {}
     return {
-        "generation": {key: defaults[key] for key in keys if defaults.get(key) is not None},
+        "generation": defaults,
         "labels": [labels.get(str(number), str(number)) for number in range(len(labels))],
     }

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .errors import BadInput
-from .library import Library, magnitude
+from ..errors import BadInput
+from ..library import Library, magnitude
 from .options import resolve
 from .search import BeamSearch, Search
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .errors import BadInput, unknown
+from ..errors import BadInput, unknown
 
 # Settings that a source may carry but that are not implemented, with the value that has no effect.
 UNSUPPORTED_KEYS = {

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..library import Library
 from .decoding import Decoder, Settings
-from .library import Library
 
 _STEPS_AFTER_PROMPT = 6
 _COUNTS = (8, 1, 70)  # top-k has a kernel for up to 64 tokens, and one for more

@@ -1,0 +1,1 @@
+"""Generating text: the options, the searches, and the driver of the compiled decoder."""
