@@ -47,6 +47,7 @@ def convert(
     strict: bool = False,
     vocab: StrPath | None = None,
     target_vocab: StrPath | None = None,
+    vocab_order: str | None = None,
     tokenizer: StrPath | None = None,
     labels: Sequence[str] | StrPath = (),
 ) -> Conversion:
@@ -64,7 +65,7 @@ def load(
     check: bool = True,
     device: int = 0,
 ) -> Model:
-    """Loads a bundle. By default it uses every core that the process may run on.
+    """Loads a bundle. By default the replicas share the cores that the process may use.
 
     `replicas` calls run at once, over one copy of the weights. With `check`, a bundle that could
     not run where it was built is held to its stored reference first. `device` is a GPU's number.

@@ -23,13 +23,14 @@ from convertkit.bundle.user_samples import Samples, read_samples
 from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
+from convertkit.lowering.heads import check_head
 from convertkit.lowering.program import Program, describe, lower
 from convertkit.lowering.signature import Signature, settle
 from convertkit.ops.importer import Unsupported, attribute_problems
 from convertkit.ops.plugins import load_plugins
 from convertkit.progress import Progress
 from convertkit.recipe import Recipe
-from convertkit.runtime.manifest import FORMAT, LIBRARY, TOKENIZER, Manifest
+from convertkit.runtime.manifest import FORMAT, LIBRARY, TARGET_TOKENIZER, TOKENIZER, Manifest
 from convertkit.runtime.model import Model
 from convertkit.sources.source import Source
 from convertkit.targets import find_precision, find_target
@@ -71,6 +72,7 @@ def _manifest(source: Source, backend: Backend, precision: str, skip_padding: bo
             "architecture": profile.architecture,
             **backend.requirements,
         },
+        "text": {key: x for key, x in source.text.items() if key not in ("labels", "generation")},
         "precision": precision,
         "skip_padding": skip_padding,
     }
@@ -101,8 +103,10 @@ class _Build:
     def write(self, folder: Path) -> None:
         self.manifest["weights"] = writing.write_weights(folder, self.module.weights)
         writing.write_runtime(folder, self.backend.libraries())
-        if self.source.tokenizer:
-            shutil.copyfile(self.source.tokenizer, folder / TOKENIZER)
+        files = {TOKENIZER: self.source.tokenizer, TARGET_TOKENIZER: self.source.target_tokenizer}
+        for name, path in files.items():
+            if path:
+                shutil.copyfile(path, folder / name)
         self.manifest["verification"] = dict(_SKIPPED)
         writing.seal(folder, self.manifest)
 
@@ -164,6 +168,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 sizer = reference.Sizer(program) if recipe.verify else None
                 build = _Build(source, signature, backend, precision, recipe.skip_padding)
                 build.optimize(program)
+                check_head(build.manifest, bool(recipe.labels))
             manifest, module = build.manifest, build.module
             result = Conversion(bundle, manifest, 0, source.notes)
             if recipe.skip_padding and not any(

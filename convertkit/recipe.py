@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 
@@ -43,6 +43,7 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     head: str | None = None
     vocab: Path | None = None
     target_vocab: Path | None = None
+    vocab_order: Literal["zoo", "file"] | None = None
     tokenizer: Text | None = None
     labels: Annotated[
         tuple[Annotated[str, pydantic.BeforeValidator(str)], ...],
@@ -77,6 +78,7 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
             structure_only=structure_only,
             vocab=vocab,
             target_vocab=target_vocab,
+            vocab_order=self.vocab_order,
             tokenizer=self.tokenizer,
             labels=self.labels,
         )

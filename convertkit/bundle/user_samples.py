@@ -13,12 +13,13 @@ import numpy as np
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
-from convertkit.predictions import TextBatch
 from convertkit.runtime import inputs
 from convertkit.runtime.comparison import Expected
 from convertkit.runtime.manifest import Manifest, batch_names
 from convertkit.runtime.reference import Case
 from convertkit.runtime.text import Text
+from convertkit.runtime.text.batches import Batcher
+from convertkit.runtime.text.predicting import query
 from convertkit.text_files import read_lines
 
 _BATCH = 16
@@ -84,12 +85,17 @@ def _from_texts(path: Path, folder: Path, manifest: Manifest) -> Samples:
         lines = list(read_lines(file, path))
     if not lines:
         raise BadInput(f"{path} holds no text")
-    text, batches = Text(folder, manifest), []
-    for start in range(0, len(lines), _BATCH):
-        part = lines[start : start + _BATCH]
-        pairs = [x.pair for x in part if x.pair is not None]
-        batches.append(_checked(manifest, TextBatch(text, [x.text for x in part], pairs).inputs()))
-    return Samples(batches)
+    reader, items = Text(folder, manifest), []
+    batcher = Batcher(reader)
+    reader.loaded()
+    for line in lines:
+        try:
+            items += [window.item for window in query(reader, line.text, line.pair).windows]
+        except BadInput as error:
+            cause = str(error).replace(", or pass --truncate", "")
+            raise BadInput(f"{path}, line {line.number}: {cause}") from None
+    groups = batcher.batches(items, _BATCH)
+    return Samples([_checked(manifest, batcher.inputs([items[n] for n in x])) for x in groups])
 
 
 def read_samples(path: Path, folder: Path, manifest: Manifest) -> Samples:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from convertkit import __version__
-from convertkit.cli import converting, generating, running
+from convertkit.cli import converting, generating, predicting, running
 from convertkit.cli.output import fail
 from convertkit.errors import ConvertkitError, explained_os_errors
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(converting.convert)
 app.command()(converting.audit_ops)
 app.command()(converting.trace)
+app.command()(predicting.predict)
 app.command()(running.run)
 app.command()(generating.generate)
 app.command()(running.verify)

@@ -40,7 +40,7 @@ Weights = Annotated[
 ModelConfig = Annotated[
     Path | None, Option(help="A checkpoint's model.yml, or its constructor's keywords.")
 ]
-Head = Annotated[str | None, Option(help="features, lm, classify, tag, qa or generate.")]
+Head = Annotated[str | None, Option(help="features, lm, classify, tag, qa, embed or generate.")]
 Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME=DIMS[:DTYPE]", help="As in data0=batch,seq:int32."),
@@ -85,8 +85,12 @@ def _next_command(result: "Conversion") -> str:
         return f"convertkit bench {folder}"
     if "generation" in manifest:
         return f'convertkit generate {folder} "Your text"'
+    if source.get("head") in ("classify", "tag", "embed"):
+        return f'echo "Your text" | convertkit predict {folder}'
+    if source.get("head") == "qa":
+        return f"""echo '{{"text": "Who?", "pair": "A passage."}}' | convertkit predict {folder}"""
     mask = {"bart": "<mask>", "roberta": "<mask>", "bert": "[MASK]", "albert": "[MASK]"}.get(
-        source["architecture"]
+        source.get("architecture", "")
     )
     word = mask if mask and source["head"] == "lm" else "capital"
     return f'convertkit run {folder} --text "Paris is the {word} of France."'
@@ -157,6 +161,10 @@ def convert(
         Path | None, Option(help="GluonNLP's vocabulary JSON, or a vocab.txt.")
     ] = None,
     target_vocab: Annotated[Path | None, Option(help="That of a translation's output.")] = None,
+    vocab_order: Annotated[
+        str | None,
+        Option(metavar="zoo|file", help="Of a vocab.txt's special tokens, for a 0.x BERT."),
+    ] = None,
     tokenizer: Annotated[
         str | None,
         Option(help="A tokenizer.json, a Hugging Face id, a SentencePiece model, or BPE merges."),

@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 
 import convertkit
-from convertkit.cli.output import Json, emit
-from convertkit.cli.running import Bundle, Threads
+from convertkit.cli.output import Bundle, Json, Threads, emit
 from convertkit.errors import BadInput
 
 

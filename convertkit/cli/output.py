@@ -24,6 +24,8 @@ from convertkit.errors import ConvertkitError
 from convertkit.progress import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]
+Threads = Annotated[int | None, typer.Option(help="Default: every core.")]
 Samples = Annotated[
     Path | None,
     typer.Option(help="Your own inputs to verify on: an .npz, or a file of texts."),

@@ -6,11 +6,20 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import convertkit
-from convertkit.cli.output import Json, Samples, Strict, emit, out, plain, show_verification, table
+from convertkit.cli.output import (
+    Bundle,
+    Json,
+    Samples,
+    Strict,
+    Threads,
+    emit,
+    out,
+    plain,
+    show_verification,
+    table,
+)
+from convertkit.cli.predicting import choices
 from convertkit.errors import BadInput
-
-Bundle = Annotated[Path, Argument(help="The bundle's folder.")]
-Threads = Annotated[int | None, Option(help="Default: every core.")]
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
@@ -48,7 +57,7 @@ def run(
 ) -> None:
     """Run a bundle on arrays or on text."""
     from convertkit.graph.params import read_params
-    from convertkit.predictions import TextBatch
+    from convertkit.runtime.text.predicting import OneBatch
 
     texts = [*(text or []), *(more or [])]
     if bool(inputs) == bool(texts):
@@ -56,14 +65,17 @@ def run(
     if inputs and output and output.resolve() == inputs.resolve():
         raise BadInput(f"-o would overwrite the inputs in {inputs}")
     model = convertkit.load(bundle, threads)
-    batch = None if inputs else TextBatch(model.text, texts, pair or [])
+    batch = None if inputs else OneBatch(model.text, texts, pair or None)
     arrays = batch.inputs() if batch else read_params(inputs or Path())
     unnamed = list(arrays) == [f"arr_{n}" for n in range(len(arrays))]
     results = model(*arrays.values()) if unnamed else model(**arrays)
     named = {spec["name"]: x for spec, x in zip(model.manifest["outputs"], results, strict=True)}
     if output:
         _save(output, named)
-    predictions = batch.read(results) if batch else []
+    predictions: list[dict[str, Any]] = [
+        {"text": x, "choices": choices(answer)}
+        for x, answer in zip(texts, batch.read(results) if batch else [], strict=False)
+    ]
     if as_json:
         outputs = [
             {"name": name, "shape": x.shape, "dtype": x.dtype.name} for name, x in named.items()

@@ -43,7 +43,8 @@ def placeholder(spec: InputSpec, sizes: dict[str, Dim]) -> Tensor:
 def _suggestion(source: Source, name: str) -> str:
     role = source.main.roles.get(name)
     whole = ":int32" if source.main.graph.numpy_shapes else ":float32"
-    layout = {"ids": f"batch,seq{whole}", "length": f"batch{whole}"}.get(
+    sequence = f"batch,seq{whole}"
+    layout = {"ids": sequence, "types": sequence, "length": f"batch{whole}"}.get(
         role.kind if role else "", "batch,SIZE:float32"
     )
     if (saved := source.weights.get(name)) is not None:

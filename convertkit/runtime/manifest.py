@@ -13,6 +13,7 @@ from .errors import BadInput
 FORMAT = 2
 MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
 REFERENCE, TOKENIZER = "reference.npz", "tokenizer.json"
+TARGET_TOKENIZER = "target_tokenizer.json"  # of a translation's output
 
 Manifest = dict[str, Any]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,17 +15,17 @@ from .generation import decoding, results
 from .library import Library
 from .manifest import LIBRARY, Manifest, damage, read_manifest
 from .reference import read_reference
-from .text import Text
+from .text import Text, predicting
 
 
-def obstacle(manifest: Manifest) -> str | None:
+def obstacle(manifest: Manifest, device: int = 0) -> str | None:
     """Why this machine cannot run the bundle, if it cannot."""
     target = manifest["target"]
     if (reason := host.cpu_obstacle(target)) or target["device"] == "cpu":
         return reason
     from .cuda import gpu_obstacle
 
-    return gpu_obstacle(target)
+    return gpu_obstacle(target, device)
 
 
 class Model:
@@ -46,8 +45,9 @@ class Model:
         code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
         if problems := damage(self.folder, self.manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
-        if reason := obstacle(self.manifest):
+        if reason := obstacle(self.manifest, host.whole_number("device", device, 0)):
             raise Unavailable(f"{self.folder} cannot run here: {reason}")
+        self.text = Text(self.folder, self.manifest)
         kind = Library
         if self.manifest["target"]["device"] == "cuda":
             from .cuda import CudaLibrary as kind
@@ -82,9 +82,20 @@ class Model:
             raise BadInput("this bundle takes its inputs from the CPU, and one is on a GPU")
         return inputs.checked(self.manifest, arrays, named)
 
-    @functools.cached_property
-    def text(self) -> Text:
-        return Text(self.folder, self.manifest)
+    def predict(
+        self,
+        texts: Any,
+        pairs: Any = None,
+        batch_size: int = 32,
+        *,
+        truncate: bool = False,
+        **options: Any,
+    ) -> Any:
+        """A dict for one string, or a list of them for a list. The head decides the keys.
+
+        A pair is a second sentence, or a question's passage. `options` are those of `generate`.
+        """
+        return predicting.predict(self, texts, pairs, batch_size, truncate, options)
 
     def generate(self, text: Any, *, truncate: bool = False, **options: Any) -> Any:
         """Text gives text, token ids give token ids, and a list of either gives a list.

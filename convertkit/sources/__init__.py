@@ -5,19 +5,29 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from convertkit.errors import BadInput, nearest
+from convertkit.errors import BadInput, nearest, unknown
 from convertkit.sources import catalog, checkpoints, exported, live
 from convertkit.sources.cards import find_card, model_names
 from convertkit.sources.source import Request, Source
+from convertkit.sources.text import attach_text
+
+_HEADS_OF_EXPORTS = ("features", "classify", "tag", "qa", "embed", "lm")
 
 
-def _only_for_models(request: Request, *options: str) -> None:
-    for option in options:
-        if getattr(request, option):
-            flag = option.replace("_", "-")
-            raise BadInput(
-                f"--{flag} applies to catalog models and checkpoints, not to '{request.source}'"
-            )
+def _traced_elsewhere(request: Request, path: Path) -> Source:
+    text = request.source
+    if text.lower().startswith("gluonnlp:"):
+        return live.from_gluonnlp(request, text.partition(":")[2])
+    if request.model_config:
+        raise BadInput(f"--model-config applies to catalog models and checkpoints, not to '{text}'")
+    if factory := re.fullmatch(r"(.+\.py)(?::(\w*))?", text):
+        return live.from_factory(request, Path(factory[1]).expanduser(), factory[2])
+    if symbol := exported.find_symbol(path):
+        return exported.load(request, symbol)
+    hint = nearest(text, model_names()) or " `convertkit list` shows the catalog."
+    raise BadInput(
+        f"'{text}' is neither a catalog model, a checkpoint nor an exported graph.{hint}"
+    )
 
 
 def resolve(request: Request) -> Source:
@@ -27,18 +37,13 @@ def resolve(request: Request) -> Source:
     path = Path(text).expanduser()
     if checkpoints.is_checkpoint(path) and not exported.belongs_to_export(path):
         return checkpoints.load(request, path)
-    _only_for_models(request, "head")
-    if text.lower().startswith("gluonnlp:"):
-        return live.from_gluonnlp(request, text.partition(":")[2])
-    _only_for_models(request, "model_config")
-    if factory := re.fullmatch(r"(.+\.py)(?::(\w*))?", text):
-        return live.from_factory(request, Path(factory[1]).expanduser(), factory[2])
-    if symbol := exported.find_symbol(path):
-        return exported.load(request, symbol)
-    hint = nearest(text, model_names()) or " `convertkit list` shows the catalog."
-    raise BadInput(
-        f"'{text}' is neither a catalog model, a checkpoint nor an exported graph.{hint}"
-    )
+    source = _traced_elsewhere(request, path)
+    if request.head:
+        if request.head not in _HEADS_OF_EXPORTS:
+            raise unknown("head of an export", request.head, _HEADS_OF_EXPORTS)
+        source.about["head"] = request.head
+    attach_text(source, request)
+    return source
 
 
 def short_name(source: str) -> str:

@@ -58,6 +58,8 @@ class TextStyle(_Section):
     # $A is the text and $B the pair. Other words name special tokens, and :1 is a token type.
     single: str = "$A"
     pair: str | None = None
+    cleanup: Literal["xlnet"] | None = None  # what is done to a text before SentencePiece
+    renumbers_pieces: bool = False  # the model's ids are not SentencePiece's own
     null_tag: str | None = None  # a tag that only pads, and is never the answer
     reorders_vocabulary: bool = False  # the zoo's rows are not those of Google's vocab.txt
 

@@ -20,6 +20,7 @@ SPEC_HINT = "__convertkit_input__"  # `convertkit trace` leaves each input's des
 _PASSES_VALUES_ON = re.compile(
     r"(?i).*(cast|reshape|expand_dims|squeeze|transpose|swapaxis|copy|broadcast_(axis|like|add)|split|slice|blockgrad).*"
 )
+_MOST_TYPES = 4
 _TAKES_LENGTHS = re.compile(r"(?i).*(sequence|softmax$|less|greater|rnn|subtract_scalar).*")
 
 
@@ -115,7 +116,14 @@ def _roles(graph: Graph, inputs: set[str]) -> dict[str, Role]:
             roles = dict.fromkeys(set().union(*sources[skipped:]), Role("length")) | roles
         elif _PASSES_VALUES_ON.fullmatch(node.op) and sources:
             origins[number] = sources[0]
-    return roles
+    # Beside a table of words, one of a few rows is of token types.
+    most = max((int(role.bound) for role in roles.values()), default=0)
+    return {
+        name: Role("types", role.bound)
+        if 0 < int(role.bound) <= min(_MOST_TYPES, most - 1)
+        else role
+        for name, role in roles.items()
+    }
 
 
 def traced(symbol: Path, weights: Arrays) -> Traced:

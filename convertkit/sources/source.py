@@ -28,6 +28,7 @@ class Request:
     vocab: Path | None = None
     target_vocab: Path | None = None
     tokenizer: str | None = None
+    vocab_order: str | None = None
     labels: tuple[str, ...] = ()
 
 
@@ -72,7 +73,9 @@ class Source:
     python: str | None = None  # the interpreter whose MXNet gives the reference
     tokenizer: Path | None = None
     target_tokenizer: Path | None = None  # of a translation model, for its output
-    text: dict[str, Any] = field(default_factory=dict)  # labels and generation defaults
+    text: dict[str, Any] = field(
+        default_factory=dict
+    )  # labels, generation defaults and special tokens
     card: Card | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # that the card's block was built with
     assumed: list[Assumption] = field(default_factory=list)

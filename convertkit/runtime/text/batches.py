@@ -1,0 +1,123 @@
+"""Encoded texts as a model's inputs, and its outputs as a row for each text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import BadInput
+from ..manifest import batch_names
+from .tokenizing import Encoded, Text
+
+Outputs = dict[str, np.ndarray]
+
+_DECODER_START = {"bart": 2, "t5": 0}  # for bundles whose manifest does not name it
+_MOST_LOGITS = 2**27  # of one batch of a language model
+_STATES = ("lm", "generate")  # heads whose further inputs are a past, which starts empty
+
+
+def mask_positions(reader: Text, item: Encoded) -> list[int]:
+    mask = mask_id(reader)
+    return [at for at, token in enumerate(item.ids) if token == mask]
+
+
+def mask_id(reader: Text) -> int | None:
+    named = (reader.tokenizer.token_to_id(token) for token in ("[MASK]", "<mask>"))
+    first = next((number for number in named if number is not None), None)
+    number: int | None = reader.settings.get("special", {}).get("mask", first)
+    return number
+
+
+class Batcher:
+    def __init__(self, reader: Text) -> None:
+        self.reader, self.manifest = reader, reader.manifest
+        shape = reader.ids_input["shape"]
+        self.longest, self.time_axis = reader.longest, reader.time_axis(shape)
+        self.time, self.batch = shape[self.time_axis], shape[1 - self.time_axis]
+        self.shortest = reader.settings.get("pad_to", reader.bounds(self.time)[0])
+        # With no length to tell it, a model would read the padding. A causal one never looks ahead.
+        roles = [spec.get("role") for spec in self.manifest["inputs"]]
+        self.ignores_padding = "length" in roles or self.manifest["source"].get("head") in _STATES
+
+    def _width(self, item: Encoded) -> int:
+        return int(max(len(item.ids), self.shortest))
+
+    def batches(self, items: Sequence[Encoded], size: int) -> Iterator[list[int]]:
+        """The items' numbers, longest first, in groups of similar length."""
+        size = min(size, self.reader.bounds(self.batch)[1])
+        order = sorted(range(len(items)), key=lambda n: -len(items[n].ids))
+        while order:
+            width, count = self._width(items[order[0]]), size
+            if self.manifest["source"].get("head") == "lm":
+                count = min(size, max(_MOST_LOGITS // (width * self.reader.ids_input["bound"]), 1))
+            group = [
+                n for n in order[:count] if self.ignores_padding or self._width(items[n]) == width
+            ]
+            yield group
+            del order[: len(group)]
+
+    def _rows(self, spec: Mapping[str, Any], items: Sequence[Encoded]) -> list[list[int]]:
+        role, source = spec["role"], self.manifest["source"]
+        if role == "types":
+            return [[min(x, spec["bound"] - 1) for x in item.types] for item in items]
+        if role == "positions":
+            return [mask_positions(self.reader, item) or [0] for item in items]
+        if role == "mask":  # a head that ranks its own answers must know where the passage is
+            ranks = len(self.manifest["outputs"]) > 2
+            return [
+                [
+                    int(not (ranks and x.second) or n == 0 or n in x.second)
+                    for n in range(len(x.ids))
+                ]
+                for x in items
+            ]
+        if spec["name"] == self.reader.ids_input["name"]:
+            return [item.ids for item in items]
+        if source.get("architecture") not in _DECODER_START:
+            raise BadInput(
+                f"the input '{spec['name']}' cannot be made from text; use --head generate"
+            )
+        # As in Transformers, a decoder reads the same text, a step late.
+        return [[_DECODER_START[source["architecture"]], *item.ids[:-1]] for item in items]
+
+    def _array(self, spec: Mapping[str, Any], items: Sequence[Encoded]) -> np.ndarray:
+        role, shape = spec.get("role"), spec["shape"]
+        if role == "length":
+            return np.array([len(item.ids) for item in items])
+        if not role:
+            if self.manifest["source"].get("head") not in (*_STATES, "features"):
+                raise BadInput(f"the input '{spec['name']}' cannot be made from text")
+            batches = batch_names(self.manifest)
+            sizes = [len(items) if x in batches else self.reader.bounds(x)[0] for x in shape]
+            return np.zeros(sizes, spec["dtype"])
+        rows, axis = self._rows(spec, items), int(role in ("mask", "positions")) or self.time_axis
+        least = self.shortest if shape[axis] == self.time else self.reader.bounds(shape[axis])[0]
+        filler = self.reader.settings.get("special", {}).get("pad", 0) if role == "ids" else 0
+        padded = np.full((len(rows), max(least, *map(len, rows))), filler, spec["dtype"])
+        for line, row in zip(padded, rows, strict=True):
+            line[: len(row)] = row
+        return padded if axis else padded.T
+
+    def inputs(self, items: Sequence[Encoded]) -> dict[str, np.ndarray]:
+        """A model with a least batch gets the last item again."""
+        spare = max(self.reader.bounds(self.batch)[0] - len(items), 0)
+        filled = [*items, *[items[-1]] * spare]
+        return {spec["name"]: self._array(spec, filled) for spec in self.manifest["inputs"]}
+
+    def row(self, outputs: Sequence[np.ndarray], number: int) -> Outputs:
+        """One item's part of each output, by name."""
+        found = {}
+        for spec, output in zip(self.manifest["outputs"], outputs, strict=True):
+            second = spec["shape"][1:2] == [self.batch] and (
+                self.time_axis == 0 or spec["shape"][0] != self.batch
+            )
+            found[spec["name"]] = (
+                output[:, number]
+                if second
+                else output[number]
+                if self.batch in spec["shape"][:1]
+                else output
+            )
+        return found

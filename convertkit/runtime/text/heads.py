@@ -1,0 +1,77 @@
+"""What the outputs of the classify, embed and lm heads say about one text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .batches import Outputs, mask_id, mask_positions
+from .tokenizing import Encoded, Text
+
+Result = dict[str, Any]
+
+_BEST_TOKENS = 5
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
+
+
+def logits_of(outputs: Outputs, rank: int) -> np.ndarray:
+    """An export's outputs have no names, so there it is the first of the right rank."""
+    return outputs.get("logits", next((x for x in outputs.values() if x.ndim == rank), np.zeros(0)))
+
+
+def label_names(reader: Text, count: int) -> list[str]:
+    labels = reader.manifest["source"]["labels"]
+    return list(labels) if len(labels) == count else list(map(str, range(count)))
+
+
+def classification(reader: Text, item: Encoded, outputs: Outputs) -> Result:
+    logits = logits_of(outputs, 1)
+    if len(logits) == 1:
+        return {"score": float(logits[0])}
+    if reader.settings.get("multi_label"):
+        scores = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+    else:
+        scores = softmax(logits)
+    labels, best = label_names(reader, len(logits)), int(logits.argmax())
+    return {
+        "label": labels[best],
+        "score": float(scores[best]),
+        "scores": dict(zip(labels, scores.tolist(), strict=True)),
+    }
+
+
+def embedding(reader: Text, item: Encoded, outputs: Outputs) -> Result:
+    vector = outputs.get("embedding", logits_of(outputs, 1))
+    if not vector.size:  # an export that gives only a state for each token
+        vector = logits_of(outputs, 2)[: len(item.ids)].mean(axis=0)
+    return {"embedding": vector.tolist()}
+
+
+def _best_tokens(reader: Text, logits: np.ndarray) -> list[Result]:
+    scores, count = softmax(logits), min(_BEST_TOKENS, len(logits))
+    top = np.argpartition(-logits, count - 1)[:count]
+    return [
+        {
+            "token": reader.tokenizer.decode([n], skip_special_tokens=False).strip(),
+            "id": n,
+            "score": float(scores[n]),
+        }
+        for n in sorted(top.tolist(), key=lambda n: (-logits[n], n))
+    ]
+
+
+def tokens(reader: Text, item: Encoded, outputs: Outputs) -> Result:
+    """The best tokens for each mask, or for a model that reads from left to right, the next."""
+    logits, roles = logits_of(outputs, 2), [spec.get("role") for spec in reader.manifest["inputs"]]
+    if "length" not in roles and (
+        mask_id(reader) is None or "architecture" in reader.manifest["source"]
+    ):
+        return {"masks": [], "next": _best_tokens(reader, logits[len(item.ids) - 1])}
+    positions = mask_positions(reader, item)
+    rows = range(len(positions)) if "positions" in roles else positions
+    return {"masks": [_best_tokens(reader, logits[at]) for at in rows]}

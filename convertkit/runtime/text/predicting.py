@@ -1,0 +1,180 @@
+"""`Model.predict`: tokenises, sorts by length, runs batches, and gives the results in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import host
+from ..errors import BadInput
+from . import answering, heads
+from .answering import Window
+from .batches import Batcher, Outputs
+from .heads import Result
+from .tagging import tags
+from .tokenizing import Encoded, Text
+
+if TYPE_CHECKING:
+    from ..model import Model
+
+HEADS = ("classify", "tag", "qa", "embed", "lm", "generate")
+_WHOLE_TEXT: dict[str, Callable[[Text, Encoded, Outputs], Result]] = {
+    "classify": heads.classification,
+    "embed": heads.embedding,
+    "lm": heads.tokens,
+    "generate": heads.tokens,
+}
+
+
+class BadText(BadInput):
+    """One text of several is at fault."""
+
+    def __init__(self, index: int, cause: str, several: bool) -> None:
+        super().__init__(f"text {index + 1}: {cause}" if several else cause)
+        self.index, self.cause = index, cause
+
+
+@dataclass(frozen=True)
+class Query:
+    """One text, as what the model reads of it: one window, or for a long passage several."""
+
+    text: str
+    pair: str | None
+    windows: list[Window]
+
+
+def head_of(reader: Text) -> str | None:
+    head: str | None = reader.manifest["source"].get("head")
+    return head
+
+
+def query(
+    reader: Text, text: str, pair: str | None, truncate: bool = False, whole: bool = False
+) -> Query:
+    """With `whole`, a passage has to fit one window."""
+    head = head_of(reader)
+    if head == "qa" and not whole:
+        return Query(text, pair, answering.windows(reader, text, pair, truncate))
+    if pair is not None and head in ("tag", "generate"):
+        raise BadInput(f"the {head} head takes no pair")
+    return Query(text, pair, [Window(reader.encoded(text, pair, truncate), 0)])
+
+
+def read_window(reader: Text, asked: Query, window: Window, outputs: Outputs) -> Any:
+    """What the outputs say, kept small so that they can be freed."""
+    head = head_of(reader)
+    if head == "qa":
+        return answering.best_span(window, outputs)
+    if head == "tag":
+        return tags(reader, asked.text, window.item, outputs)
+    return _WHOLE_TEXT[str(head)](reader, window.item, outputs)
+
+
+def result(reader: Text, asked: Query, readings: Sequence[Any]) -> Result:
+    if head_of(reader) == "qa":
+        return answering.answer(reader, str(asked.pair), readings)
+    return dict(readings[0])
+
+
+def _scored(model: Model, queries: Sequence[Query], batch_size: int) -> list[Result]:
+    reader, batcher = model.text, Batcher(model.text)
+    parts = [(n, window) for n, asked in enumerate(queries) for window in asked.windows]
+    readings: list[list[Any]] = [[] for _ in queries]
+    for group in batcher.batches([window.item for _, window in parts], batch_size):
+        outputs = model(**batcher.inputs([parts[n][1].item for n in group]))
+        for row, (n, window) in enumerate(parts[n] for n in group):
+            readings[n].append(read_window(reader, queries[n], window, batcher.row(outputs, row)))
+    return [result(reader, *pair) for pair in zip(queries, readings, strict=True)]
+
+
+def _generated(
+    model: Model, queries: Sequence[Query], batch_size: int, options: dict[str, Any]
+) -> list[Result]:
+    order = sorted(range(len(queries)), key=lambda n: -len(queries[n].windows[0].item.ids))
+    results: dict[int, Result] = {}
+    for start in range(0, len(order), batch_size):
+        group = order[start : start + batch_size]
+        made = model.generate([queries[n].text for n in group], truncate=True, **options)
+        for n, text in zip(group, made, strict=True):
+            results[n] = (
+                {"text": text} if isinstance(text, str) else {"text": text[0], "texts": text}
+            )
+    return [results[n] for n in range(len(queries))]
+
+
+class OneBatch:
+    """Texts that run together whatever their lengths, for a caller that wants the arrays too."""
+
+    def __init__(self, reader: Text, texts: Sequence[str], pairs: Sequence[str] | None) -> None:
+        self.reader, self.batcher = reader, Batcher(reader)
+        self.queries = []
+        for text, pair in _paired(texts, pairs):
+            if head_of(reader) == "qa" and pair is None:  # the answer is then sought in the text
+                item = reader.encoded(text)
+                self.queries.append(
+                    Query(text, text, [Window(replace(item, second=item.first), 0)])
+                )
+            else:
+                self.queries.append(query(reader, text, pair, whole=True))
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        return self.batcher.inputs([asked.windows[0].item for asked in self.queries])
+
+    def read(self, outputs: Sequence[np.ndarray]) -> list[Result]:
+        if head_of(self.reader) not in HEADS:
+            return []
+        readings = (
+            read_window(self.reader, asked, asked.windows[0], self.batcher.row(outputs, n))
+            for n, asked in enumerate(self.queries)
+        )
+        return [result(self.reader, x, [y]) for x, y in zip(self.queries, readings, strict=True)]
+
+
+def _paired(texts: Any, pairs: Any) -> list[tuple[Any, Any]]:
+    try:
+        texts, pairs = (
+            [x] if isinstance(x, str) else x if x is None else list(x) for x in (texts, pairs)
+        )
+        pairs = [None] * len(texts) if pairs is None else pairs
+        if len(pairs) == len(texts):
+            return list(zip(texts, pairs, strict=True))
+    except TypeError:
+        raise BadInput("texts and pairs must each be a string, or a list of strings") from None
+    raise BadInput(f"{len(texts)} texts need {len(texts)} pairs, not {len(pairs)}")
+
+
+def check_ready(reader: Text) -> None:
+    """Raises what is wrong with the bundle, so that no text gets the blame for it."""
+    if (head := head_of(reader)) not in HEADS:
+        has = f"the {head} head" if head else "no known head"
+        raise BadInput(
+            f"{reader.folder} has {has}, so it gives arrays and no answers. "
+            f"Convert the model with the --head that it has, of: {', '.join(HEADS)}."
+        )
+    reader.room(paired=False)
+
+
+def predict(
+    model: Model, texts: Any, pairs: Any, batch_size: int, truncate: bool, options: dict[str, Any]
+) -> Any:
+    check_ready(model.text)
+    batch_size = host.whole_number("batch_size", batch_size, 1)
+    generates = head_of(model.text) == "generate"
+    if options and not generates:
+        raise BadInput(f"the option '{next(iter(options))}' is only for the generate head")
+    single = isinstance(texts, str)
+    queries = []
+    for index, (text, pair) in enumerate(_paired(texts, pairs)):
+        try:
+            queries.append(query(model.text, text, pair, truncate))
+        except BadInput as error:
+            raise BadText(index, str(error), not single) from None
+    results = (
+        _generated(model, queries, batch_size, options)
+        if generates
+        else _scored(model, queries, batch_size)
+    )
+    return results[0] if single else results

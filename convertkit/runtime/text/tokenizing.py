@@ -1,0 +1,219 @@
+"""Between text and token ids, with the tokenizers in the bundle."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..errors import BadInput, Unavailable
+from ..manifest import TARGET_TOKENIZER, TOKENIZER, Manifest, batch_names, damage
+
+Prompt: TypeAlias = "str | Sequence[int]"
+
+_PLAIN: dict[str, Any] = {
+    "single": [{"seq": "A"}],
+    "pair": [{"seq": "A"}, {"seq": "B", "type_id": 1}],
+}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A text, or a pair of texts, with its special tokens."""
+
+    ids: list[int]
+    types: list[int]
+    first: range  # where the text's own tokens are
+    second: range  # and those of its pair
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    tokenizer: Any
+    templates: dict[str, list[dict[str, Any]]]
+    continuation: str | None  # WordPiece's prefix
+    byte_level: bool
+
+
+def _load(folder: Path, manifest: Manifest, name: str) -> _Loaded:
+    if problems := damage(folder, manifest, [name]):
+        raise BadInput(f"the bundle is damaged: {problems[0]}")
+    try:
+        import tokenizers
+    except ImportError:
+        raise Unavailable(
+            "text needs the tokenizers package: pip install 'tokenizers>=1'"
+        ) from None
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / name))
+    tokenizer.padding = tokenizer.truncation = None
+    # The templates can be read only from JSON, which is quick to write without the vocabulary.
+    bare = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
+    bare.post_processor = tokenizer.post_processor
+    stored = json.loads(bare.to_str())["post_processor"] or {}
+    pieces = isinstance(tokenizer.model, tokenizers.models.WordPiece)
+    return _Loaded(
+        tokenizer.compile(),
+        {kind: stored.get(kind) or plain for kind, plain in _PLAIN.items()},
+        tokenizer.model.continuing_subword_prefix if pieces else None,
+        isinstance(tokenizer.decoder, tokenizers.decoders.ByteLevel),
+    )
+
+
+class Text:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.settings: dict[str, Any] = manifest.get("text", {})
+        self._files: dict[str, _Loaded] = {}
+
+    def loaded(self, name: str = TOKENIZER) -> _Loaded:
+        if name not in self.manifest["checksums"]:
+            why = self.settings.get("missing", "Convert the model with --vocab or --tokenizer.")
+            raise BadInput(f"{self.folder} has no tokenizer, so it takes ids and not text. {why}")
+        if name not in self._files:
+            self._files[name] = _load(self.folder, self.manifest, name)
+        return self._files[name]
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.loaded().tokenizer
+
+    @property
+    def ids_input(self) -> dict[str, Any]:
+        for spec in self.manifest["inputs"]:
+            if spec.get("role") == "ids":
+                return dict(spec)
+        raise BadInput(f"{self.folder} takes no token ids, so it cannot read text")
+
+    def time_axis(self, shape: Sequence[int | str]) -> int:
+        """Of an input or output whose first two axes are the batch and the positions."""
+        return (
+            0
+            if self.manifest["source"].get("layout") == "TN"
+            or shape[1] in batch_names(self.manifest)
+            else 1
+        )
+
+    def bounds(self, size: int | str) -> tuple[int, int]:
+        lo, hi = (size, size) if isinstance(size, int) else self.manifest["dims"][size]
+        return lo, hi
+
+    @property
+    def longest(self) -> int:
+        """The most tokens that the model takes."""
+        if most := self.manifest.get("generation", {}).get("longest_prompt"):
+            return int(most)
+        shape = self.ids_input["shape"]
+        if len(shape) != 2:
+            raise BadInput(
+                f"{self.folder} does not take one id for each token, so it cannot read text"
+            )
+        most = self.bounds(shape[self.time_axis(shape)])[1]
+        return int(min(most, self.settings.get("longest", most)))
+
+    def pieces(self, text: str) -> list[int]:
+        """The text's own ids. One that is beyond the model's vocabulary stands for `unknown`."""
+        literal = self.settings.get("literal_specials", False)
+        try:
+            found = self.tokenizer.encode(
+                text, add_special_tokens=False, encode_special_tokens=literal
+            )
+        except (TypeError, UnicodeError):
+            raise BadInput("the text is not valid Unicode") from None
+        except BadInput:
+            raise
+        except Exception as error:  # the library has no class of its own
+            raise BadInput(f"the text cannot be tokenised: {error}") from None
+        return list(found.ids)
+
+    def checked_pieces(self, text: object) -> list[int]:
+        if not isinstance(text, str):
+            raise BadInput(f"a text must be a string, not {type(text).__name__}")
+        if not text.strip():
+            raise BadInput("the text is empty")
+        return self.pieces(text)
+
+    def _known(self, ids: list[int]) -> list[int]:
+        size, unknown = self.ids_input["bound"], self.settings.get("special", {}).get("unk")
+        if max(ids, default=0) < size:
+            return ids
+        if unknown is None:
+            piece = self.tokenizer.id_to_token(max(ids))
+            raise BadInput(f"the piece '{piece}' is not in the model's vocabulary")
+        return [x if x < size else unknown for x in ids]
+
+    def joined(self, first: list[int], second: list[int] | None = None) -> Encoded:
+        ids: list[int] = []
+        types: list[int] = []
+        places = {"A": range(0), "B": range(0)}
+        for part in self.loaded().templates["single" if second is None else "pair"]:
+            more = part["ids"] if "ids" in part else first if part["seq"] == "A" else second or []
+            if "seq" in part:
+                places[part["seq"]] = range(len(ids), len(ids) + len(more))
+            ids += more
+            types += [part.get("type_id", 0)] * len(more)
+        return Encoded(self._known(ids), types, places["A"], places["B"])
+
+    def room(self, paired: bool) -> int:
+        """How many tokens the texts themselves may have."""
+        return self.longest - len(self.joined([], [] if paired else None).ids)
+
+    def _too_long(self, count: int) -> BadInput:
+        return BadInput(
+            f"the text has {count:,} tokens, and the model takes {self.longest:,}. Shorten it, "
+            "or pass --truncate."
+        )
+
+    def encoded(self, text: str, pair: str | None = None, truncate: bool = False) -> Encoded:
+        """Cutting takes from the end of the longer text. A decoder-only model keeps the end."""
+        first = self.checked_pieces(text)
+        second = None if pair is None else self.checked_pieces(pair)
+        whole = self.joined(first, second)
+        if not whole.ids:
+            raise BadInput("the text has no tokens")
+        if len(whole.ids) <= self.longest:
+            return whole
+        if not (truncate or "pad_to" in self.settings):
+            raise self._too_long(len(whole.ids))
+        room = max(self.room(pair is not None), 0)
+        if second is not None:
+            half = (room + (len(first) > len(second))) // 2
+            kept = min(len(first), max(half, room - len(second)))
+            return self.joined(first[:kept], second[: room - kept])
+        from_end = self.manifest.get("generation", {}).get("decoder_only")
+        return self.joined(first[len(first) - room :] if from_end else first[:room])
+
+    def ids(self, prompt: Prompt, truncate: bool = False) -> list[int]:
+        if isinstance(prompt, str):
+            return self.encoded(prompt, None, truncate).ids
+        ids = _checked_ids(prompt, self.ids_input["bound"])
+        if len(ids) > self.longest and not truncate:
+            raise self._too_long(len(ids))
+        from_end = self.manifest.get("generation", {}).get("decoder_only")
+        return ids[-self.longest :] if from_end else ids[: self.longest]
+
+    @property
+    def output_tokenizer(self) -> Any:
+        """That of a translation's target language, or else the only one."""
+        if self.settings.get("needs_target") and TARGET_TOKENIZER not in self.manifest["checksums"]:
+            raise BadInput(f"{self.folder} gives ids and not text. Convert it with --target-vocab.")
+        own = TARGET_TOKENIZER in self.manifest["checksums"]
+        return self.loaded(TARGET_TOKENIZER if own else TOKENIZER).tokenizer
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.output_tokenizer.decode(list(ids), skip_special_tokens=True))
+
+
+def _checked_ids(prompt: Any, vocabulary: int) -> list[int]:
+    if not isinstance(prompt, list | tuple | np.ndarray) or not all(
+        isinstance(x, int | np.integer) for x in prompt
+    ):
+        raise BadInput("a prompt must be text, or a list of token ids")
+    if len(prompt) == 0:
+        raise BadInput("the prompt is empty")
+    if outside := [x for x in prompt if not 0 <= x < vocabulary]:
+        raise BadInput(f"the token id {outside[0]} is outside the vocabulary of {vocabulary:,}")
+    return [int(x) for x in prompt]
