@@ -18,7 +18,8 @@ config:
   num_groups: 1
 
 checkpoint:
-  has: [encoder.all_encoder_groups.0.attn_qkv.weight, token_pos_embed._embed.weight]
+  rename: {^mlm_decoder\.3\.weight$: word_embed.weight}
+  has: [encoder.all_encoder_groups.0.attn_qkv.weight, token_pos_embed._embed.*]
   reads:
     vocab_size: {size: word_embed.weight}
     units: {size: encoder.all_encoder_groups.0.attention_proj.weight}
@@ -29,10 +30,13 @@ checkpoint:
     embed_size: {size: word_embed.weight, axis: 1}
     pooler: {present: pooler.weight}
     num_classes: {size: out_proj.weight}
+    qa_units: {size: end_scores.0.weight}
+    sentence_head: {present: sop_classifier.weight}
   heads:
     lm: [mlm_decoder.*]
     classify: [out_proj.*]
-    qa: [qa_outputs.*]
+    qa: [qa_outputs.*, start_scores.*]
+  as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_groups]
   config_files: [model*.yml]
 text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}

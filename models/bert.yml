@@ -16,7 +16,8 @@ config:
   num_token_types: 2
 
 checkpoint:
-  has: [encoder.all_layers.0.attn_qkv.weight, token_pos_embed._embed.weight]
+  rename: {^mlm_decoder\.3\.weight$: word_embed.weight}
+  has: [encoder.all_layers.0.attn_qkv.weight, token_pos_embed._embed.*]
   reads:
     vocab_size: {size: word_embed.weight}
     units: {size: encoder.all_layers.0.attention_proj.weight}
@@ -26,10 +27,13 @@ checkpoint:
     num_token_types: {size: token_type_embed.weight}
     pooler: {present: pooler.weight}
     num_classes: {size: out_proj.weight}
+    qa_units: {size: end_scores.0.weight}
+    sentence_head: {present: nsp_classifier.weight}
   heads:
     lm: [mlm_decoder.*]
     classify: [out_proj.*]
-    qa: [qa_outputs.*]
+    qa: [qa_outputs.*, start_scores.*]
+  as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}

@@ -1,7 +1,7 @@
 summary: Encoder trained as a discriminator
 architecture: electra
 definition: encoders.Electra
-heads: [features, classify, qa] # the first is the default
+heads: [features, classify, qa, discriminate, lm] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
 config:
@@ -17,7 +17,10 @@ config:
   embed_size: 128
 
 checkpoint:
-  has: [encoder.all_encoder_layers.0.attn_qkv.weight, token_pos_embed._embed.weight]
+  # run_electra.py's full checkpoint holds the discriminator under two names, and the generator.
+  wrappers: [backbone., backbone_model., _backbone_model., model., discriminator., disc_backbone.]
+  rename: {^mlm_decoder\.3\.weight$: word_embed.weight}
+  has: [encoder.all_encoder_layers.0.attn_qkv.weight, token_pos_embed._embed.*]
   reads:
     vocab_size: {size: word_embed.weight}
     units: {size: encoder.all_encoder_layers.0.attention_proj.weight}
@@ -28,9 +31,13 @@ checkpoint:
     embed_size: {size: word_embed.weight, axis: 1}
     pooler: {present: pooler.weight}
     num_classes: {size: out_proj.weight}
+    qa_units: {size: end_scores.0.weight}
   heads:
     classify: [out_proj.*]
-    qa: [qa_outputs.*]
+    qa: [qa_outputs.*, start_scores.*]
+    discriminate: [rtd_encoder.*]
+    lm: [mlm_decoder.*]
+  as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}

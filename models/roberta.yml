@@ -15,7 +15,8 @@ config:
   layer_norm_eps: 1.0e-05
 
 checkpoint:
-  has: [encoder.all_layers.0.attn_qkv.weight, pos_embed._embed.weight]
+  rename: {^mlm_decoder\.3\.weight$: word_embed.weight}
+  has: [encoder.all_layers.0.attn_qkv.weight, pos_embed._embed.*]
   reads:
     vocab_size: {size: word_embed.weight}
     units: {size: encoder.all_layers.0.attention_proj.weight}
@@ -24,10 +25,12 @@ checkpoint:
     max_length: {size: pos_embed._embed.weight}
     pooler: {present: pooler.weight}
     num_classes: {size: out_proj.weight}
+    qa_units: {size: end_scores.0.weight}
   heads:
     lm: [mlm_decoder.*]
     classify: [out_proj.*]
-    qa: [qa_outputs.*]
+    qa: [qa_outputs.*, start_scores.*]
+  as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos eos $B eos}

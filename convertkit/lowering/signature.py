@@ -141,7 +141,7 @@ def settle(source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: st
     inputs = _inputs(source, given, typed)
     most = {name: top for total, top in source.bounds.items() for name in total.split("+")}
     names = (size for spec in inputs for size in spec.shape if isinstance(size, str))
-    bounds = {name: (0, most.get(name, MAX_SIZE)) for name in names}
+    bounds = {name: (source.least.get(name, 0), most.get(name, MAX_SIZE)) for name in names}
     for name, (lo, hi) in chosen.items():
         if name not in bounds:
             raise unknown("dimension", name, bounds)
@@ -149,5 +149,8 @@ def settle(source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: st
             raise BadInput(
                 f"{name} can be at most {most[name]}, the size of the model's position table"
             )
-        bounds[name] = lo, hi
+        least = bounds[name][0]
+        if hi < least:
+            raise BadInput(f"{name} must be at least {least} for this model")
+        bounds[name] = max(lo, least), hi
     return Signature(inputs, bounds)

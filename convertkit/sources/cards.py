@@ -46,6 +46,7 @@ class Recognition(_Section):
     heads: dict[
         str, list[str]
     ] = {}  # the first head for which some glob matches is the checkpoint's
+    as_source: Settings = {}  # settings that hold when the checkpoint itself is the SOURCE
     zoo_sizes: list[str] = []  # a zoo model that agrees in these supplies the other settings
     config_files: list[str] = []  # globs of the settings file that a script leaves beside it
 

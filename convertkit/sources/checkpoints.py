@@ -101,6 +101,7 @@ def load(request: Request, path: Path) -> Source:
         raise _unknown(file, saved, request)
     match, *others = matches
     checkpoint = _checkpoint(match, file, request, None)
+    checkpoint.settings |= match.rules.as_source
     if others and not match.zoo_model():
         rivals = " or ".join(other.card.name for other in others)
         reason = f"its names; for {rivals}, give that as SOURCE and this file as --weights"

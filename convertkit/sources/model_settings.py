@@ -11,7 +11,10 @@ import pydantic
 Settings = dict[str, Any]
 Size = Annotated[int, pydantic.Field(gt=0, le=2**24)]
 Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
-Activation = Literal["gelu", "gelu(tanh)", "gelu(sigmoid)", "relu", "tanh"]
+Activation = Literal[
+    "gelu", "gelu(tanh)", "gelu(sigmoid)", "relu", "tanh",
+    "sigmoid", "softrelu", "softsign", "elu", "leaky", "identity",
+]  # fmt: skip
 
 _TRAINING_ONLY = re.compile(
     r".*(dropout|initializer).*|compute_layout|generator_(layers|units)_scale|prefix|ctx"
@@ -61,12 +64,48 @@ class _Common(_Strict):
     lower: bool | None = None  # of the tokenizer
 
 
-class _Encoder(_Stack, _Common):
+class _WithHeads(_Common):
+    """Of every encoder that the 1.0 task networks take."""
+
     max_length: Size
     num_token_types: int = 0
+    pos_embed_type: Literal["learned", "sinusoidal"] = "learned"  # type: ignore[assignment]
+    pooler_activation: Activation | None = None
+    output_all_encodings: bool = False
+    as_saved: bool = False  # take the arguments of the class that saved the weights
+    sentence_head: bool = False  # whether ForPretrain's sentence classifier is there
+    # ModelForQAConditionalV1's keywords, and those of its `inference`. The weights give qa_units.
+    qa_units: Size | None = None
+    qa_activation: Activation = "tanh"
+    qa_layer_norm_eps: float = 1e-12
+    start_top_n: Count = 5
+    end_top_n: Count = 5
+
+
+class _Encoder(_Stack, _WithHeads):
     embed_size: Size | None = None
     num_groups: Count | None = None
-    pooler_activation: Activation | None = None
+
+
+class _MobileBert(_WithHeads):
+    units: Size
+    embed_size: Size
+    inner_size: Size
+    hidden_size: Size
+    num_heads: Count
+    num_layers: Count
+    num_stacked_ffn: Count
+    activation: Activation
+    normalization: Literal["no_norm", "layer_norm", "rms_norm"]
+    output_all_encodings: Literal[False] = False
+    use_bottleneck: bool = True  # GluonNLP never passes it on to the layers
+    # Where these are null, the weights decide, through the last three.
+    bottleneck_strategy: Literal["qk_sharing", "from_bottleneck", "from_input"] | None = None
+    trigram_embed: bool | None = None
+    classifier_activation: bool | None = None
+    shared_qk: bool | None = None
+    query_units: Size | None = None
+    embed_projection: list[list[int]] | None = None
 
 
 class _BartStack(_Stack):
@@ -108,12 +147,12 @@ class _T5(_Common):
 
 _SETTINGS: dict[str, type[_Common]] = {
     **dict.fromkeys(("bert", "albert", "electra", "roberta"), _Encoder),
-    **{"bart": _Bart, "gpt2": _Gpt2, "t5": _T5},
+    **{"bart": _Bart, "gpt2": _Gpt2, "t5": _T5, "mobilebert": _MobileBert},
 }
 
 
 def settings_class(architecture: str) -> type[pydantic.BaseModel] | None:
-    """For the architectures that Hugging Face's settings are translated into as well."""
+    """For the architectures whose settings go beyond the keys of their cards."""
     return _SETTINGS.get(architecture)
 
 

@@ -90,6 +90,7 @@ def _source(name: str, card: Card, job: dict[str, Any], answer: dict[str, Any]) 
     }
     source = Source(name, functions, read_params(file), about, answer["bounds"], file)
     source.card, source.settings = card, job["config"]
+    source.least = answer["least"]
     return source
 
 

@@ -62,7 +62,7 @@ def _randomize(block: Model, path: str) -> None:
 
 def _trace(block: Model, function: str, path: Path, names: dict[str, str]) -> dict[str, Any]:
     inputs, outputs = block.signature(function)
-    example = {"batch": 2, "beams": 2, "rows": 4, **block.example_sizes}
+    example = {"batch": 2, "beams": 2, "rows": 4, **block.least_sizes, **block.example_sizes}
     arrays = [
         mx.np.ones(
             [size if isinstance(size, int) else example.get(size, 3) for size in x.shape],
@@ -111,4 +111,5 @@ def _one(
         for name in block.functions()
     }
     layout = "TN" if block.time_first else "NT"
-    return {"functions": functions, "layout": layout, "bounds": block.bounds(), "spare": spare}
+    sizes = {"bounds": block.bounds(), "least": block.least_sizes}
+    return {"functions": functions, "layout": layout, "spare": spare, **sizes}

@@ -21,6 +21,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": lambda x: npx.activation(x, "sigmoid"),
     "softrelu": lambda x: npx.activation(x, "softrelu"),
     "softsign": lambda x: npx.activation(x, "softsign"),
+    "elu": lambda x: npx.leaky_relu(x, act_type="elu", slope=1.0),
+    "leaky": lambda x: npx.leaky_relu(x, act_type="leaky", slope=0.1),
+    "identity": lambda x: x,
 }
 ACTIVATIONS["approx_gelu"] = ACTIVATIONS["gelu(tanh)"]  # as 0.x spells it
 
@@ -46,6 +49,7 @@ class Model(HybridBlock):
         self.config, self.head, self.function = config, head, "main"
         self.tied: dict[str, str] = {}  # other names under which a weight may be saved
         self.example_sizes: dict[str, int] = {}  # to trace at, where a length of 3 is too short
+        self.least_sizes: dict[str, int] = {}  # of dimensions that the model needs this long
         self.time_first = getattr(config, "layout", "NT") == "TN" and head != "generate"
 
     def forward(self, *inputs: Array) -> Any:
@@ -71,6 +75,18 @@ class Model(HybridBlock):
 
 def dense(inputs: int, outputs: int, bias: bool = True) -> Any:
     return nn.Dense(outputs, in_units=inputs, use_bias=bias, flatten=False)
+
+
+def linear(x: Array, weight: Array, bias: Array = None) -> Array:
+    """A dense layer whose weight is computed."""
+    return npx.fully_connected(
+        x, weight, bias, num_hidden=weight.shape[0], no_bias=bias is None, flatten=False
+    )
+
+
+def cut(x: Array, axis: int, begin: int, end: int | None) -> Array:
+    """A slice along one axis that holds for every length."""
+    return npx.slice(x, begin=(*[None] * axis, begin), end=(*[None] * axis, end))
 
 
 def jointly(x: Array, *layers: Any) -> list[Array]:
@@ -108,10 +124,7 @@ def bias_only(size: int) -> Any:
 
 
 def tied_logits(x: Array, embedding: Any, bias: Array = None) -> Array:
-    weight = embedding.weight
-    return npx.fully_connected(
-        x, weight.data(), bias, num_hidden=weight.shape[0], no_bias=bias is None, flatten=False
-    )
+    return linear(x, embedding.weight.data(), bias)
 
 
 def positions(x: Array, axis: int = 1) -> Array:
@@ -125,12 +138,29 @@ def at_positions(x: Array, where: Array) -> Array:
 
 
 class Positions(HybridBlock):
-    def __init__(self, count: int, units: int) -> None:
+    def __init__(self, count: int, units: int, learned: bool = True) -> None:
         super().__init__()
-        self._embed = nn.Embedding(count, units)
+        self._embed = nn.Embedding(count, units) if learned else Sinusoids(units)
 
     def forward(self, where: Array) -> Array:
         return self._embed(where)
+
+
+class Sinusoids(HybridBlock):
+    """Sines, then cosines, of the frequencies that GluonNLP 1.0 saves with the weights."""
+
+    def __init__(self, units: int) -> None:
+        super().__init__()
+        self.base_mult, self.odd = Parameter("base_mult", shape=(units // 2,)), units % 2
+
+    def forward(self, where: Array) -> Array:
+        column = np.expand_dims(where.astype("float32"), -1)
+        angles = column * self.base_mult.data()
+        return np.concatenate([np.sin(angles), np.cos(angles), *[column * 0] * self.odd], axis=-1)
+
+
+def position_embedding(config: Any, units: int) -> Any:
+    return Positions(config.max_length, units, learned=config.pos_embed_type == "learned")
 
 
 def key_mask(keys: Array, length: Array) -> Array:
