@@ -55,6 +55,21 @@ def python(*arguments, **options):
     )
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--differential",
+        type=float,
+        metavar="SECONDS",
+        help="compare random graphs with MXNet for this long, from a random seed",
+    )
+    parser.addoption(
+        "--differential-seed",
+        type=int,
+        metavar="SEED",
+        help="compare the random graph of this seed; with --differential, start from it",
+    )
+
+
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     """Tuning records must not come from, or reach, the user's cache."""
