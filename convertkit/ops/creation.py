@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Literal
 
 from convertkit.graph.attributes import DType, Ints
 from convertkit.ir import build, dims, expr
@@ -18,6 +19,24 @@ def full(*, shape: Ints, value: float, dtype: DType | None = None, context: Cont
     unknown = -1 if context.numpy_shapes else 0
     sizes = [unknown_size(axis) if size == unknown else size for axis, size in enumerate(shape)]
     return build.full(sizes, value, dtype or "float32")
+
+
+@converter("_npi_full", ignore=["ctx"])
+def numpy_full(
+    *,
+    shape: Ints,
+    value: float = 0.0,
+    int_value: int = 0,
+    uint_value: int = 0,
+    double_value: float = 0.0,
+    value_type: Literal[0, 1, 2] | None = None,
+    dtype: DType | None = None,
+    context: Context,
+) -> Tensor:
+    """1.x saves `value`. 2.0 saves three values, and says which of them counts."""
+    if value_type is not None:
+        value = (int_value, uint_value, double_value)[value_type]
+    return full(shape=shape, value=value, dtype=dtype, context=context)
 
 
 def _filled(value: int, *names: str) -> None:

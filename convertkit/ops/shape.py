@@ -155,6 +155,11 @@ def reverse(data: Tensor, *, axis: Ints) -> Tensor:
     return data
 
 
+@converter("_npi_flip")
+def numpy_flip(data: Tensor, *, axis: Ints | None = None) -> Tensor:
+    return reverse(data, axis=tuple(range(data.ndim)) if axis is None else axis)
+
+
 @converter("broadcast_to")
 def broadcast_to(data: Tensor, *, shape: Ints = ()) -> Tensor:
     build.expect_ndim(data, len(shape))
@@ -225,7 +230,7 @@ def tile(data: Tensor, *, reps: Ints) -> Tensor:
     )
 
 
-@converter("repeat", "_npi_repeat", "_npi_repeats", check=at_least(0, "repeats"))
+@converter("repeat", "_np_repeat", "_npi_repeat", "_npi_repeats", check=at_least(0, "repeats"))
 def repeat(data: Tensor, *, repeats: Ints, axis: int | None = None) -> Tensor:
     if not any(repeats):
         return build.full([0], 0, data.dtype)
