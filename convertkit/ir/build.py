@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Axis, Dim, Shape, Symbol
+from convertkit.ir.dims import Axis, Dim, Poly, Shape, Symbol
 from convertkit.ir.expr import Expr
-from convertkit.ir.program import Refusal, require, same_size
+from convertkit.ir.program import Refusal, has_hole, require, same_size
 from convertkit.ir.tensor import Input, Loop, Map, Rank, Result, Scan, Tensor, indices
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ LoopBody = Callable[[Dim, list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 
 # A longer chain of views is stored instead, so that index expressions cannot grow without end.
 _LARGEST_VIEW = 80
+_LONGEST_SIZE = 100
 
 
 def compute(shape: Sequence[Dim], element: Element, *, view: bool = False) -> Tensor:
@@ -221,6 +222,21 @@ def true_positions(mask: Tensor) -> Tensor:
     total = over("sum", [size], lambda at: expr.cast(mask[at], "int64"))
     count = Symbol("count", 0, size, Tensor([1], "int64", Map((Axis(1),), total)))
     return window(rank(cast(mask, "uint8"), size, descending=True), 0, 0, count.dim)
+
+
+def with_short_sizes(x: Tensor, names: dict[Dim, Dim]) -> Tensor:
+    """`x`, with a symbol for each size whose formula has grown long. `names` remembers them.
+
+    A slice of a slice mentions the first size several times, so a chain would double its formula at
+    each step. The symbol is measured at run time instead.
+    """
+    for size in x.shape:
+        long = isinstance(size, Poly) and size.size > _LONGEST_SIZE
+        if long and size not in names and not has_hole(dims.free(size)):
+            source = Tensor([1], "int64", Map((Axis(1),), expr.number(size)))
+            names[size] = Symbol("size", 0, dims.interval(size)[1], source).dim
+    shape = tuple(names.get(size, size) for size in x.shape)
+    return x if shape == x.shape else compute(shape, x.__getitem__)
 
 
 def position(load: Expr, size: Dim) -> Dim:

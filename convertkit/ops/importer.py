@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from convertkit.errors import CheckFailed, nearest
 from convertkit.graph import limits
 from convertkit.graph.symbol import Entry, Graph, Node
-from convertkit.ir import dims
+from convertkit.ir import build, dims
+from convertkit.ir.dims import Dim
 from convertkit.ir.program import Check, Conditions, Refusal, collecting, has_hole, ordered
 from convertkit.ir.tensor import Tensor
 from convertkit.ops.registry import CONVERTERS
@@ -71,6 +72,7 @@ def attribute_problems(graph: Graph) -> list[Problem]:
 class _Pass:
     conditions: Conditions
     problems: list[Problem] = field(default_factory=list)
+    size_names: dict[Dim, Dim] = field(default_factory=dict)
 
     def run(self, graph: Graph, variables: Mapping[str, Tensor]) -> list[Tensor] | None:
         """None if an output could not be converted. Nodes that read a failed one are skipped."""
@@ -104,6 +106,7 @@ class _Pass:
                     )
                 inputs.append(values[source][output])
             outputs = CONVERTERS[node.op](node, inputs, _Context(self, node, graph.numpy_shapes))
+            outputs = [build.with_short_sizes(tensor, self.size_names) for tensor in outputs]
             for tensor in outputs:
                 for made in ordered([tensor], lambda x: [] if x.name else x.operands()):
                     made.name = made.name or node.name or node.op
