@@ -80,6 +80,18 @@ def sequence(statements: list[Tir]) -> Tir:
     return tirx.SeqStmt([*statements, tirx.Evaluate(0)]) if statements else tirx.Evaluate(0)
 
 
+def _troubles_analysis(value: Tir) -> bool:
+    """TVM's LLVM backend analyses the range of each value that is bound to a variable.
+
+    For integers that fails on vectors, and takes seconds on nested sizes. For floats it fails on a
+    division by zero, and on products of those that were cast from an integer.
+    """
+    source = value.value if isinstance(value, tirx.Cast) else value
+    return isinstance(value, tirx.Div) or not all(
+        is_float(str(x.ty.dtype)) for x in (value, source)
+    )
+
+
 class Emitter:
     """Appends statements to the open block. While `lane` is set, what depends on it is a vector."""
 
@@ -117,11 +129,8 @@ class Emitter:
         if isinstance(value, tirx.Var | tirx.IntImm | tirx.FloatImm):
             return value
         dtype, _, lanes = str(value.ty.dtype).partition("x")
-        from_integer = isinstance(value, tirx.Cast) and not is_float(str(value.value.ty.dtype))
-        if (from_integer or not is_float(dtype)) and not self.on_gpu:
-            # TVM's LLVM backend analyses the range of each bound integer, and of floats made from
-            # one. That fails on vectors and on products of floats, and takes seconds on nested
-            # sizes. A trip through memory hides them; LLVM undoes the trip.
+        if _troubles_analysis(value) and not self.on_gpu:
+            # A trip through memory hides the value from TVM. LLVM undoes the trip.
             cell = self.allocate(int64(int(lanes or 1)), dtype, "local")
             where = tirx.Ramp(int64(0), int64(1), int(lanes)) if lanes else int64(0)
             self.statements.append(tirx.BufferStore(cell, value, [where]))

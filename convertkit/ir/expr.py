@@ -333,8 +333,11 @@ def maximum(a: Operand, b: Operand) -> Expr:
 
 
 def call(name: str, *args: Expr) -> Expr:
-    """A function of C's math library. Integers pass through float64, as they do in MXNet."""
-    wide = widened(args[0].dtype) if is_float(args[0].dtype) else "float64"
+    """A function of C's math library.
+
+    As in MXNet, integers pass through float64 for one argument, and through float32 for two.
+    """
+    wide = widened(args[0].dtype) if is_float(args[0].dtype) or len(args) > 1 else "float64"
     return cast(node("call", wide, name, *(cast(x, wide) for x in args)), args[0].dtype)
 
 

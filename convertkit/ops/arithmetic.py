@@ -28,11 +28,29 @@ def _divide(a: Expr, b: Expr) -> Expr:
     return select(flips, -a, select(equal(b, 0), 0, a / select(equal(b, 0) | flips, 1, b)))
 
 
+def _divide_as_floats(a: Expr, b: Expr) -> Expr:
+    wide = expr.widened(a.dtype)
+    return cast(cast(a, wide) / cast(b, wide), a.dtype)
+
+
+def _through_float64(rule: Rule) -> Rule:
+    """MXNet takes remainders in float64, which rounds integers beyond 2**53."""
+
+    def apply(a: Expr, b: Expr) -> Expr:
+        if a.dtype not in ("int64", "uint64"):
+            return rule(a, b)
+        return cast(rule(cast(a, "float64"), cast(b, "float64")), a.dtype)
+
+    return apply
+
+
+@_through_float64
 def _fmod(a: Expr, b: Expr) -> Expr:
     rest = expr.call("fmod", a, b) if is_float(a.dtype) else a - _divide(a, b) * b
     return select(equal(b, 0), 0, rest)
 
 
+@_through_float64
 def _mod(a: Expr, b: Expr) -> Expr:
     rest = _fmod(a, b)
     return select(~equal(rest, 0) & ((a < 0) ^ (b < 0)), rest + b, rest)
@@ -179,7 +197,7 @@ _LEGACY: list[tuple[Rule, str, str, str, str]] = [
         "elemwise_div _div _Div",
         "broadcast_div",
         "_div_scalar _DivScalar __div_scalar__",
-        "_rdiv_scalar _RDivScalar __rdiv_scalar__",
+        "",
     ),
     (_mod, "_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"),
     (
@@ -210,6 +228,7 @@ for _rule, _same, _broadcast, _right, _left in _LEGACY:
     _scalar(_right, _rule, legacy=True)
     if _left:
         _scalar(_left, _flipped(_rule), legacy=True)
+_scalar("_rdiv_scalar _RDivScalar __rdiv_scalar__", _flipped(_divide_as_floats), legacy=True)
 
 
 @converter("add_n", "ElementWiseSum", "_npx_add_n", "_sparse_ElementWiseSum", ignore=["num_args"])

@@ -10,7 +10,7 @@ from convertkit.ir import build, dims, expr
 from convertkit.ir.build import along, axes_of
 from convertkit.ir.dims import Dim, Shape
 from convertkit.ir.expr import Expr, cast
-from convertkit.ir.program import require
+from convertkit.ir.program import Refusal, require
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
 from convertkit.ops.registry import converter
@@ -97,8 +97,8 @@ def _numpy(kind: str, *aliases: str) -> None:
 
 _numpy("sum", "_np_sum")
 _numpy("prod", "_np_prod", "_np_product")
-_numpy("max", "_np_max", "_npi_amax")
-_numpy("min", "_np_min", "_npi_amin")
+_numpy("max", "_np_max", "_np_amax", "_npi_amax")
+_numpy("min", "_np_min", "_np_amin", "_npi_amin")
 _numpy("mean")
 
 
@@ -114,8 +114,8 @@ def _quantifier(kind: str, *names: str) -> None:
         return _reduced(data, axes, keepdims, element)
 
 
-_quantifier("all", "_npi_all")
-_quantifier("any", "_npi_any", "_np_sometrue")
+_quantifier("all", "_npi_all", "_np_all")
+_quantifier("any", "_npi_any", "_np_any", "_np_sometrue")
 
 
 def _spread(name: str, finish: Callable[[Expr], Expr]) -> None:
@@ -130,12 +130,21 @@ def _spread(name: str, finish: Callable[[Expr], Expr]) -> None:
     ) -> Tensor:
         axes, result = _numpy_axes(data, axis), dtype or data.dtype
         wide = expr.widened(dtypes.promoted(data.dtype, result))
-        freedom = expr.number(dims.product(data.shape[n] for n in axes) - ddof, wide)
+        count = dims.product(data.shape[n] for n in axes)
+
+        def of_floats(at: Shape) -> Expr:
+            mean = mean_at(data, at, axes, lambda x: cast(x, wide))
+            return along("sum", data, at, axes, lambda x: squared(cast(x, wide) - mean))
+
+        def of_integers(at: Shape) -> Expr:
+            """MXNet keeps the mean and the squares in the data's own dtype."""
+            total = along("sum", data, at, axes, lambda x: cast(x, "int64"))
+            mean = cast(total / expr.number(dims.maximum(count, 1)), data.dtype)
+            return along("sum", data, at, axes, lambda x: cast(squared(x - mean), "float64"))
 
         def element(at: Shape) -> Expr:
-            mean = mean_at(data, at, axes, lambda x: cast(x, wide))
-            total = along("sum", data, at, axes, lambda x: squared(cast(x, wide) - mean))
-            return cast(finish(total / freedom), result)
+            total = of_floats(at) if expr.is_float(data.dtype) else of_integers(at)
+            return cast(finish(total / expr.number(count - ddof, total.dtype)), result)
 
         return _reduced(data, axes, keepdims, element)
 
@@ -159,6 +168,8 @@ def norm(
 ) -> Tensor:
     axes = _numpy_axes(data, axis or None)
     term = squared if ord == 2 else expr.absolute
+    if ord == 2 and not expr.is_float(out_dtype or data.dtype):
+        raise Refusal("MXNet's 2-norm of integers is wrong; cast the data to a float first")
 
     def element(at: Shape) -> Expr:
         # MXNet rescales as it goes; float64 keeps large squares finite just as well.

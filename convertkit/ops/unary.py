@@ -19,16 +19,25 @@ from convertkit.ops.registry import converter
 Rule = Callable[[Expr], Expr]
 
 
-def apply(rule: Rule, data: Tensor, dtype: str | None = None) -> Tensor:
+def apply(rule: Rule, data: Tensor) -> Tensor:
     """A function of real numbers. As in MXNet, integers go through float64."""
     wide = expr.widened(data.dtype) if is_float(data.dtype) else "float64"
+    return build.elementwise(lambda x: cast(rule(cast(x, wide)), data.dtype), data)
+
+
+def _apply_in_float32(rule: Rule, data: Tensor, dtype: str | None = None) -> Tensor:
+    """For the operators in which MXNet takes every dtype but float64 through float32."""
+    wide = expr.widened(data.dtype)
     return build.elementwise(lambda x: cast(rule(cast(x, wide)), dtype or data.dtype), data)
 
 
 def _real_function(name: str, rule: Rule, numpy: bool) -> None:
-    converter(name)(lambda data: apply(rule, data))
+    legacy = _apply_in_float32 if name in ("degrees", "radians") else apply
+    converter(name)(lambda data: legacy(rule, data))
     if numpy:
-        converter(f"_npi_{name}")(lambda data: apply(rule, data, _real_dtype(data.dtype)))
+        converter(f"_npi_{name}")(
+            lambda data: _apply_in_float32(rule, data, _real_dtype(data.dtype))
+        )
 
 
 def _real_dtype(dtype: str) -> str:
@@ -40,14 +49,15 @@ def _rint(x: Expr) -> Expr:
     return select(x - down <= up - x, down, up)
 
 
+_PI = np.float32(math.pi)  # as MXNet holds it, for every dtype
 _C_NAMES = "sin cos tan sinh cosh tanh exp expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc"
 _IN_BOTH: dict[str, Rule] = {
     **{name: partial(call, name) for name in _C_NAMES.split()},
     **{f"arc{n}": partial(call, f"a{n}") for n in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "fix": partial(call, "trunc"),
     "rint": _rint,
-    "degrees": lambda x: x * (180 / math.pi),
-    "radians": lambda x: x * (math.pi / 180),
+    "degrees": lambda x: x * float(np.float32(180) / _PI),
+    "radians": lambda x: x * float(_PI / np.float32(180)),
 }
 _LEGACY_ONLY: dict[str, Rule] = {
     "round": partial(call, "round"),
@@ -65,11 +75,13 @@ def erf(data: Tensor) -> Tensor:
 
 @converter("reciprocal", "_npi_reciprocal")
 def reciprocal(data: Tensor) -> Tensor:
-    return apply(lambda x: 1 / x, data)
+    return _apply_in_float32(lambda x: 1 / x, data)
 
 
 @converter("abs", "_npi_absolute", "_npi_abs")
 def absolute(data: Tensor) -> Tensor:
+    if data.dtype == "int64":  # MXNet rounds it to float64
+        return build.elementwise(partial(call, "fabs"), data)
     return build.elementwise(expr.absolute, data)
 
 
@@ -80,6 +92,8 @@ def negative(data: Tensor) -> Tensor:
 
 @converter("square", "_npi_square")
 def square(data: Tensor) -> Tensor:
+    if data.dtype in ("int32", "int64"):  # MXNet squares them in float32
+        return _apply_in_float32(lambda x: x * x, data)
     return build.elementwise(lambda x: x * x, data)
 
 
@@ -125,7 +139,7 @@ def _few_digits(values: dict[str, int]) -> None:
 def around(data: Tensor, *, decimals: int = 0, decimal: int = 0) -> Tensor:
     """Exports spell the attribute `decimal`. MXNet shifts one digit at a time, and so do we."""
     digits = decimals or decimal
-    if not is_float(data.dtype) and digits >= 0:
+    if not is_float(data.dtype) and digits > 0:
         return data
 
     def shifted(x: Expr, left: bool) -> Expr:
@@ -135,7 +149,7 @@ def around(data: Tensor, *, decimals: int = 0, decimal: int = 0) -> Tensor:
 
     def element(x: Expr) -> Expr:
         x = shifted(x, digits > 0)
-        return shifted(call("nearbyint", x) if is_float(x.dtype) else x, digits < 0)
+        return shifted(call("nearbyint", x), digits < 0)
 
     return build.elementwise(element, data)
 

@@ -7,7 +7,7 @@ UNITS = 8
 # Conditions on the query's position i, the key's position j, and an integer n for each sequence.
 # Each has its comparison, its two sides, and whether it makes n a valid length.
 CONDITIONS = [
-    *[("less", "j", "n", True)] * 4,
+    *[("less", "j", "n", True)] * 6,
     *[("less", "i", "n", True)] * 2,
     ("greater", "n", "j", True),
     ("less", "j", "n-1", True),
@@ -29,10 +29,11 @@ class Layer:
 
     def __init__(self, c):
         self.c, self.g = c, c.graph
-        self.heads, self.time_first = c.choose(1, 2, 4), c.chance(0.3)
+        self.heads, self.time_first = c.choose(1, 2, 2, 4), c.chance(0.3)
+        self.oddness = c.choose(0.08, 0.08, 0.4)  # the chance of each departure from the usual
         self.x = self.sequence("n")
-        self.memory = self.sequence("m") if c.chance(0.25) else self.x
-        self.in_range = c.chance(0.4)
+        self.memory = self.sequence("m") if c.chance(0.2) else self.x
+        self.in_range = c.chance(0.25)  # softmax with a longer length reads out of bounds in MXNet
 
         def draw(rng, shape, sizes):
             if self.in_range:
@@ -41,6 +42,9 @@ class Layer:
 
         self.n = c.input(["b"], c.choose("int32", "int32", "int64", "float32"), draw=draw)
         self.n_name = list(c.makers)[-1]
+
+    def usually(self, usual, *others):
+        return self.c.choose(*others) if self.c.chance(self.oddness) else usual
 
     def shape(self, time):
         return (time, "b", UNITS) if self.time_first else ("b", time, UNITS)
@@ -74,7 +78,7 @@ class Layer:
 
     def mask(self):
         c, g, terms = self.c, self.g, self.terms()
-        chosen = [c.choose(*CONDITIONS) for _ in range(c.choose(1, 1, 2, 2, 3))]
+        chosen = [c.choose(*CONDITIONS) for _ in range(c.choose(1, 1, 1, 2, 2, 3))]
         mask, *others = (g.node(f"_npi_{op}", terms[a], terms[b]) for op, a, b, _ in chosen)
         if any(is_length for *_, is_length in chosen):
             c.lengths.add(self.n_name)
@@ -90,7 +94,7 @@ class Layer:
         c, g = self.c, self.g
         q = c.choose(q, q, g._contrib_div_sqrt_dim(q), g._mul_scalar(q, scalar=0.3))
         scores = g.batch_dot(q, k, transpose_b=True)
-        change = c.choose(*[None] * 5, "scale", "negate", "cap", "bias", "twice", "shift", "join")
+        change = self.usually(None, "scale", "negate", "cap", "bias", "twice", "shift", "join")
         if change in ("scale", "negate"):
             return g._mul_scalar(scores, scalar=0.3 if change == "scale" else -0.5)
         if change == "cap":
@@ -112,11 +116,11 @@ class Layer:
 
     def weights(self, scores):
         c, g = self.c, self.g
-        attrs = {"temperature": c.choose(None, 3, 0.5), "axis": c.choose(*[-1] * 9, 2)}
-        kind = c.choose("mask", "mask", "mask", "mask", "length", "length", "fill", "add", None)
+        attrs = {"temperature": c.choose(None, 3, 0.5), "axis": self.usually(-1, -1, 2)}
+        kind = self.usually("length" if self.in_range else "mask", "mask", "fill", "add", None)
         if kind == "mask":
             return g.masked_softmax(scores, self.mask(), **attrs)
-        if kind == "length" and self.in_range:  # past the end of a row MXNet reads out of bounds
+        if kind == "length":
             c.lengths.add(self.n_name)
             zeros = g.zeros_like(g.sum(scores, axis=-1))
             n = g._npx_reshape(g.Cast(self.n.entry, dtype="float32"), newshape=(-2, 1, 1))
@@ -140,10 +144,10 @@ class Layer:
         else:
             q, k, v = self.dense(x), self.dense(memory), self.dense(memory)
         weights = self.weights(self.scores(self.split_heads(q), self.split_heads(k)))
-        if c.chance(0.1):
+        if self.usually(False, False, True):
             c.outputs.append(Value(weights, (), exact=False))
-        weights = c.choose(*[weights] * 8, g.square(weights), g.reverse(weights, axis=3))
-        transposed = memory == x and c.chance(0.1)
+        weights = self.usually(weights, g.square(weights), g.reverse(weights, axis=3))
+        transposed = memory == x and self.usually(False, False, True)
         context = g.batch_dot(weights, self.split_heads(v), transpose_a=transposed)
         context = g.transpose(context, axes=(2, 0, 1, 3) if self.time_first else (0, 2, 1, 3))
         context = g._npx_reshape(context, newshape=(-2, -2, -5))

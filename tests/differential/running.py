@@ -152,7 +152,9 @@ class Runner:
                 continue
             if isinstance(got, str):
                 # MXNet answers some calls that have no answer, such as a maximum of nothing.
-                if not re.search("of no elements|empty axis|must lie within|negative size|k=1", got):
+                if not re.search(
+                    "of no elements|empty axis|must lie within|negative size|k=1", got
+                ):
                     raise Failed(f"at {sizes}: {got}")
                 self.counts["calls refused for an empty axis"] += 1
                 continue

@@ -70,6 +70,13 @@ def layers(folder, driver):
         assert_close(g.model(target="cuda", precision=precision)(x), g.expected(x0=x), tolerance)
 
 
+def edges(folder, driver):
+    from tests.test_edges import CHECKS
+
+    for check in CHECKS:
+        check(target="cuda")
+
+
 def runtime(folder, driver):
     from convertkit.bundle.verification import verify_bundle
 
