@@ -18,7 +18,7 @@ FAT_BINARY, CUDA_ELF = b"\x50\xed\x55\xba", b"\x7fELF\x02\x01\x01\x41"
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.mark.parametrize(
-    "check", "bart bert generation operators layers runtime second_gpu fork".split()
+    "check", "bart bert generation operators layers edges runtime second_gpu fork".split()
 )
 @pytest.mark.slow
 def test_emulated_kernels_match_mxnet(tmp_path, check):

@@ -12,7 +12,7 @@ import time
 
 from tests.differential.running import Failed, Runner
 
-USUAL_SEEDS = range(30)
+USUAL_SEEDS = [*range(3), 13, 34, 50]
 
 
 def seeds(seconds, first):

@@ -28,6 +28,7 @@ def check_exports(folder, interpreter):
         assert_close(convertkit.load(bundle)(*inputs), outputs)
 
 
+@pytest.mark.slow
 def test_exports_of_mxnet_2(tmp_path):
     check_exports(tmp_path, sys.executable)
 

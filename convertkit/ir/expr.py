@@ -177,8 +177,9 @@ def to_dim(x: Expr) -> Dim:
     if not is_float(x.dtype):
         if x.op == "cast" and _keeps_integers(x.args[0].dtype, x.dtype):
             return to_dim(x.args[0])
-        if x.op in ("add", "sub") and x.dtype == "int32" and x.args[1].op == "const":
-            return _ARITHMETIC[x.op](to_dim(x.args[0]), x.args[1].args[0])
+        # Passes need to see through `length - 1`. Other sums may overflow, and stay as data.
+        if x.op in ("add", "sub") and x.args[1] is const(-1 if x.op == "add" else 1, "int32"):
+            return to_dim(x.args[0]) - 1
     # Saturating keeps later index arithmetic far from overflow. NaN becomes the lower end.
     lo, hi = (-LARGEST_INDEX, LARGEST_INDEX) if is_float(x.dtype) else exact_range(x.dtype)
     return dims.derived("value", (x,), max(lo, -LARGEST_INDEX), min(hi, LARGEST_INDEX))

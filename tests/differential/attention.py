@@ -7,8 +7,7 @@ UNITS = 8
 # Conditions on the query's position i, the key's position j, and an integer n for each sequence.
 # Each has its comparison, its two sides, and whether it makes n a valid length.
 CONDITIONS = [
-    *[("less", "j", "n", True)] * 6,
-    *[("less", "i", "n", True)] * 2,
+    *[("less", "j", "n", True), ("less", "i", "n", True)] * 2,
     ("greater", "n", "j", True),
     ("less", "j", "n-1", True),
     ("less_equal", "j", "i", False),
@@ -29,7 +28,7 @@ class Layer:
 
     def __init__(self, c):
         self.c, self.g = c, c.graph
-        self.heads, self.time_first = c.choose(1, 2, 2, 4), c.chance(0.3)
+        self.heads, self.time_first = c.choose(1, 2, 2, 2, 4, 4), c.chance(0.3)
         self.oddness = c.choose(0.08, 0.08, 0.4)  # the chance of each departure from the usual
         self.x = self.sequence("n")
         self.memory = self.sequence("m") if c.chance(0.2) else self.x
@@ -78,7 +77,8 @@ class Layer:
 
     def mask(self):
         c, g, terms = self.c, self.g, self.terms()
-        chosen = [c.choose(*CONDITIONS) for _ in range(c.choose(1, 1, 1, 2, 2, 3))]
+        chosen = [c.choose(*CONDITIONS) for _ in range(c.choose(1, 1, 2, 2, 3))]
+        chosen = c.choose(chosen, chosen, CONDITIONS[:1], CONDITIONS[:2])
         mask, *others = (g.node(f"_npi_{op}", terms[a], terms[b]) for op, a, b, _ in chosen)
         if any(is_length for *_, is_length in chosen):
             c.lengths.add(self.n_name)
@@ -87,7 +87,7 @@ class Layer:
                 floats = (g.Cast(x, dtype="float32") for x in (mask, other))
                 mask = g.Cast(g._npi_multiply(*floats), dtype="bool")
             else:
-                mask = g.node(f"_npi_logical_{c.choose('and', 'and', 'and', 'or')}", mask, other)
+                mask = g.node(f"_npi_logical_{self.usually('and', 'or')}", mask, other)
         return mask
 
     def scores(self, q, k):
@@ -159,13 +159,14 @@ class Layer:
     def head(self, x):
         """What reads the layer's result decides which positions may be skipped."""
         c, g, time = self.c, self.g, int(not self.time_first)
-        kind = c.choose(*[None] * 4, "first", "last", "mean", "masked", "reverse", "longer")
+        kind = c.choose(*[None] * 7, "first", "last", "mean", "masked", "reverse", "longer")
         if kind in ("first", "last"):
             begin, end = (0, 1) if kind == "first" else (-1, None)
             return self.dense(g.slice_axis(x, axis=time, begin=begin, end=end))
         if kind == "masked":
-            kept = g._npi_less(*(self.terms()[name] for name in "in"))
-            kept = g.transpose(g._npi_squeeze(kept, axis=1), axes=(1 - time, time, 2))
+            terms = self.terms()
+            i, n = (g._npi_squeeze(terms[name], axis=1) for name in "in")
+            kept = g._npi_less(*(g.transpose(y, axes=(1 - time, time, 2)) for y in (i, n)))
             x = g._npi_where_rscalar(kept, x, scalar=0)
         if kind in ("mean", "masked"):
             return g.mean(x, axis=time)
@@ -181,8 +182,8 @@ class Layer:
 def add_attention(c):
     layer = Layer(c)
     x = layer.x
-    for _ in range(c.choose(1, 1, 2)):
+    for _ in range(c.choose(1, 1, 1, 2)):
         x = layer.attend(x)
     c.keep(Value(x, layer.shape("n"), exact=False))
     c.outputs.append(Value(layer.head(x), (), exact=False))
-    c.options["skip_padding"] = c.chance(0.7)
+    c.options["skip_padding"] = c.chance(0.85)

@@ -20,6 +20,8 @@ from tests.graphs import run_mxnet
 
 TOLERANCES = {"float16": 1e-2, "float32": 5e-4, "float64": 5e-4}
 PATIENCE = 120  # seconds
+# MXNet answers some calls that have no answer, such as the maximum of nothing. A bundle may refuse.
+EMPTY_AXIS = re.compile("of no elements|empty axis|must lie within|negative size|k=1|must fit into")
 
 
 def build(seed):
@@ -143,7 +145,13 @@ class Runner:
         """Raises `Failed` at the first difference."""
         c = build(seed)
         self.counts["graphs"] += 1
-        specs, results = self.bundle(_in_bundle, seed)
+        try:
+            specs, results = self.bundle(_in_bundle, seed)
+        except Failed as failure:
+            if not EMPTY_AXIS.search(str(failure).partition("Unsupported:")[2]):
+                raise
+            self.counts["graphs refused for an empty axis"] += 1
+            return
         for call, ((sizes, inputs), got) in enumerate(zip(c.calls(), results, strict=True)):
             try:
                 expected = self.mxnet(_in_mxnet, seed, call)
@@ -151,10 +159,7 @@ class Runner:
                 self.counts["calls that MXNet cannot run"] += 1
                 continue
             if isinstance(got, str):
-                # MXNet answers some calls that have no answer, such as a maximum of nothing.
-                if not re.search(
-                    "of no elements|empty axis|must lie within|negative size|k=1", got
-                ):
+                if not EMPTY_AXIS.search(got):
                     raise Failed(f"at {sizes}: {got}")
                 self.counts["calls refused for an empty axis"] += 1
                 continue

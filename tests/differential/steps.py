@@ -2,6 +2,7 @@
 
 from convertkit.ops import dtypes
 from tests.differential.case import DTYPES, NoFit
+from tests.graphs import Graph
 
 STEPS = []
 
@@ -341,6 +342,15 @@ def take(c):
 
 
 @step()
+def pick(c):
+    x = c.pick(is_number, ndim=2)
+    axis = c.axis(x)
+    index = c.pick(lambda y: is_index(y) and y.shape == put(x.shape, axis))
+    attrs = {"axis": axis, "mode": c.choose("clip", "wrap")}
+    c.node("pick", x, index, attrs=attrs, shape=index.shape, tame=x.tame)
+
+
+@step()
 def one_hot(c):
     x = c.pick(lambda x: is_index(x) and x.ndim <= 3)
     c.node("one_hot", x, attrs={"depth": 4}, shape=(*x.shape, 4), dtype="float32", tame=True)
@@ -432,3 +442,18 @@ def embedding(c):
     attrs = {"input_dim": table.shape[0], "output_dim": table.shape[1]}
     shape = (*ids.shape, table.shape[1])
     c.node("Embedding", ids, table, attrs=attrs, shape=shape, dtype="float32", tame=True)
+
+
+@step(2)
+def recurrence(c):
+    x = c.pick(lambda x: x.tame and x.dtype == "float32" and x.shape[-1] in (4, 8), ndim=3)
+    units, body = x.shape[-1], Graph()
+    row, state, weight = map(body.variable, ("row", "state", "weight"))
+    carried = body.FullyConnected(state, weight, num_hidden=units, no_bias=True, flatten=False)
+    # The small factor makes the loop forget rounding errors.
+    fresh = body.tanh(body.elemwise_add(row, body._mul_scalar(carried, scalar=0.2)))
+    body.returning(fresh, body._copy(fresh))
+    start = c.node("_npi_sum", x, attrs={"axis": (0,)}, shape=x.shape[1:], exact=False)
+    attrs = {"in_data_locs": [0], "in_state_locs": [1], "remain_locs": [2], "subgraphs": [body]}
+    attrs |= {"num_args": 4, "num_outputs": 2, "num_out_data": 1}
+    c.node("_foreach", x, start, matrix(c, units, units), attrs=attrs)
