@@ -30,6 +30,9 @@ checkpoint:
   zoo_sizes: [ENCODER.units, ENCODER.hidden_size]
   config_files: [model*.yml]
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos eos $B eos}
+generation:
+  defaults: {decoder_start_token_id: 2, eos_token_id: 2}
+  special: {decoder_start_token_id: eos, eos_token_id: eos}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -25,6 +25,9 @@ checkpoint:
   zoo_sizes: [units, num_layers]
   config_files: [model*.yml]
 text: {pieces: bytes}
+generation:
+  defaults: {eos_token_id: 50256}
+  special: {eos_token_id: eos}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -25,6 +25,8 @@ checkpoint:
   zoo_sizes: [d_model, d_ff, num_layers, num_heads]
   config_files: [model*.yml]
 text: {pieces: sentencepiece, single: $A eos}
+generation:
+  defaults: {decoder_start_token_id: 0, eos_token_id: 1}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -11,6 +11,8 @@ import pytest
 
 import convertkit
 from convertkit.bundle.writing import seal
+from convertkit.runtime.generation.options import resolve
+from convertkit.runtime.generation.stored import from_generation_config, from_model_config
 from tests.conftest import convert_tiny, python
 
 PROMPTS = [[5, 17, 9, 33, 8, 41, 12], [7, 3], [50, 4, 4, 21]]
@@ -54,13 +56,17 @@ def models(tmp_path_factory):
     return model
 
 
-def log_probabilities(model, prompt, tokens):
+def next_logits(model, prompt, tokens):
     inputs = (
         [[tokens]]
         if model.manifest["generation"]["decoder_only"]
         else [[prompt], [len(prompt)], [tokens], [len(tokens)]]
     )
-    logits = model(*inputs)[0][0, -1].astype(float)
+    return model(*inputs)[0][0, -1].astype(float)
+
+
+def log_probabilities(model, prompt, tokens):
+    logits = next_logits(model, prompt, tokens)
     return logits - np.log(np.exp(logits).sum())
 
 
@@ -134,6 +140,74 @@ def test_sampling_is_seeded_and_follows_the_distribution(models):
     assert model.generate(prompt, do_sample=True, top_k=0, top_p=1e-6) == model.generate(prompt)
 
 
+@pytest.mark.parametrize("penalty", [0.6, 1.7])
+def test_repetition_penalty_acts_on_logits_but_under_beams_on_log_probabilities(models, penalty):
+    model = models("gpt2")
+
+    def plain(prompt, beams):
+        running, scores_of = [(0.0, prompt)], next_logits if beams == 1 else log_probabilities
+        for _ in range(6):
+            grown = [
+                (total + score * (penalty ** -np.sign(score) if token in ids else 1), [*ids, token])
+                for total, ids in running
+                for token, score in enumerate(scores_of(model, prompt, ids))
+            ]
+            running = sorted(grown, reverse=True)[:beams]
+        return [ids for _, ids in running]
+
+    for beams in (1, 3):
+        options = {"num_beams": beams, "num_return_sequences": beams, "max_new_tokens": 6}
+        got = model.generate(PROMPTS, repetition_penalty=penalty, **options)
+        assert got == [ids for prompt in PROMPTS for ids in plain(prompt, beams)]
+
+
+def test_samples_of_one_text_differ_and_do_not_depend_on_the_batch(models, cli):
+    model, options = models("gpt2"), {"do_sample": True, "seed": 3, "max_new_tokens": 6}
+    three = model.generate(PROMPTS[1], num_return_sequences=3, **options)
+    assert (len(set(map(tuple, three))), three[0]) == (3, model.generate(PROMPTS[1], **options))
+    assert model.generate(PROMPTS, num_return_sequences=3, **options)[3:6] == three
+    flags = "--num-beams", 3, "--num-return-sequences", 2, "--repetition-penalty", 1.5
+    best = model.generate("w9", num_beams=3, num_return_sequences=2, repetition_penalty=1.5)
+    assert cli("generate", model.folder, "w9", *flags)[1].splitlines() == best
+
+
+def test_a_stop_string_ends_the_result_at_the_token_that_completes_it(models, cli):
+    model, prompt = models("gpt2"), PROMPTS[0]
+    options = {"no_repeat_ngram_size": 1, "max_new_tokens": 9}
+    whole = model.generate(prompt, **options)
+    words = [WORDS[token] for token in whole]
+    for stop, length in [
+        (f"{words[9]} {words[10][0]}", 11),  # it spans tokens, and ends inside one
+        (f"{words[6]} {words[7]}", 8),  # it starts in the prompt
+        (f"{words[1]} {words[2]}", 16),  # only the prompt has it
+    ]:
+        assert model.generate(prompt, stop_strings=["never", stop], **options) == whole[:length]
+    flags = "--ids", "--no-repeat-ngram-size", 1, "--stop-strings", f"{words[8]} {words[9]}"
+    shown = cli("generate", model.folder, " ".join(map(str, prompt)), *flags)[1]
+    assert list(map(int, shown.split())) == whole[:10]
+    beams = model.generate(prompt, num_beams=3, length_penalty=0.0, stop_strings=words[7])
+    assert beams == whole[:8]
+
+
+def test_a_stored_key_is_implemented_harmless_or_refused_by_name(models, cli, tmp_path):
+    harmless = {"use_cache": True, "cache_implementation": "static", "transformers_version": "5"}
+    unsampled = {"temperature": 0.0, "typical_p": 0.5, "guidance_scale": 1.0}
+    kept = from_generation_config(harmless | unsampled | {"top_k": None})
+    assert kept == unsampled == from_model_config(unsampled | {"n_layer": 2})
+    assert resolve(kept, {}, 61).temperature == 0
+    with pytest.raises(convertkit.BadInput, match="typical_p"):
+        resolve(kept, {"do_sample": True, "temperature": 1}, 61)
+
+    folder = shutil.copytree(models("gpt2").folder, tmp_path / "copy")
+    manifest = json.loads((folder / "manifest.json").read_text())
+    manifest["generation"]["defaults"] |= from_generation_config({"next_years_rule": 2})
+    seal(folder, manifest)
+    code, _, error = cli("generate", folder, "w9")
+    assert (code, "--without next_years_rule" in " ".join(error.split())) == (2, True)
+    shown = cli("generate", folder, "w9", "--without", "next_years_rule")[1]
+    assert shown == models("gpt2").generate("w9") + "\n"
+
+
 def test_text_streams_and_comes_from_the_command_line_and_the_loader(models, cli, monkeypatch):
     model = models("bart")
     whole, pieces = model.generate("w9 w8", min_length=9), list(model.stream("w9 w8", min_length=9))
@@ -165,7 +239,12 @@ def test_long_text_is_cut_only_on_request(models):
         ("w5", {"num_beams": 0}, "num_beams=0 must be"),
         ("w5", {"temperature": float("nan")}, "temperature"),
         ("w5", {"max_new_tokens": 99}, "40 positions"),
-        ("w5", {"repetition_penalty": 1.2}, "not implemented"),
+        ("w5", {"guidance_scale": 3.0}, "guidance_scale=3.0 is not implemented"),
+        ("w5", {"repetition_penalty": 0}, "repetition_penalty=0 must be"),
+        ("w5", {"num_return_sequences": 2}, "needs num_beams of at least 2"),
+        ("w5", {"stop_strings": [""]}, "none of them empty"),
+        ("w5", {"do_sample": True, "temperature": 0}, "temperature above 0"),
+        ("w5", {"lp_alpha": 0.6}, "unknown generation option 'lp_alpha'"),
     ],
 )
 def test_bad_requests(models, prompt, options, message):

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import convertkit
 from convertkit.cli.output import Bundle, Json, Threads, emit
-from convertkit.errors import BadInput
+from convertkit.errors import BadInput, unknown
 
 
 def _prompt(text: str, as_ids: bool) -> Any:
@@ -48,25 +48,59 @@ def generate(
         int | None, Option(help="The token at the length limit.")
     ] = None,
     min_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
-    max_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
+    max_length: Annotated[
+        int | None,
+        Option(help="In tokens, with a decoder's prompt. GluonNLP's translation: in steps."),
+    ] = None,
     min_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
+    repetition_penalty: Annotated[
+        float | None, Option(help="Above 1, makes tokens that were used less likely.")
+    ] = None,
+    num_return_sequences: Annotated[
+        int | None, Option(help="Results for each text: the best beams, or samples.")
+    ] = None,
+    stop_strings: Annotated[
+        list[str] | None, Option(help="End at this string. Repeat it for several.")
+    ] = None,
     do_sample: Annotated[bool | None, Option(help="Draw tokens at random.")] = None,
     temperature: Annotated[float | None, Option(help="Divides the logits before sampling.")] = None,
     top_k: Annotated[int | None, Option(help="Sample among this many tokens.")] = None,
     top_p: Annotated[float | None, Option(help="Sample among this much probability.")] = None,
     seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None,
+    decoder_start_token_id: Annotated[
+        int | None, Option(help="The token that a translation or summary starts from.")
+    ] = None,
+    eos_token_id: Annotated[int | None, Option(help="The token that ends a result.")] = None,
+    lp_alpha: Annotated[
+        float | None, Option(help="GluonNLP's translation: the power of the length penalty.")
+    ] = None,
+    lp_k: Annotated[
+        float | None, Option(help="GluonNLP's translation: the offset of the length penalty.")
+    ] = None,
+    without: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Drop an option that the model stores.")
+    ] = None,
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Generate text. The options are those of Transformers, with the model's own defaults."""
+    """Generate text. The options are Transformers', or GluonNLP's for its translation models."""
     given = dict(locals())
     from convertkit.runtime.generation.options import GENERATION_KEYS
+    from convertkit.runtime.generation.translation import TRANSLATION_KEYS
 
-    options = {name: given[name] for name in GENERATION_KEYS if given.get(name) is not None}
     model = convertkit.load(bundle, threads)
+    stored = model.manifest.get("generation", {}).get("defaults", {})
+    for name in without or []:
+        if name not in stored:
+            raise unknown("stored option", name, stored)
+    names = (*GENERATION_KEYS, *TRANSLATION_KEYS)
+    options = dict.fromkeys(without or []) | {
+        x: given[x] for x in names if given.get(x) is not None
+    }
     prompts = [_prompt(text, ids) for text in texts]
-    if len(prompts) == 1 and not (ids or as_json):
+    one_each = (stored | options).get("num_return_sequences") in (None, 1)
+    if len(prompts) == 1 and one_each and not (ids or as_json):
         for piece in model.stream(prompts[0], truncate=truncate, **options):
             typer.echo(piece, nl=False)
         typer.echo()

@@ -1,8 +1,11 @@
-"""The functions of the generate head: `encode`, `step` and `rank`.
+"""The functions of the generate head: `encode` or `read`, `step` and `rank`.
 
 MXNet traces a step that takes each beam's past keys and values as plain inputs. Here those inputs
 become views of a pool, read through a table, and the step's new keys and values are written to that
 pool in place. Attention then reads the pool directly, and no past is ever copied.
+
+A recurrent step takes states instead. They become views of the last step's results, in which each
+beam reads the row of its parent.
 """
 
 from __future__ import annotations
@@ -11,21 +14,17 @@ from typing import Any
 
 from convertkit.graph.specs import InputSpec
 from convertkit.ir import build, dims
-from convertkit.ir.dims import MAX_SIZE, Axis, Dim, Symbol
+from convertkit.ir.dims import MAX_SIZE, Axis, Dim, Shape, Symbol
+from convertkit.ir.expr import Expr
 from convertkit.ir.program import Conditions, Function, collecting
 from convertkit.ir.tensor import Input, Map, Tensor, indices
+from convertkit.lowering.generation_defaults import generation_defaults
 from convertkit.lowering.signature import Signature, placeholder
 from convertkit.ops.activation import log_softmax
 from convertkit.ops.importer import import_graph
 from convertkit.ops.ordering import picked
-from convertkit.sources.source import Source
+from convertkit.sources.source import Source, Traced
 
-# Where a checkpoint brings no generation config, the special tokens of its family's vocabulary.
-_TOKENS = {
-    "bart": {"decoder_start_token_id": 2, "eos_token_id": 2},
-    "t5": {"decoder_start_token_id": 0, "eos_token_id": 1},
-    "gpt2": {"eos_token_id": 50256},
-}
 _LONGEST = 2**20  # keeps sums of positions exact in float32
 
 
@@ -38,11 +37,13 @@ def _sizes(signature: Signature) -> dict[str, Dim]:
     }
 
 
-def _encode(source: Source, sizes: dict[str, Dim], weights: dict[str, Tensor]) -> Function:
-    traced = source.functions["encode"]
+def _as_traced(
+    name: str, source: Source, sizes: dict[str, Dim], weights: dict[str, Tensor]
+) -> Function:
+    traced = source.functions[name]
     inputs = [placeholder(spec, sizes) for spec in traced.inputs]
     return Function(
-        "encode", inputs, *import_graph(traced.graph, weights | {x.name: x for x in inputs})
+        name, inputs, *import_graph(traced.graph, weights | {x.name: x for x in inputs})
     )
 
 
@@ -79,6 +80,27 @@ def _step(
     return Function("step", [*plain, table, places, *pools], [logits], checks, writes)
 
 
+def _inherited(parents: Tensor, state: Tensor) -> Tensor:
+    def element(at: Shape) -> Expr:
+        parent = parents[*dims.unflatten(at[0], parents.shape)]
+        return state[build.position(parent, state.shape[0]), at[1]]
+
+    return build.view([parents.count, state.shape[1]], element)
+
+
+def _recurrent_step(
+    source: Source, sizes: dict[str, Dim], weights: dict[str, Tensor], states: list[InputSpec]
+) -> Function:
+    traced = source.functions["step"]
+    plain = [placeholder(spec, sizes) for spec in traced.inputs if spec not in states]
+    parents = placeholder(InputSpec("parents", ("batch", "beams"), "int32"), sizes)
+    before = [placeholder(InputSpec(x.name, ("entries", x.shape[1])), sizes) for x in states]
+    variables = {x.name: x for x in plain} | {x.name: _inherited(parents, x) for x in before}
+    return Function(
+        "step", [*plain, parents, *before], *import_graph(traced.graph, weights | variables)
+    )
+
+
 def _rank(vocabulary: int) -> Function:
     """Each row's best log-probabilities and their tokens. The second input only says how many."""
     count = Symbol("count", 1, vocabulary).dim
@@ -92,33 +114,45 @@ def _rank(vocabulary: int) -> Function:
         )
 
 
+def _with_role(traced: Traced, kind: str) -> list[InputSpec]:
+    return [
+        x for x in traced.inputs if x.name in traced.roles and traced.roles[x.name].kind == kind
+    ]
+
+
 def lower(
     source: Source, signature: Signature, weights: dict[str, Tensor]
 ) -> tuple[list[Function], dict[str, Any]]:
     """The functions, and the manifest's `generation`."""
-    step, decoder_only = source.functions["step"], "encode" not in source.functions
-    pasts = [
-        spec
-        for spec in step.inputs
-        if spec.name in step.roles and step.roles[spec.name].kind == "past"
+    assert source.card, "only a catalog model has the generate head"
+    main, step, decoder_only = (
+        source.main,
+        source.functions["step"],
+        "encode" not in source.functions,
+    )
+    ids, lengths = _with_role(main, "ids"), _with_role(main, "length")
+    vocabulary = int(main.roles[ids[-1].name].bound)
+    settings: dict[str, Any] = {"decoder_only": decoder_only}
+    if states := _with_role(step, "state"):
+        functions = [_recurrent_step(source, _sizes(signature), weights, states)]
+        settings["states"] = [x.shape[1] for x in states]
+    else:
+        pasts = _with_role(step, "past")
+        functions = [_step(source, _sizes(signature), weights, pasts)]
+        _, heads, _, head_size = pasts[0].shape
+        settings |= {"layers": len(pasts) // 2, "heads": heads, "head_size": head_size}
+    first = [
+        _as_traced(name, source, _sizes(signature), weights)
+        for name in ("encode", "read")
+        if name in source.functions
     ]
-    vocabulary = int(source.main.roles[source.main.inputs[0].name].bound)
-    functions = [_step(source, _sizes(signature), weights, pasts), _rank(vocabulary)]
     if not decoder_only:
-        functions.insert(0, _encode(source, _sizes(signature), weights))
-    usual = {
-        key: token
-        for key, token in _TOKENS[source.about["architecture"]].items()
-        if token < vocabulary
-    }
-    positions = min(signature.bounds["seq" if decoder_only else "tgt"][1], _LONGEST)
-    return functions, {
-        "decoder_only": decoder_only,
-        "layers": len(pasts) // 2,
-        "heads": pasts[0].shape[1],
-        "head_size": pasts[0].shape[3],
+        sides = zip(ids, lengths, strict=True)
+        settings["argument_order"] = [main.inputs.index(x) for side in sides for x in side]
+    return [*first, *functions, _rank(vocabulary)], settings | {
+        "search": source.card.generation.search,
         "vocabulary": vocabulary,
-        "positions": positions,
+        "positions": min(signature.bounds["seq" if decoder_only else "tgt"][1], _LONGEST),
         "longest_prompt": signature.bounds["seq" if decoder_only else "src"][1],
-        "defaults": usual | source.text.get("generation", {}),
+        "defaults": generation_defaults(source, vocabulary, decoder_only),
     }

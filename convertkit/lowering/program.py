@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from convertkit.errors import BadInput
 from convertkit.ir import dims
 from convertkit.ir.dims import Dim
@@ -24,8 +26,21 @@ class Program:
     generation: dict[str, Any] | None = None
 
 
+def _weights(source: Source) -> dict[str, Tensor]:
+    """A checkpoint can hold a tied matrix under each of its names. It is stored only once."""
+    weights: dict[str, Tensor] = {}
+    seen: dict[tuple[object, bytes], str] = {}
+    for name, array in source.weights.items():
+        first = name
+        if source.card and array.ndim == 2:
+            first = seen.setdefault((array.shape, array[-1:].tobytes()), name)
+        tied = first != name and np.array_equal(array, source.weights[first])
+        weights[name] = weights[first] if tied else constant(array, name)
+    return weights
+
+
 def lower(source: Source, signature: Signature) -> Program:
-    weights = {name: constant(array, name) for name, array in source.weights.items()}
+    weights = _weights(source)
     sizes = signature.sizes()
     inputs = [placeholder(spec, sizes) for spec in signature.inputs]
     outputs, checks = import_graph(source.main.graph, weights | {x.name: x for x in inputs})

@@ -65,6 +65,14 @@ class TextStyle(_Section):
     reorders_vocabulary: bool = False  # the zoo's rows are not those of Google's vocab.txt
 
 
+class Generation(_Section):
+    """How the generate head searches, where the source does not say."""
+
+    search: Literal["transformers", "gluonnlp"] = "transformers"
+    defaults: dict[str, int | float] = {}  # by option; token ids are those of the usual vocabulary
+    special: dict[str, str] = {}  # options that a given vocabulary settles, as in eos_token_id: eos
+
+
 class Card(_Section):
     name: str
     summary: str
@@ -79,6 +87,7 @@ class Card(_Section):
     variants: dict[str, Variant] = {}
     checkpoint: Recognition | None = None
     text: TextStyle = TextStyle()
+    generation: Generation = Generation()
 
     @functools.cached_property
     def _schema(self) -> type[pydantic.BaseModel]:

@@ -1,63 +1,39 @@
-"""Drives the compiled encoder and one-step decoder.
-
-Keys and values are appended to a pool and never move. A table lists, for each beam, the pool
-entries of its past, so reordering beams only reorders that table.
-"""
+"""Drives the compiled encoder and one-step decoder, whose cache or states stay on the device."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import BadInput
 from ..library import Library, magnitude
-from .options import resolve
-from .search import BeamSearch, Search
 
 Settings = Mapping[str, Any]
 
 _LARGEST_POOL = 2**24
 
 
-class Decoder:
+class Stepper:
     """`context` is the sources and their lengths, or how much each prompt is padded on the left."""
 
-    def __init__(
-        self, library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
-    ) -> None:
-        if entries > _LARGEST_POOL:
-            raise BadInput(f"texts times beams times length is over the limit of {_LARGEST_POOL:,}")
-        self.library = library
-        tensors = [library.tensor(x) for x in context]
-        self.fixed = (
-            tensors if settings["decoder_only"] else [tensors[1], *library.call("encode", *tensors)]
-        )
-        heads, size = settings["heads"], settings["head_size"]
-        self.pools = [library.empty((heads, entries, size)) for _ in range(2 * settings["layers"])]
-        self.table = np.empty((len(context[0]), 1, 0), np.int32)
-        self.used = 0
-        self._context_size = context[0].size
+    def __init__(self, library: Library, context: Sequence[np.ndarray]) -> None:
+        self.library, self._context_size = library, context[0].size
+        self.beams: tuple[int, ...] = (len(context[0]), 1)  # the last step's texts and beams
+        self.used = 0  # how many tokens the next step attends to, over all beams
 
     def step(self, tokens: np.ndarray) -> Any:
         """Feeds (texts, beams, new) tokens, and gives each beam's next logits, on the device."""
-        entries = np.arange(self.used, self.used + tokens.size, dtype=np.int32).reshape(
-            tokens.shape
-        )
-        new, table, places = map(
-            self.library.tensor, (tokens.astype(np.int32), self.table, entries)
-        )
-        (logits,) = self.library.call("step", new, *self.fixed, table, places, *self.pools)
-        self.table, self.used = (
-            np.concatenate([self.table, entries], axis=2),
-            self.used + tokens.size,
-        )
-        return logits
+        raise NotImplementedError
+
+    def follow(self, parents: np.ndarray) -> None:
+        """Says which beam of the last step each beam of the next one continues."""
+        raise NotImplementedError
 
     def best(self, logits: Any, count: int) -> list[np.ndarray]:
         results = self.library.call("rank", logits, self.library.tensor(np.empty(count, np.int8)))
-        return [self.library.array(x).reshape(*self.table.shape[:2], count) for x in results]
+        return [self.library.array(x).reshape(*self.beams, count) for x in results]
 
     def candidates(self, tokens: np.ndarray, count: int) -> list[np.ndarray]:
         """`step` and then `best`, in one turn on a replica."""
@@ -67,69 +43,95 @@ class Decoder:
         )
         return self.library.on_replica(lambda: self.best(self.step(tokens), count), size)
 
+
+class Decoder(Stepper):
+    """A transformer's. Keys and values are appended to a pool and never move.
+
+    A table lists, for each beam, the pool entries of its past, so reordering beams only reorders
+    that table.
+    """
+
+    def __init__(
+        self, library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
+    ) -> None:
+        if entries > _LARGEST_POOL:
+            raise BadInput(f"texts times beams times length is over the limit of {_LARGEST_POOL:,}")
+        super().__init__(library, context)
+        tensors = [library.tensor(x) for x in context]
+        self.fixed = (
+            tensors if settings["decoder_only"] else [tensors[1], *library.call("encode", *tensors)]
+        )
+        heads, size = settings["heads"], settings["head_size"]
+        self.pools = [library.empty((heads, entries, size)) for _ in range(2 * settings["layers"])]
+        self.table = np.empty((*self.beams, 0), np.int32)
+
+    def step(self, tokens: np.ndarray) -> Any:
+        entries = np.arange(self.used, self.used + tokens.size, dtype=np.int32).reshape(
+            tokens.shape
+        )
+        new, table, places = map(
+            self.library.tensor, (tokens.astype(np.int32), self.table, entries)
+        )
+        (logits,) = self.library.call("step", new, *self.fixed, table, places, *self.pools)
+        self.table = np.concatenate([self.table, entries], axis=2)
+        self.beams, self.used = tokens.shape[:2], self.used + tokens.size
+        return logits
+
     def follow(self, parents: np.ndarray) -> None:
         self.table = self.table[np.arange(len(parents))[:, None], parents]
 
 
-def _padded(rows: Sequence[list[int]], on_left: bool) -> np.ndarray:
-    width = max(map(len, rows))
-    return np.array(
-        [[0] * (width - len(x)) + x if on_left else x + [0] * (width - len(x)) for x in rows],
-        np.int32,
-    )
+class RecurrentDecoder(Stepper):
+    """States have a row for each beam. A step is told which row each of its beams continues."""
+
+    def __init__(self, library: Library, settings: Settings, context: Sequence[np.ndarray]) -> None:
+        super().__init__(library, context)
+        texts, sizes = self.beams[0], settings["states"]
+        if settings["decoder_only"]:
+            self.fixed, self.padding = [], library.tensor(context[0])
+            self.states = [library.tensor(np.zeros((texts, size), np.float32)) for size in sizes]
+        else:
+            sources, lengths = map(library.tensor, context)
+            encoded = library.call("encode", sources, lengths)
+            self.fixed, self.states = [lengths, *encoded[: -len(sizes)]], encoded[-len(sizes) :]
+        self.rows = np.arange(texts)[:, None]
+
+    def step(self, tokens: np.ndarray) -> Any:
+        library, tokens = self.library, tokens.astype(np.int32)
+        if tokens.shape[2] > 1:  # prompts, of which only the last tokens need logits
+            self.states = library.call("read", library.tensor(tokens[:, 0, :-1]), self.padding)
+        last, rows = library.tensor(tokens[..., -1]), library.tensor(self.rows.astype(np.int32))
+        logits, *self.states = library.call("step", last, *self.fixed, rows, *self.states)
+        self.beams = tokens.shape[:2]
+        self.rows = np.arange(self.rows.size).reshape(self.beams)
+        return logits
+
+    def follow(self, parents: np.ndarray) -> None:
+        self.rows = self.rows[np.arange(len(parents))[:, None], parents]
 
 
-def _filled(rows: list[list[int]]) -> np.ndarray:
-    """A text with fewer beams than the others repeats its first."""
-    width = max(map(len, rows))
-    return np.array([row + row[:1] * (width - len(row)) for row in rows])
+def open_decoder(
+    library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
+) -> Stepper:
+    """`entries` is the most tokens that it will be fed, over all steps and beams."""
+    if "states" in settings:
+        return RecurrentDecoder(library, settings, context)
+    return Decoder(library, settings, context, entries)
 
 
-def generate(
-    library: Library, settings: Settings, prompts: list[list[int]], given: Settings
-) -> Iterator[list[list[int]]]:
-    """After each step, what is settled of each result. Each text comes out as it would alone."""
-    options = resolve(settings["defaults"], given, settings["vocabulary"])
-    padded = _padded(prompts, on_left=settings["decoder_only"])
-    lengths = np.array(list(map(len, prompts)), np.int32)
-    if settings["decoder_only"]:
-        starts, context = prompts, [padded.shape[1] - lengths]
-    elif options.decoder_start_token_id is None:
-        raise BadInput("the model needs the option decoder_start_token_id")
-    else:
-        starts, context = [[options.decoder_start_token_id]] * len(prompts), [padded, lengths]
-    kind = BeamSearch if options.num_beams > 1 else Search
-    searches = [
-        kind(start, options, settings["positions"], settings["vocabulary"]) for start in starts
-    ]
-    tokens = _padded(starts, on_left=True)[:, None]
-    steps = max(search.most - search.start for search in searches)
-    decoder = Decoder(
-        library, settings, context, tokens.size + (steps - 1) * len(prompts) * options.num_beams
-    )
-    while not all(search.done for search in searches):
-        count = max(search.wanted() for search in searches if not search.done)
-        ranked = zip(searches, *decoder.candidates(tokens, count), strict=True)
-        parents = [
-            [0] if search.done else search.advance(scores, ids) for search, scores, ids in ranked
-        ]
-        decoder.follow(_filled(parents))
-        tokens = _filled(
-            [
-                [x[-1] for x in search.running[: len(rows)]]
-                for search, rows in zip(searches, parents, strict=True)
-            ]
-        )[..., None]
-        yield [search.result() for search in searches]
+def in_usual_order(settings: Settings, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """A model's arguments as the source, its lengths, the target, and its lengths."""
+    return [inputs[number] for number in settings.get("argument_order", range(len(inputs)))]
 
 
 def teacher_forced(
     library: Library, settings: Settings, inputs: Sequence[np.ndarray]
 ) -> np.ndarray:
     """The `lm` head's logits, computed by generation's own steps. Padded positions are 0."""
+    inputs = in_usual_order(settings, inputs)
     target = inputs[0] if settings["decoder_only"] else inputs[2]
     context = [np.zeros(len(target), np.int32)] if settings["decoder_only"] else inputs[:2]
-    decoder = Decoder(library, settings, context, max(target.size, 1))
+    decoder = open_decoder(library, settings, context, max(target.size, 1))
     logits = np.zeros((*target.shape, settings["vocabulary"]), np.float32)
     for position in range(target.shape[1]):
         logits[:, position] = library.array(decoder.step(target[:, None, position : position + 1]))

@@ -11,26 +11,48 @@ from typing import Any
 
 from ..errors import BadInput, unknown
 
-# Settings that a source may carry but that are not implemented, with the value that has no effect.
-UNSUPPORTED_KEYS = {
-    "repetition_penalty": 1.0,
+# Settings that are not implemented, each with the value at which it has no effect.
+_UNSUPPORTED_SAMPLING = {
+    "typical_p": 1.0,
+    "min_p": 0.0,
+    "top_h": None,
+    "epsilon_cutoff": 0.0,
+    "eta_cutoff": 0.0,
+}
+UNSUPPORTED_KEYS: dict[str, Any] = _UNSUPPORTED_SAMPLING | {
     "encoder_repetition_penalty": 1.0,
     "encoder_no_repeat_ngram_size": 0,
     "num_beam_groups": 1,
-    "num_return_sequences": 1,
-    "typical_p": 1.0,
-    "min_p": 0.0,
+    "diversity_penalty": 0.0,
     "penalty_alpha": 0.0,
-    "renormalize_logits": False,
-    "bad_words_ids": [],
-    "suppress_tokens": [],
-    "begin_suppress_tokens": [],
-    "exponential_decay_length_penalty": [],
+    "guidance_scale": 1.0,
+    **dict.fromkeys(("max_time", "dola_layers", "watermarking_config"), None),
+    **dict.fromkeys(
+        "renormalize_logits remove_invalid_values token_healing is_assistant use_mtp".split(), False
+    ),
+    **{
+        name: []
+        for name in (
+            "bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias force_words_ids "
+            "constraints forced_decoder_ids exponential_decay_length_penalty"
+        ).split()
+    },
 }
 _LEAST = {
-    **dict.fromkeys(("num_beams", "max_length", "max_new_tokens"), 1),
+    **dict.fromkeys(("num_beams", "num_return_sequences", "max_length", "max_new_tokens"), 1),
     **dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "top_k", "seed"), 0),
+    **dict.fromkeys(("max_length_a", "max_length_b"), 0),
 }
+# A number lies above the first bound and up to the second. Those listed after may also be 0.
+_RANGES = {
+    "temperature": (0, math.inf),
+    "top_p": (0, 1),
+    "length_penalty": (-32, 32),
+    "repetition_penalty": (0, 1e6),
+    "lp_alpha": (-32, 32),
+    "lp_k": (0, 1e6),
+}
+_MAY_BE_ZERO = ("temperature", "lp_k")
 _MOST_BEAMS = 1024
 
 
@@ -44,6 +66,9 @@ class Options:
     min_new_tokens: int | None = None
     max_new_tokens: int | None = None
     no_repeat_ngram_size: int = 0
+    repetition_penalty: float = 1.0
+    num_return_sequences: int = 1
+    stop_strings: str | list[str] | None = None
     do_sample: bool = False
     temperature: float = 1.0
     top_k: int = 50
@@ -58,6 +83,11 @@ class Options:
     def endings(self) -> list[int]:
         ends = self.eos_token_id
         return [] if ends is None else list(ends) if isinstance(ends, list | tuple) else [ends]
+
+    @property
+    def stops(self) -> list[str]:
+        strings = self.stop_strings
+        return [strings] if isinstance(strings, str) else list(strings or ())
 
     def lengths(self, prompt: int, positions: int) -> tuple[int, int]:
         """The least and the most tokens of a result, counting the `prompt` that starts it."""
@@ -89,7 +119,7 @@ def _whole(value: Any, least: int, below: float = math.inf) -> bool:
 
 def _problem(name: str, value: Any, vocabulary: int) -> str | None:
     if name in _LEAST:
-        below = _MOST_BEAMS + 1 if name == "num_beams" else math.inf
+        below = _MOST_BEAMS + 1 if name in ("num_beams", "num_return_sequences") else math.inf
         return (
             None
             if _whole(value, _LEAST[name], below)
@@ -103,12 +133,30 @@ def _problem(name: str, value: Any, vocabulary: int) -> str | None:
     if name in ("do_sample", "early_stopping"):
         never = name == "early_stopping" and value == "never"
         return None if isinstance(value, bool) or never else "true or false"
-    lo, hi = {"temperature": (0, math.inf), "top_p": (0, 1), "length_penalty": (-32, 32)}[name]
-    return (
-        None
-        if isinstance(value, numbers.Real) and lo < float(value) <= hi
-        else f"a number in ({lo}, {hi}]"
-    )
+    if name == "stop_strings":
+        strings = value if isinstance(value, list | tuple) else [value]
+        fine = all(isinstance(x, str) and x for x in strings)
+        return None if fine else "a string or a list of strings, none of them empty"
+    (lo, hi), zero = _RANGES[name], name in _MAY_BE_ZERO
+    if isinstance(value, numbers.Real) and (lo < float(value) <= hi or (zero and value == 0)):
+        return None
+    return f"a number in {'[' if zero else '('}{lo}, {hi}]"
+
+
+def check_value(name: str, value: Any, vocabulary: int) -> None:
+    if expected := _problem(name, value, vocabulary):
+        raise BadInput(f"{name}={value!r} must be {expected}")
+
+
+def _check_together(options: Options) -> None:
+    if options.do_sample and options.temperature == 0:
+        raise BadInput("sampling needs a temperature above 0; do_sample=False is greedy search")
+    count = options.num_return_sequences
+    if count > options.num_beams and (options.num_beams > 1 or not options.do_sample):
+        raise BadInput(
+            f"num_return_sequences={count} needs num_beams of at least {count}, "
+            "or sampling with one beam"
+        )
 
 
 def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int) -> Options:
@@ -117,14 +165,18 @@ def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any], vocabulary: i
     if "max_length" in given:
         values.pop("max_new_tokens", None)
     values = {name: value for name, value in (values | dict(given)).items() if value is not None}
-    for name, value in list(values.items()):
-        if name in UNSUPPORTED_KEYS:
-            if values.pop(name) != UNSUPPORTED_KEYS[name]:
-                raise BadInput(
-                    f"the option {name}={value} is not implemented; pass {name}=None to do without"
-                )
-        elif name not in GENERATION_KEYS:
+    for name, value in values.items():
+        if name in GENERATION_KEYS:
+            check_value(name, value, vocabulary)
+        elif name not in UNSUPPORTED_KEYS and name not in defaults:
             raise unknown("generation option", name, GENERATION_KEYS)
-        elif expected := _problem(name, value, vocabulary):
-            raise BadInput(f"{name}={value!r} must be {expected}")
-    return Options(**values)
+        elif value != UNSUPPORTED_KEYS.get(name) and (
+            values.get("do_sample") or name not in _UNSUPPORTED_SAMPLING
+        ):
+            raise BadInput(
+                f"the option {name}={value} is not implemented; pass {name}=None, or "
+                f"--without {name} to the command, to do without"
+            )
+    options = Options(**{name: values[name] for name in GENERATION_KEYS if name in values})
+    _check_together(options)
+    return options

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..library import Library
-from .decoding import Decoder, Settings
+from .decoding import Settings, Stepper, in_usual_order, open_decoder
 
 _STEPS_AFTER_PROMPT = 6
 _COUNTS = (8, 1, 70)  # top-k has a kernel for up to 64 tokens, and one for more
@@ -26,7 +26,7 @@ class Rehearsal:
     true_best: np.ndarray  # the same, by sorting the logits in NumPy
 
 
-def _ranked(decoder: Decoder, logits: object, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _ranked(decoder: Stepper, logits: object, count: int) -> tuple[np.ndarray, np.ndarray]:
     values = decoder.library.array(logits).astype(np.float64)
     values -= values.max(axis=1, keepdims=True)
     values -= np.log(np.exp(values).sum(axis=1, keepdims=True))
@@ -41,6 +41,7 @@ def rehearse(
     library: Library, settings: Settings, inputs: Sequence[np.ndarray], beams: int
 ) -> Rehearsal:
     vocabulary, decoder_only = settings["vocabulary"], settings["decoder_only"]
+    inputs = in_usual_order(settings, inputs)
     target = inputs[0] if decoder_only else inputs[2]
     texts, length = target.shape
     rows = np.arange(texts)
@@ -48,7 +49,7 @@ def rehearse(
     padding = np.minimum(rows, width - 1).astype(np.int32)
     prompts = np.array([np.pad(target[n, : width - x], (x, 0)) for n, x in enumerate(padding)])
     context = [padding] if decoder_only else inputs[:2]
-    decoder = Decoder(library, settings, context, texts * (width + beams * (length - width)))
+    decoder = open_decoder(library, settings, context, texts * (width + beams * (length - width)))
 
     logits = np.zeros((texts, length, vocabulary), np.float32)
     reached = np.zeros((texts, length, 1), bool)

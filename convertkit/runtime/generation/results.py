@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import BadInput
-from . import decoding
+from .batching import Batch
 
 if TYPE_CHECKING:
     from ..model import Model
 
 
-def _steps(
-    model: Model, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]
-) -> Iterator[list[list[int]]]:
+def _batch(model: Model, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]) -> Batch:
     if "generation" not in model.manifest:
         raise BadInput(f"{model.folder} cannot generate; convert the model with --head generate")
-    settings = model.manifest["generation"]
-    return decoding.generate(
-        model.library, settings, [model.text.ids(x, truncate) for x in prompts], options
-    )
+
+    def spell(tokens: list[int]) -> str:
+        return str(model.text.output_tokenizer.decode(tokens, skip_special_tokens=False))
+
+    ids = [model.text.ids(x, truncate) for x in prompts]
+    return Batch(model.manifest["generation"], ids, options, spell)
 
 
 def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -> Any:
@@ -33,18 +32,23 @@ def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -
         and not isinstance(text[0], int | np.number)
     )
     prompts = list(text) if several else [text]
-    last = deque(_steps(model, prompts, truncate, options), maxlen=1).pop()
+    batch = _batch(model, prompts, truncate, options)
+    for _ in batch.steps(model.library):
+        pass
     results = [
-        model.text.decode(ids) if isinstance(x, str) else ids
-        for x, ids in zip(prompts, last, strict=True)
+        model.text.decode(ids) if isinstance(prompts[number // batch.returned], str) else ids
+        for number, ids in enumerate(batch.results())
     ]
-    return results if several else results[0]
+    return results if several or batch.returned > 1 else results[0]
 
 
 def stream(model: Model, text: str, truncate: bool, options: dict[str, Any]) -> Iterator[str]:
+    batch = _batch(model, [text], truncate, options)
+    if batch.returned > 1:
+        raise BadInput("a stream has one result; pass num_return_sequences=1, or use generate")
     shown = whole = ""
-    for (ids,) in _steps(model, [text], truncate, options):
-        whole = model.text.decode(ids)
+    for _ in batch.steps(model.library):
+        whole = model.text.decode(batch.results()[0])
         settled = whole.rstrip("\ufffd")  # a character can span tokens
         if settled.startswith(shown) and settled != shown:
             yield settled[len(shown) :]

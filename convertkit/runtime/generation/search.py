@@ -6,26 +6,61 @@ many more as are banned lets all the rules be applied here, on those few.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from .options import Options
+
+Stops = Callable[[list[int]], bool]
 
 
 class Search:
     """Greedy or sampled. `running` holds the sequences still growing, with their prompt."""
 
     def __init__(
-        self, prompt: list[int], options: Options, positions: int, vocabulary: int
+        self,
+        prompt: list[int],
+        options: Options,
+        positions: int,
+        vocabulary: int,
+        stops: Stops | None = None,
+        draw: int = 0,
     ) -> None:
+        """`draw` tells apart the samples of one text under one seed."""
         self.options, self.vocabulary, self.start = options, vocabulary, len(prompt)
         self.least, self.most = options.lengths(len(prompt), positions)
+        self.steps, self.stops = self.most - self.start, stops
         self.running, self.done = [list(prompt)], False
-        self.random = np.random.default_rng(options.seed)
+        seeds = np.random.SeedSequence(options.seed, spawn_key=(draw,) if draw else ())
+        self.random = np.random.default_rng(seeds)
         self.width = 1  # how many candidates a row can contribute
         self.bans: list[set[int]] = []
 
-    def result(self) -> list[int]:
-        return self.running[0]
+    def results(self) -> list[list[int]]:
+        return self.running[:1]
+
+    def _ends(self, before: list[int], token: int) -> bool:
+        if token in self.options.endings or len(before) + 1 >= self.most:
+            return True
+        return self.stops is not None and self.stops([*before, token])
+
+    def penalized_best(self, logits: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """In place of the device's ranking, since repetition_penalty changes the order.
+
+        Transformers penalises the logits, but under beam search the log-probabilities.
+        """
+        scores, penalty = logits[: len(self.running)].copy(), self.options.repetition_penalty
+        if self.options.num_beams > 1:
+            scores -= scores.max(axis=1, keepdims=True)
+            scores -= np.log(np.exp(scores).sum(axis=1, keepdims=True))
+        for row, tokens in zip(scores, self.running, strict=True):
+            seen = row[tokens]
+            row[tokens] = np.where(seen < 0, seen * penalty, seen / penalty)
+        ids = np.sort(np.argpartition(-scores, count - 1, axis=1)[:, :count], axis=1)
+        order = np.argsort(-np.take_along_axis(scores, ids, axis=1), axis=1, kind="stable")
+        ids = np.take_along_axis(ids, order, axis=1)
+        return np.take_along_axis(scores, ids, axis=1), ids
 
     def _banned(self, tokens: list[int]) -> set[int]:
         banned = set(self.options.endings) if len(tokens) < self.least else set()
@@ -79,23 +114,31 @@ class Search:
         """Takes one step, and gives the row that each running sequence continues."""
         scores, ids = self._candidates(0, scores[0], ids[0])
         token = int(ids[self._ranked(scores)[0]])
+        self.done = self._ends(self.running[0], token)
         self.running = [[*self.running[0], token]]
-        self.done = token in self.options.endings or len(self.running[0]) >= self.most
         return [0]
 
 
 class BeamSearch(Search):
     def __init__(
-        self, prompt: list[int], options: Options, positions: int, vocabulary: int
+        self,
+        prompt: list[int],
+        options: Options,
+        positions: int,
+        vocabulary: int,
+        stops: Stops | None = None,
+        draw: int = 0,
     ) -> None:
-        super().__init__(prompt, options, positions, vocabulary)
+        super().__init__(prompt, options, positions, vocabulary, stops, draw)
         # Enough that a full set of beams goes on even if every beam's best tokens end it.
         self.width = max(2, 1 + len(options.endings)) * options.num_beams
         self.totals = np.zeros(1, np.float32)
         self.finished: list[tuple[float, list[int]]] = []
 
-    def result(self) -> list[int]:
-        return self.finished[0][1] if self.done and self.finished else self.running[0][: self.start]
+    def results(self) -> list[list[int]]:
+        if self.done and self.finished:
+            return [tokens for _, tokens in self.finished]
+        return [self.running[0][: self.start]]
 
     def _normalized(self, total: np.float32, length: int) -> float:
         return float(total / np.float32((length - self.start) ** self.options.length_penalty))
@@ -112,7 +155,7 @@ class BeamSearch(Search):
         going = []
         for place, number in enumerate(self._ranked(totals)[: self.width]):
             row, token = origins[number]
-            if token not in options.endings and length < self.most:
+            if not self._ends(self.running[row], token):
                 going.append(number)
             elif place < options.num_beams:
                 self.finished.append(

@@ -1,4 +1,8 @@
-"""The defaults for generation that a Hugging Face model stores."""
+"""The defaults for generation that a Hugging Face model stores.
+
+A key is dropped only if it is known to change no token. All others reach the bundle, which
+implements them or refuses them by name when it is asked to generate.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,35 @@ from typing import Any
 
 from .options import GENERATION_KEYS, UNSUPPORTED_KEYS
 
+_NO_EFFECT = frozenset(
+    (
+        # About the file, and about the form in which Transformers returns results.
+        "_from_model_config _commit_hash _original_object_hash transformers_version pad_token_id "
+        "output_attentions output_hidden_states output_scores output_logits "
+        "return_dict_in_generate return_legacy_cache "
+        # Other ways to compute the same tokens.
+        "use_cache cache_config max_cache_len compile_config disable_compile low_memory "
+        "prefill_chunk_size continuous_batching_config prompt_lookup_num_tokens "
+        "max_matching_ngram_size "
+        # Read only when the caller brings an assistant model.
+        "num_assistant_tokens num_assistant_tokens_schedule assistant_confidence_threshold "
+        "assistant_lookbehind target_lookbehind"
+    ).split()
+)
+
 
 def from_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    return from_model_config(config)
+    """From generation_config.json. Its bos_token_id starts a decoder that has no other start."""
+    return {
+        key: value
+        for key, value in config.items()
+        if value is not None
+        and key not in _NO_EFFECT
+        and not (key == "cache_implementation" and value != "quantized")
+    }
 
 
 def from_model_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """From an older config.json, where they stand among the model's own settings."""
     keys = (*GENERATION_KEYS, *UNSUPPORTED_KEYS)
     return {key: config[key] for key in keys if config.get(key) is not None}

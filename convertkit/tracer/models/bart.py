@@ -42,7 +42,7 @@ class _DecoderLayer(HybridBlock):
 
 
 class Bart(Seq2Seq):
-    other_heads = ("pooler.", "out_proj.", "tgt_final_layer.")
+    other_heads: tuple[str, ...] = ("pooler.", "out_proj.", "tgt_final_layer.")
 
     def __init__(self, config: Any, head: str) -> None:
         super().__init__(config, head)
@@ -57,19 +57,23 @@ class Bart(Seq2Seq):
         if config.shared_embed:
             self.tied["src_embed_layer.weight"] = "tgt_embed_layer.weight"
         else:
-            self.src_embed_layer = nn.Embedding(self.vocabulary, encoder.units)
+            self.src_embed_layer = nn.Embedding(self.vocabulary_of("src"), encoder.units)
         if config.tie_weights:
             self.tied["tgt_final_layer.weight"] = "tgt_embed_layer.weight"
         elif head in ("lm", "generate"):
             self.tgt_final_layer = dense(decoder.units, self.vocabulary, bias=False)
-        self.src_pos_embed_layer = parts.Positions(config.max_src_length, encoder.units)
-        self.tgt_pos_embed_layer = parts.Positions(config.max_tgt_length, decoder.units)
+        self.src_pos_embed_layer = self._places(config.max_src_length, encoder.units)
+        self.tgt_pos_embed_layer = self._places(config.max_tgt_length, decoder.units)
         self.encoder = self._stack(encoder, lambda: parts.EncoderLayer(encoder, eps))
         self.decoder = self._stack(decoder, lambda: _DecoderLayer(decoder, encoder.units, eps))
         pools = config.pooler and head in ("features", "classify")
         self.pooler = dense(decoder.units, decoder.units) if pools else None
         if head == "classify":
             self.out_proj = dense(decoder.units, config.num_classes)
+
+    def _places(self, count: int, units: int) -> Any:
+        """The block that embeds positions, or None."""
+        return parts.Positions(count, units)
 
     def _stack(self, sizes: Any, layer: Any) -> Any:
         wanted = {"ln_data": self.config.data_norm, "ln_final": sizes.pre_norm}
@@ -82,7 +86,8 @@ class Bart(Seq2Seq):
         return group(layers=parts.stacked(layer() for _ in range(count)), **norms)
 
     def _run(self, stack: Any, sizes: Any, words: Array, places: Array, apply: Any) -> Array:
-        x = (words * math.sqrt(sizes.units) if self.config.scale_embed else words) + places
+        x = words * math.sqrt(sizes.units) if self.config.scale_embed else words
+        x = x if places is None else x + places
         x = stack.ln_data(x) if self.config.data_norm else x
         for number in range(sizes.num_layers):
             x = apply(stack.layers[number % len(stack.layers)], x, number)
@@ -90,7 +95,8 @@ class Bart(Seq2Seq):
 
     def encoded(self, tokens: Array, mask: Array) -> Array:
         words = (self.tgt_embed_layer if self.config.shared_embed else self.src_embed_layer)(tokens)
-        places, sizes = self.src_pos_embed_layer(parts.positions(tokens)), self.config.ENCODER
+        table, sizes = self.src_pos_embed_layer, self.config.ENCODER
+        places = None if table is None else table(parts.positions(tokens))
         attend = Attend(sizes.num_heads, mask)
         return self._run(
             self.encoder, sizes, words, places, lambda layer, x, _: layer.apply_to(x, attend)
@@ -105,7 +111,8 @@ class Bart(Seq2Seq):
         ]
 
     def decoded(self, tokens: Array, steps: Array, attend: Attend, crosses: list[Cross]) -> Array:
-        words, places = self.tgt_embed_layer(tokens), self.tgt_pos_embed_layer(steps)
+        words, table = self.tgt_embed_layer(tokens), self.tgt_pos_embed_layer
+        places = None if table is None else table(steps)
         return self._run(
             self.decoder,
             self.config.DECODER,

@@ -11,7 +11,37 @@ from . import parts
 from .parts import Array, Attend, AttendWithPast, Input, Model, dense, group, layer_norm
 
 
-class Gpt2(Model):
+class Causal(Model):
+    """A decoder-only transformer whose output layer is its embedding, `_embed`."""
+
+    def _run(self, tokens: Array, steps: Array, attend: Attend) -> Array:
+        raise NotImplementedError
+
+    def functions(self) -> list[str]:
+        return ["main", "step"] if self.head == "generate" else ["main"]
+
+    def step_inputs(self) -> list[Input]:
+        config = self.config
+        sizes = config.num_layers, config.num_heads, config.units // config.num_heads
+        past = parts.cache_inputs("past", "rows", "past", *sizes)
+        return [Input("tokens", ("batch", "beams", "new")), Input("padding", ("batch",)), *past]
+
+    def step(self, tokens: Array, padding: Array, *past: Array) -> list[Array]:
+        """Prompts of a batch end together: `padding` says how late each one starts."""
+        rows = npx.reshape(tokens, (-5, -2))
+        start = npx.reshape(
+            npx.broadcast_like(np.expand_dims(padding, 1), tokens, lhs_axes=1, rhs_axes=1), (-5,)
+        )
+        steps, keys = parts.continued_positions(past[0], rows)
+        begun = npx.reshape(keys, (1, 1, 1, -1)) >= npx.reshape(start, (-2, 1, 1, 1))
+        attend = AttendWithPast(
+            past, self.config.num_heads, np.logical_and(parts.causal_mask(steps, keys), begun)
+        )
+        x = self._run(rows, np.expand_dims(steps, 0) - np.expand_dims(start, 1), attend)
+        return [parts.tied_logits(x[:, -1, :], self._embed), *attend.fresh]
+
+
+class Gpt2(Causal):
     def __init__(self, config: Any, head: str) -> None:
         super().__init__(config, head)
         units, eps = config.units, config.layer_norm_eps
@@ -39,9 +69,6 @@ class Gpt2(Model):
         self._final_ln = layer_norm(units, eps)
         self.tied["_lm_head.weight"] = "_embed.weight"
 
-    def functions(self) -> list[str]:
-        return ["main", "step"] if self.head == "generate" else ["main"]
-
     def signature(self, function: str) -> tuple[list[Input], list[str]]:
         config = self.config
         tokens = Input(
@@ -51,19 +78,7 @@ class Gpt2(Model):
             bound=config.vocab_size,
         )
         if function == "step":
-            past = parts.cache_inputs(
-                "past",
-                "rows",
-                "past",
-                config.num_layers,
-                config.num_heads,
-                config.units // config.num_heads,
-            )
-            return [
-                Input("tokens", ("batch", "beams", "new")),
-                Input("padding", ("batch",)),
-                *past,
-            ], ["logits"]
+            return self.step_inputs(), ["logits"]
         if self.head == "generate":
             return [tokens], ["logits"]
         states = Input(
@@ -101,17 +116,3 @@ class Gpt2(Model):
         return parts.tied_logits(x, self._embed) if self.head == "lm" else x, npx.reshape(
             joined, (-6, -1, 2, -4)
         )
-
-    def step(self, tokens: Array, padding: Array, *past: Array) -> list[Array]:
-        """Prompts of a batch end together: `padding` says how late each one starts."""
-        rows = npx.reshape(tokens, (-5, -2))
-        start = npx.reshape(
-            npx.broadcast_like(np.expand_dims(padding, 1), tokens, lhs_axes=1, rhs_axes=1), (-5,)
-        )
-        steps, keys = parts.continued_positions(past[0], rows)
-        begun = npx.reshape(keys, (1, 1, 1, -1)) >= npx.reshape(start, (-2, 1, 1, 1))
-        attend = AttendWithPast(
-            past, self.config.num_heads, np.logical_and(parts.causal_mask(steps, keys), begun)
-        )
-        x = self._run(rows, np.expand_dims(steps, 0) - np.expand_dims(start, 1), attend)
-        return [parts.tied_logits(x[:, -1, :], self._embed), *attend.fresh]

@@ -1,4 +1,4 @@
-"""What BART and T5 share: scoring a whole target, and decoding it a step at a time."""
+"""What encoder-decoder transformers share: scoring a target, and decoding it step by step."""
 
 from __future__ import annotations
 
@@ -42,16 +42,23 @@ class Seq2Seq(Model):
     def functions(self) -> list[str]:
         return ["main", "encode", "step"] if self.head == "generate" else ["main"]
 
+    def vocabulary_of(self, side: str) -> int:
+        return self.vocabulary
+
+    def side(self, name: str) -> list[Input]:
+        """The ids and the lengths of `src` or `tgt`."""
+        return [
+            Input(f"{name}_data", self.sequence(name), role="ids", bound=self.vocabulary_of(name)),
+            Input(f"{name}_valid_length", ("batch",), role="length", bound=name),
+        ]
+
+    def main_inputs(self) -> list[Input]:
+        return self.side("src") + self.side("tgt")
+
     def signature(self, function: str) -> tuple[list[Input], list[str]]:
-        source, target = (
-            [
-                Input(f"{side}_data", self.sequence(side), role="ids", bound=self.vocabulary),
-                Input(f"{side}_valid_length", ("batch",), role="length", bound=side),
-            ]
-            for side in ("src", "tgt")
-        )
         if function == "main":
-            return source + target, ["states" if self.head == "features" else "logits"]
+            return self.main_inputs(), ["states" if self.head == "features" else "logits"]
+        source = self.side("src")
         memory = parts.cache_inputs(
             "memory", "batch", "src", self.layers, self.heads, self.head_size
         )
@@ -65,8 +72,9 @@ class Seq2Seq(Model):
         encoded = self.encoded(source, parts.padding_mask(steps, length, steps, length))
         return [parts.split_heads(x, self.heads) for x in self.memory(encoded)]
 
-    def main(self, source: Array, source_length: Array, target: Array, length: Array) -> Any:
-        source, target = self.laid_out(source), self.laid_out(target)
+    def target_states(
+        self, source: Array, source_length: Array, target: Array, length: Array
+    ) -> Array:
         memory, steps = self.encode(source, source_length), parts.positions(target)
         causal = np.logical_and(parts.causal_mask(steps, steps), parts.query_mask(steps, length))
         cross = Attend(
@@ -75,7 +83,11 @@ class Seq2Seq(Model):
             self.scaled,
         )
         attend = Attend(self.heads, causal, self.scaled, self.decoder_bias(steps, steps))
-        states = self.decoded(target, steps, attend, _per_layer(cross.over, memory))
+        return self.decoded(target, steps, attend, _per_layer(cross.over, memory))
+
+    def main(self, source: Array, source_length: Array, target: Array, length: Array) -> Any:
+        source, target = self.laid_out(source), self.laid_out(target)
+        states = self.target_states(source, source_length, target, length)
         if self.head in ("lm", "generate"):
             return self.logits(self.laid_out(states))
         return self.finish(states, length)

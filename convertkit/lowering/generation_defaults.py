@@ -1,0 +1,31 @@
+"""The options that a bundle generates with when it is given none."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from convertkit.sources.source import Assumption, Source
+
+
+def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> dict[str, Any]:
+    """A stored generation config decides, then the vocabulary, then the family's card."""
+    assert source.card, "only a catalog model has the generate head"
+    rules, text = source.card.generation, source.text
+    defaults: dict[str, Any] = {
+        name: value
+        for name, value in rules.defaults.items()
+        if not (name.endswith("token_id") and value >= vocabulary)
+    }
+    if "generation" in text:
+        stored = dict(text["generation"])
+        if (start := stored.pop("bos_token_id", None)) is not None and not decoder_only:
+            stored.setdefault("decoder_start_token_id", start)
+        return defaults | stored
+    special = text.get("target_special") or text.get("special") or {}
+    for name, token in rules.special.items():
+        if token in special:
+            defaults[name] = special[token]
+        elif name in defaults and source.about.get("found"):
+            assumed = Assumption(name, defaults[name], "the family's usual vocabulary")
+            source.assumed += [assumed] * (assumed not in source.assumed)
+    return defaults

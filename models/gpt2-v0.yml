@@ -1,0 +1,35 @@
+summary: GPT-2 of the 0.x scripts
+architecture: gpt2-v0
+definition: gpt2_v0.Gpt2
+release: 0.8 to 0.10
+heads: [lm, generate] # the first is the default
+
+# The keys are keywords of the constructor, but for `activation`, which is gelu in 0.8.
+config:
+  vocab_size: 50257
+  units: 768
+  num_heads: 12
+  num_layers: 12
+  max_length: 1024
+  activation: approx_gelu
+choices:
+  activation: [approx_gelu, gelu]
+tiny: {vocab_size: 32, units: 8, num_heads: 2, num_layers: 1}
+
+checkpoint:
+  has: [_self_attention_layers.0._multi_head_qkv_proj.weight]
+  reads:
+    vocab_size: {size: _embed.weight}
+    units: {size: _final_ln.gamma}
+    num_layers: {count: _attn_ln.*.gamma}
+    max_length: {size: _pos_embed.weight}
+  zoo_sizes: [units, num_layers]
+text: {pieces: bytes}
+generation:
+  defaults: {eos_token_id: 50256}
+  special: {eos_token_id: eos}
+
+variants:
+  gpt2_117m: {}
+  gpt2_345m:
+    config: {units: 1024, num_heads: 16, num_layers: 24}
