@@ -153,19 +153,19 @@ def test_repetition_penalty_acts_on_logits_but_under_beams_on_log_probabilities(
                 for token, score in enumerate(scores_of(model, prompt, ids))
             ]
             running = sorted(grown, reverse=True)[:beams]
-        return [ids for _, ids in running]
+        return [ids for _, ids in running] if beams > 1 else running[0][1]
 
     for beams in (1, 3):
         options = {"num_beams": beams, "num_return_sequences": beams, "max_new_tokens": 6}
         got = model.generate(PROMPTS, repetition_penalty=penalty, **options)
-        assert got == [ids for prompt in PROMPTS for ids in plain(prompt, beams)]
+        assert got == [plain(prompt, beams) for prompt in PROMPTS]
 
 
 def test_samples_of_one_text_differ_and_do_not_depend_on_the_batch(models, cli):
     model, options = models("gpt2"), {"do_sample": True, "seed": 3, "max_new_tokens": 6}
     three = model.generate(PROMPTS[1], num_return_sequences=3, **options)
     assert (len(set(map(tuple, three))), three[0]) == (3, model.generate(PROMPTS[1], **options))
-    assert model.generate(PROMPTS, num_return_sequences=3, **options)[3:6] == three
+    assert model.generate(PROMPTS, num_return_sequences=3, **options)[1] == three
     flags = "--num-beams", 3, "--num-return-sequences", 2, "--repetition-penalty", 1.5
     best = model.generate("w9", num_beams=3, num_return_sequences=2, repetition_penalty=1.5)
     assert cli("generate", model.folder, "w9", *flags)[1].splitlines() == best

@@ -109,4 +109,5 @@ def generate(
     if as_json:
         emit({"ids" if ids else "texts": results})
     else:
-        typer.echo("\n".join(" ".join(map(str, result)) if ids else result for result in results))
+        lines = results if one_each else [x for several in results for x in several]
+        typer.echo("\n".join(" ".join(map(str, line)) if ids else line for line in lines))

@@ -101,8 +101,8 @@ class Model:
         """Text gives text, token ids give token ids, and a list of either gives a list.
 
         The options are Transformers', or GluonNLP's for its translation models. A decoder-only
-        model's result starts with its prompt. With num_return_sequences above 1 the result is one
-        flat list, with that many for each text in turn.
+        model's result starts with its prompt. With num_return_sequences above 1, each text gives
+        a list of that many.
         """
         return results.generate(self, text, truncate, options)
 

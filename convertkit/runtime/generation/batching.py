@@ -66,11 +66,13 @@ class Batch:
             for draw in range(draws)
         ]
 
-    def results(self) -> list[list[int]]:
-        """What is settled so far: `returned` results for each prompt in turn, the best first."""
-        count = self.returned if self.beams > 1 else 1
-        found = (search.results() for search in self.searches)
-        return [x[min(n, len(x) - 1)] for x in found for n in range(count)]
+    def results(self) -> list[list[list[int]]]:
+        """What is settled so far: `returned` results for each prompt, the best beam first."""
+        found, count = [search.results() for search in self.searches], self.returned
+        if self.beams == 1:
+            return [[x[0] for x in found[n : n + count]] for n in range(0, len(found), count)]
+        # Forced tokens can leave fewer different results than beams.
+        return [(x + x[-1:] * count)[:count] for x in found]
 
     def _candidates(self, decoder: Stepper, tokens: np.ndarray) -> list[Sequence[np.ndarray]]:
         """For each search, the scores and the ids of each row's best tokens."""

@@ -35,11 +35,11 @@ def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -
     batch = _batch(model, prompts, truncate, options)
     for _ in batch.steps(model.library):
         pass
-    results = [
-        model.text.decode(ids) if isinstance(prompts[number // batch.returned], str) else ids
-        for number, ids in enumerate(batch.results())
-    ]
-    return results if several or batch.returned > 1 else results[0]
+    results = []
+    for prompt, found in zip(prompts, batch.results(), strict=True):
+        own = [model.text.decode(ids) if isinstance(prompt, str) else ids for ids in found]
+        results.append(own if batch.returned > 1 else own[0])
+    return results if several else results[0]
 
 
 def stream(model: Model, text: str, truncate: bool, options: dict[str, Any]) -> Iterator[str]:
@@ -48,7 +48,7 @@ def stream(model: Model, text: str, truncate: bool, options: dict[str, Any]) -> 
         raise BadInput("a stream has one result; pass num_return_sequences=1, or use generate")
     shown = whole = ""
     for _ in batch.steps(model.library):
-        whole = model.text.decode(batch.results()[0])
+        whole = model.text.decode(batch.results()[0][0])
         settled = whole.rstrip("\ufffd")  # a character can span tokens
         if settled.startswith(shown) and settled != shown:
             yield settled[len(shown) :]
