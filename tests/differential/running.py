@@ -122,6 +122,12 @@ def _as_promised(c, value, array, inputs, padding):
     return array
 
 
+def _where_meets_an_empty_axis(c, sizes, outputs):
+    """MXNet's `np.where` broadcasts the sizes 1 and 0 to 1, and reads past its operands."""
+    empty = 0 in sizes.values() or any(x.size == 0 for x in outputs)
+    return empty and any(node["op"].startswith("_npi_where") for node in c.graph.nodes)
+
+
 def _compare(got, want, value):
     layouts = [f"{x.dtype}{x.shape}" for x in (got, want)]
     assert layouts[0] == layouts[1], " instead of ".join(layouts)
@@ -162,6 +168,9 @@ class Runner:
                 if not EMPTY_AXIS.search(got):
                     raise Failed(f"at {sizes}: {got}")
                 self.counts["calls refused for an empty axis"] += 1
+                continue
+            if _where_meets_an_empty_axis(c, sizes, got):
+                self.counts["calls that MXNet gets wrong"] += 1
                 continue
             self.counts["calls compared"] += 1
             for number, (spec, value) in enumerate(zip(specs, c.outputs, strict=True)):
