@@ -1,7 +1,7 @@
 # docker build --target cpu -t convertkit .
 # docker run --rm -v "$PWD:/work" -v convertkit-cache:/cache convertkit convert bart
 
-# Any Debian 12 image whose python3 is 3.11 and has venv.
+# Any Debian 12 image whose python3 is 3.11 or later and has venv.
 ARG BASE_IMAGE=python:3.11.9-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build-cpu
@@ -9,6 +9,9 @@ ENV PIP_NO_CACHE_DIR=1
 WORKDIR /src
 COPY . .
 RUN python3 -m venv /opt/convertkit && /opt/convertkit/bin/pip install -c constraints.txt .
+# MXNet's environment goes where convertkit looks first, and not into the volume.
+RUN CONVERTKIT_CACHE=/opt/convertkit UV_NO_CACHE=1 UV_PYTHON_INSTALL_DIR=/opt/convertkit/python \
+    /opt/convertkit/bin/convertkit setup
 
 FROM build-cpu AS build-cuda
 RUN /opt/convertkit/bin/pip install -c constraints.txt ".[cuda]"

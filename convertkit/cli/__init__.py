@@ -28,6 +28,7 @@ app.command()(generating.generate)
 app.command()(running.verify)
 app.command()(running.bench)
 app.command("list")(converting.list_catalog)
+app.command()(converting.setup)
 
 
 def _show_version(wanted: bool) -> None:

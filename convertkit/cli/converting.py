@@ -296,6 +296,17 @@ def trace(
         out.print(plain(f"Wrote {result['symbol']} and {result['params']}."))
 
 
+def setup(as_json: Json = False) -> None:
+    """Install MXNet's own environment now, so that converting needs no network later."""
+    from convertkit.tracer.environments import MXNET_2
+
+    python = MXNET_2.python()
+    if as_json:
+        emit({"python": python})
+    else:
+        out.print(plain(f"MXNet is ready in {python}."))
+
+
 def list_catalog(as_json: Json = False) -> None:
     """Show the catalog's models with their heads, and the targets."""
     from convertkit.sources.cards import cards

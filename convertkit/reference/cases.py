@@ -18,9 +18,9 @@ from convertkit.reference.sizes import Sizer
 from convertkit.runtime.comparison import Expected
 from convertkit.runtime.manifest import Manifest
 from convertkit.runtime.reference import Case, Origin
-from convertkit.sources.live import side_environment
 from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed, MissingModule
+from convertkit.tracer.environments import GLUONNLP_0
 
 # MXNet has conditions on sizes that a bundle has not, so a case that it refuses is tried larger.
 _LEAST_LENGTHS = (1, 24, 72, 224)
@@ -137,7 +137,7 @@ def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> Refere
         if source.python or isinstance(error, MissingModule) or source.main.graph.numpy_shapes:
             raise NoReference(reason) from None
     try:
-        source.python = side_environment()
+        source.python = GLUONNLP_0.python()
         reference = gatherer.gathered(samples)
     except (JobFailed, Unavailable) as error:
         raise NoReference(f"{reason}\n  Nor can MXNet 1.9.1: {error}") from None

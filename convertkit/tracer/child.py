@@ -45,8 +45,8 @@ def _describe(error: BaseException) -> str:
 def _answer(job: str, arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         _import_mxnet()
-    except (ImportError, OSError) as error:
-        return {"missing": str(error)}
+    except Exception as error:  # beside NumPy 2 it is an AttributeError
+        return {"missing": str(error), "mxnet": True}
     try:
         module = importlib.import_module(f"{_PACKAGE}.{_JOBS[job]}")
         return {"result": getattr(module, job)(**arguments)}

@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from convertkit.errors import BadInput, Unavailable
+from convertkit.tracer.environments import MXNET_2, MissingModule
+
+__all__ = ["Crashed", "JobFailed", "MissingModule", "run_job"]
 
 
-class MissingModule(Unavailable):
-    """The child's interpreter lacks a package that the job needs."""
+class _NoMxnet(MissingModule):
+    """The child's interpreter cannot import MXNet."""
 
 
 class JobFailed(BadInput):
@@ -33,8 +36,26 @@ def run_job(
     python: str | None = None,
     environment: dict[str, str] | None = None,
 ) -> Any:
-    """`folder` holds the request and the answer."""
-    executable = shutil.which(python) if python else sys.executable
+    """`folder` holds the request and the answer.
+
+    With no `python`, it is this one if that can import MXNet, or else the managed environment.
+    """
+    if python:
+        return _run(job, arguments, folder, python, environment)
+    try:
+        return _run(job, arguments, folder, sys.executable, environment)
+    except _NoMxnet:
+        return _run(job, arguments, folder, MXNET_2.python(), environment)
+
+
+def _run(
+    job: str,
+    arguments: dict[str, Any],
+    folder: Path,
+    python: str,
+    environment: dict[str, str] | None,
+) -> Any:
+    executable = shutil.which(python)
     if executable is None:
         raise Unavailable(f"the interpreter '{python}' does not exist or cannot be run")
     request, answer = folder / "request.json", folder / "answer.json"
@@ -61,7 +82,7 @@ def run_job(
         raise Crashed(f"MXNet's process {how} during the {job} job{last}")
     reply = json.loads(answer.read_text())
     if "missing" in reply:
-        raise MissingModule(
+        raise (_NoMxnet if reply.get("mxnet") else MissingModule)(
             f"{executable} cannot import what the {job} job needs: {reply['missing']}"
         )
     if "system" in reply:
