@@ -145,7 +145,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
             raise BadInput("--rpc and --tune-at go with --tune TRIALS")
         _check_verification_options(recipe)
         linking.find_linker(profile)
-        backend = backend_for(profile, precision, (recipe.head or "").strip().lower() == "generate")
+        backend_for(profile, precision)  # a missing toolchain is better known before the wait
         load_plugins(recipe.plugins)
         bundle = (
             recipe.output or Path(f"{sources.short_name(recipe.source)}-{profile.name}")
@@ -157,6 +157,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
         ):
             with progress.stage("Load and trace"):
                 source = sources.resolve(recipe.request(Path(scratch)))
+            backend = backend_for(profile, precision, source.about.get("head") == "generate")
             with progress.stage("Audit operators"):
                 if problems := [
                     x for f in source.functions.values() for x in attribute_problems(f.graph)

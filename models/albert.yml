@@ -1,7 +1,7 @@
 summary: BERT with shared layers
 architecture: albert
 definition: encoders.Albert
-heads: [features, lm, classify, qa] # the first is the default
+heads: [features, lm, classify, qa, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
 config:

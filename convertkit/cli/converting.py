@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from convertkit.recipe import Recipe
 
 _SOURCE = (
-    "A .params checkpoint, a catalog model, an exported -symbol.json, "
+    "A .params checkpoint, a catalog model, a Hugging Face id, an exported -symbol.json, "
     " file.py:factory or gluonnlp:NAME."
 )
 Target = Annotated[
@@ -99,9 +99,8 @@ def _next_command(result: "Conversion") -> str:
 def _show_recognition(source: dict[str, Any]) -> None:
     if "found" in source:
         sizes = (f"{key} {x}" for key, x in source["found"].items() if type(x) is int)
-        out.print(
-            plain(f"Found {source['family']} with the {source['head']} head: {', '.join(sizes)}.")
-        )
+        found = [f"{source['family']} with the {source['head']} head", *sizes]
+        out.print(plain(f"Found {', '.join(found)}."))
     for origin, group in itertools.groupby(source["assumed"], lambda x: x["origin"]):
         settings = ", ".join(f"{x['setting']}={x['value']}" for x in group)
         out.print(plain(f"Assumed {settings}, from {origin}.", "yellow"))

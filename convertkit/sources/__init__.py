@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from convertkit.errors import BadInput, nearest, unknown
-from convertkit.sources import catalog, checkpoints, exported, live
+from convertkit.sources import catalog, checkpoints, exported, huggingface, live
 from convertkit.sources.cards import find_card, model_names
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text import attach_text
@@ -37,6 +37,8 @@ def resolve(request: Request) -> Source:
     path = Path(text).expanduser()
     if checkpoints.is_checkpoint(path) and not exported.belongs_to_export(path):
         return checkpoints.load(request, path)
+    if huggingface.is_model(text):
+        return huggingface.load(request)
     source = _traced_elsewhere(request, path)
     if request.head:
         if request.head not in _HEADS_OF_EXPORTS:

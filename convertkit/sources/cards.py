@@ -79,6 +79,7 @@ class Card(_Section):
     architecture: str
     definition: str  # the Gluon block, as module.Class under tracer/models
     release: str = "1.0"  # of GluonNLP
+    model_type: str | None = None  # in Hugging Face's config.json, if it is not the card's name
     heads: list[str]
     config: Settings
     choices: dict[str, list[Any]] = {}  # for settings of which only some values are implemented

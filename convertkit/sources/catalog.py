@@ -22,27 +22,14 @@ def _checkpoint(card: Card, variant: Variant, request: Request, head: str) -> Ch
             f"'{request.source}' is not on Hugging Face; name its checkpoint with --weights"
         )
     path = Path(weights).expanduser()
-    if path.suffix == ".safetensors":
-        path = path.parent
-    if path.suffix in (".params", ".npz") or (
-        path.exists() and not (path / "config.json").is_file()
-    ):
+    from_hub = path.suffix == ".safetensors" or (path / "config.json").is_file()
+    if path.suffix in (".params", ".npz") or (path.exists() and not from_hub):
         return checkpoints.of_family(card, variant, path, request, head)
     if request.model_config:
         raise BadInput(
             "--model-config goes with GluonNLP or random weights; Hugging Face ones bring their own"
         )
-    folder = path if path.is_dir() else huggingface.download(weights)
-    changes, arrays = huggingface.translate(folder, card.architecture, head)
-    changes["pooler"] = "pooler.weight" in arrays
-    changes["num_classes"] = arrays["out_proj.bias"].size if "out_proj.bias" in arrays else 2
-    tokenizer = folder / "tokenizer.json"
-    return Checkpoint(
-        card.settings(weights, changes),
-        arrays,
-        tokenizer=tokenizer if tokenizer.is_file() else None,
-        text=huggingface.text_settings(folder),
-    )
+    return huggingface.Folder.of(weights, "--weights").checkpoint(card, head)
 
 
 def load(request: Request, card: Card, variant: Variant) -> Source:

@@ -34,7 +34,7 @@ class Checkpoint:
     settings: Settings
     arrays: Arrays | None = None  # None means random
     folder: Path | None = None  # where a GluonNLP checkpoint's vocabulary may lie
-    tokenizer: Path | None = None
+    hub_folder: Path | None = None  # that of a Hugging Face model
     text: dict[str, Any] = field(default_factory=dict)
     assumed: list[Assumption] = field(default_factory=list)
 
@@ -104,6 +104,9 @@ def trace(
     recognised: str | None = None,
 ) -> Source:
     """`where` names the weights in an error. `recognised` is the head that they seem to have."""
+    if head == "embed" and not checkpoint.settings["pooling"]:
+        checkpoint.settings["pooling"] = ["mean"]
+        checkpoint.assumed.append(Assumption("pooling", "mean", "the default"))
     job = _job(card, head, checkpoint, request.folder)
     try:
         (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
@@ -115,11 +118,11 @@ def trace(
             advice = f"\n  The nearest family is {card.name}.\n{FACTORY_ADVICE.format(where)}"
         raise BadInput(f"{where}: {error}{advice}") from None
     source = _source(name, card, job, answer)
-    source.python, source.tokenizer = request.python, checkpoint.tokenizer
+    source.python = request.python
     source.text, source.assumed = checkpoint.text, checkpoint.assumed
     if answer["spare"]:
         source.notes.append(f"Unused by the {head} head: {', '.join(answer['spare'])}")
-    attach_text(source, request, checkpoint.folder)
+    attach_text(source, request, checkpoint.folder, checkpoint.hub_folder)
     return source
 
 

@@ -33,10 +33,11 @@ def classification(reader: Text, item: Encoded, outputs: Outputs) -> Result:
     logits = logits_of(outputs, 1)
     if len(logits) == 1:
         return {"score": float(logits[0])}
-    if reader.settings.get("multi_label"):
+    problem = reader.settings.get("problem")
+    if problem == "multi_label_classification":
         scores = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
     else:
-        scores = softmax(logits)
+        scores = logits if problem == "regression" else softmax(logits)
     labels, best = label_names(reader, len(logits)), int(logits.argmax())
     return {
         "label": labels[best],

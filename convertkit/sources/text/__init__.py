@@ -239,10 +239,15 @@ class _Attacher:
         self.attach_output(vocab)
 
 
-def attach_text(source: Source, request: Request, beside: Path | None = None) -> None:
-    """`beside` is the folder of a GluonNLP checkpoint."""
+def attach_text(source: Source, request: Request, beside: Path | None = None, hub_folder: Path | None = None) -> None:
+    """`beside` is the folder of a GluonNLP checkpoint, and `hub_folder` a Hugging Face model's."""
+    attacher = _Attacher(source, request)
     try:
-        _Attacher(source, request).attach_found(beside)
+        if hub_folder and not (request.vocab or request.target_vocab or request.tokenizer):
+            tokenizer = hub_tokenizers.from_folder(hub_folder, source)
+            source.tokenizer = attacher.saved(tokenizer, "source-tokenizer.json")
+        else:
+            attacher.attach_found(beside)
     except BadInput as error:
         # A named model converts without text too, so a file that merely lies there may not stop it.
         if (

@@ -112,6 +112,9 @@ def from_folder(folder: Path, source: Source) -> Tokenizer | None:
     tokenizer = _from_json(ready) if ready.is_file() else _from_older_files(folder, config)
     if tokenizer is not None:
         _override(tokenizer, folder, config)
+        if source.text.pop("lower", False):  # sentence-transformers does this before all else
+            steps = [x for x in (normalizers.Lowercase(), tokenizer.normalizer) if x is not None]
+            tokenizer.normalizer = normalizers.Sequence(steps)
         if config.get("split_special_tokens"):
             source.text["literal_specials"] = True
     return tokenizer

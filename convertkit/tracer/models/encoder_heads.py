@@ -6,7 +6,7 @@ from typing import Any
 
 from mxnet import np, npx
 
-from . import parts
+from . import parts, pooling
 from .parts import Array, Input, Model, dense, group, layer_norm, stacked
 
 _TOP_SPANS = ["start_top_logits", "start_top_index", "end_top_logits", "end_top_index"]
@@ -44,8 +44,10 @@ class Encoder(Model):
             setattr(self, self.sentence_head, dense(units, 2))
         if head == "lm":
             self.add_token_scores()
-        elif head == "classify":
+        elif head in ("classify", "tag"):
             self.out_proj = dense(units, config.num_classes)
+        elif head == "embed":
+            self.after_pooling = pooling.layers(config.after_pooling)
         elif head == "discriminate":
             self.rtd_encoder = stacked([dense(units, units), group(), dense(units, 1)])
         elif head == "qa" and config.qa_units:
@@ -114,7 +116,7 @@ class Encoder(Model):
         if self.head == "qa":
             return [*_TOP_SPANS, "answerable_logits"] if config.qa_units else ["start", "end"]
         if not self.gives_states:
-            return ["logits"]
+            return ["embedding" if self.head == "embed" else "logits"]
         earlier = range(config.num_layers if config.output_all_encodings else 0)
         return [
             *(f"states{n}" for n in earlier),
@@ -149,6 +151,11 @@ class Encoder(Model):
             return parts.answer_spans(self.qa_outputs(x), given["mask"])
         if self.head == "classify":
             return self.out_proj(self._pooled(x))
+        if self.head == "tag":
+            return self.out_proj(self.laid_out(x))
+        if self.head == "embed":
+            steps = config.after_pooling
+            return pooling.embedding(x, given["length"], config.pooling, steps, self.after_pooling)
         if not self.gives_states:
             return self.token_scores(self.laid_out(x))
         outputs = [self.laid_out(states) for states in layers]

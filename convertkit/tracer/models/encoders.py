@@ -67,6 +67,19 @@ class Bert(_Encoder):
     pass
 
 
+class DistilBert(_Encoder):
+    always_pools = False
+    pooler_activation = "relu"
+
+    def add_embeddings(self) -> None:
+        self.token_pos_embed = parts.position_embedding(self.config, self.width)
+        self.embed_layer_norm = layer_norm(self.width, self.config.layer_norm_eps)
+
+    def embed(self, tokens: Array, *types: Array) -> Array:
+        x = self.word_embed(tokens) + self.token_pos_embed(parts.positions(tokens))
+        return self.embed_layer_norm(x)
+
+
 class Albert(_Encoder):
     layers_name = "all_encoder_groups"
     sentence_head = "sop_classifier"

@@ -17,7 +17,7 @@ from convertkit.graph.params import Arrays
 
 Rules = dict[str, str]
 
-_PREFIX = re.compile(r"^(bert|roberta|albert|electra|model|transformer)\.")
+_PREFIX = re.compile(r"^(bert|roberta|albert|electra|distilbert|model|transformer(?!\.layer))\.")
 # Buffers that hold no learned value, and tables that Transformers itself ignores.
 _NOT_WEIGHTS = re.compile(
     r".*(position_ids|token_type_ids|\.attn\.(masked_)?bias|coder\.version|EncDecAttention\.relative_attention_bias\.weight)"
@@ -45,7 +45,8 @@ _ENCODER: Rules = {
     r"(cls\.predictions\.transform|predictions)\.LayerNorm|lm_head\.layer_norm": "mlm_decoder.2",
     r"((cls\.)?predictions|lm_head)(\.decoder)?": "mlm_decoder.3",
     r"cls\.seq_relationship|sop_classifier\.classifier": "nsp_classifier",
-    r"discriminator_predictions\.(\w+)": r"discriminator.\1",
+    r"discriminator_predictions\.dense": "rtd_encoder.0",
+    r"discriminator_predictions\.dense_prediction": "rtd_encoder.2",
 }
 
 
@@ -61,6 +62,24 @@ _RULES: dict[str, Rules] = {
         r"embeddings\.position_embeddings": "pos_embed._embed",
         r"embeddings\.LayerNorm": "embed_ln",
     },
+    "distilbert": _ENCODER
+    | {
+        "pre_classifier": "pooler",
+        "vocab_transform": "mlm_decoder.0",
+        "vocab_layer_norm": "mlm_decoder.2",
+        "vocab_projector": "mlm_decoder.3",
+    }
+    | _within(
+        r"transformer\.layer\.(\d+)",
+        r"encoder.all_layers.\1",
+        {
+            r"attention\.([qkv])_lin": r"attn_qkv#\2",
+            r"attention\.out_lin": "attention_proj",
+            "sa_layer_norm": "layer_norm",
+            r"ffn\.lin(\d)": r"ffn.ffn_\2",
+            "output_layer_norm": "ffn.layer_norm",
+        },
+    ),
     "electra": _ENCODER
     | _within(r"encoder\.layer\.(\d+)", r"encoder.all_encoder_layers.\1", _BERT_LAYER),
     "albert": _ENCODER
@@ -170,6 +189,8 @@ def renamed(
 ) -> Arrays:
     ours: Arrays = {}
     biases = [x for x in theirs if re.search(r"(predictions|lm_head)(\.decoder)?\.bias$", x)]
+    # A RoBERTa classifier pools through a layer of its own, and may have saved the backbone's too.
+    two_poolers = "classifier.dense.weight" in theirs and any("pooler." in x for x in theirs)
     for name, value in theirs.items():
         name = _PREFIX.sub("", name)
         if name == "final_logits_bias":
@@ -177,8 +198,8 @@ def renamed(
                 raise BadInput(
                     f"{where}: final_logits_bias is not zero, and GluonNLP's BART has none"
                 )
-        elif architecture == "roberta" and name.startswith("pooler."):
-            continue  # GluonNLP's RoBERTa pools by taking the first token
+        elif two_poolers and name.startswith("pooler." if head == "classify" else "classifier."):
+            continue
         elif name.endswith("decoder.bias") and not value.any() and len(biases) > 1:
             continue  # ALBERT's checkpoints keep an untrained copy beside the real bias
         elif not _NOT_WEIGHTS.fullmatch(name):
