@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import text_engines
 
 Run = Callable[[dict[str, Any]], Any]
 
@@ -41,11 +42,15 @@ def convertkit(setup: Any) -> Run:
     import convertkit
 
     model = convertkit.load(setup.bundle, setup.threads)
-    return lambda x: (
-        model.generate(x["ids"], **x["options"])
-        if "options" in x
-        else model(*_in_order(setup, x))[0]
-    )
+
+    def run(request: dict[str, Any]) -> Any:
+        if "texts" in request:
+            return model.predict(request["texts"], batch_size=request["batch_size"])
+        if "options" in request:
+            return model.generate(request["ids"], **request["options"])
+        return model(*_in_order(setup, request))[0]
+
+    return run
 
 
 def mxnet(setup: Any) -> Run:
@@ -205,8 +210,9 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever an engine prints must not be taken for an answer
     setup = SimpleNamespace(note="", **json.loads(sys.argv[1]))
-    run = globals()[setup.engine](setup)
-    version = "" if setup.engine == "convertkit" else importlib.metadata.version(setup.engine)
+    run = (vars(text_engines) | globals())[setup.engine](setup)
+    package = setup.engine.partition("_")[0]
+    version = "" if setup.engine == "convertkit" else importlib.metadata.version(package)
     print(json.dumps(f"{setup.engine} {version} {setup.note}".strip()), file=answers)
     for request in map(json.loads, sys.stdin):
         seconds = []
@@ -216,10 +222,9 @@ def main() -> None:
             seconds.append(time.perf_counter() - started)
         if "save" in request:
             np.save(request["save"], result)
-        print(
-            json.dumps({"seconds": seconds, "ids": result if isinstance(result, list) else None}),
-            file=answers,
-        )
+        key = "results" if "texts" in request else "ids"
+        answer = {"seconds": seconds, key: result if isinstance(result, list) else None}
+        print(json.dumps(answer), file=answers)
 
 
 if __name__ == "__main__":

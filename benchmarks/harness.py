@@ -37,7 +37,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 def bundle(work: Path, name: str, source: str, **options: Any) -> Path:
     import convertkit
 
-    # An empty cache keeps earlier tuning out of the figures.
+    # A cache of its own keeps earlier tuning out of the figures.
     os.environ["CONVERTKIT_CACHE"] = str(work / "no-records")
     return convertkit.convert(source, output=work / name, force=True, **options).bundle
 
@@ -77,12 +77,12 @@ class Worker:
 
 
 def race(
-    workers: Mapping[str, Worker], rounds: int, calls: int, **request: Any
+    workers: Mapping[str, Worker], rounds: int, calls: int, warm_up: Mapping[str, Any] | None = None, **request: Any
 ) -> dict[str, float]:
-    """Each engine's median time in milliseconds, after one call to warm up."""
+    """Each engine's median time in milliseconds, after one call to warm up, changed by `warm_up`."""
     times: dict[str, list[float]] = {name: [] for name in workers}
     for worker in workers.values():
-        worker.ask(calls=1, **request)
+        worker.ask(calls=1, **{**request, **(warm_up or {})})
     for _ in range(rounds):
         for name, worker in workers.items():
             time.sleep(0.25)  # lets the previous engine's threads stop spinning
