@@ -1,0 +1,179 @@
+"""Folders as Transformers saves them, beside a DistilBERT in NumPy that reads the same names."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from tokenizers import Tokenizer
+
+import convertkit
+from convertkit.sources.huggingface import Folder, is_model
+from convertkit.sources.huggingface.settings import translate
+from convertkit.sources.huggingface.weight_names import renamed
+from convertkit.sources.huggingface.weights import read_weights
+from convertkit.sources.source import Source
+from convertkit.sources.text import hub_tokenizers
+
+TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] the cat sat on a mat . Cat".split()
+TEXTS, IDS = ["The cat sat on a mat.", "A dog"], [[2, 5, 6, 7, 8, 9, 10, 11, 3], [2, 9, 1, 3]]
+SIZES = {"dim": 8, "hidden_dim": 12, "n_heads": 2, "n_layers": 1, "max_position_embeddings": 16}
+LAYER = "distilbert.transformer.layer.0"
+
+
+def write(path, document):
+    path.parent.mkdir(exist_ok=True, parents=True)
+    path.write_text(json.dumps(document))
+
+
+def distilbert(folder, kind, head, **config):
+    shapes = {
+        **{f"{LAYER}.attention.{x}_lin": (8, 8) for x in ("q", "k", "v", "out")},
+        **{f"{LAYER}.ffn.lin1": (12, 8), f"{LAYER}.ffn.lin2": (8, 12)},
+        **{f"{LAYER}.{x}_layer_norm": (8,) for x in ("sa", "output")},
+        **{"distilbert.embeddings.LayerNorm": (8,), **head},
+    }
+    shapes = {f"{x}.weight": s for x, s in shapes.items()} | {f"{x}.bias": s[:1] for x, s in shapes.items()}
+    shapes["distilbert.embeddings.word_embeddings.weight"] = len(TOKENS), 8
+    shapes["distilbert.embeddings.position_embeddings.weight"] = 16, 8
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal(s, np.float32) / 2 for name, s in shapes.items()}
+    about = {"model_type": "distilbert", "architectures": [kind], "vocab_size": len(TOKENS)}
+    write(folder / "config.json", about | SIZES | config)
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    (folder / "vocab.txt").write_text("\n".join(TOKENS))
+    return weights
+
+
+def linear(w, name, x):
+    return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+def states(w, ids):
+    def norm(name, x):
+        return (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True) * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    words, places = (w[f"distilbert.embeddings.{x}_embeddings.weight"] for x in ("word", "position"))
+    x = norm("distilbert.embeddings.LayerNorm", words[ids] + places[: len(ids)])
+    q, k, v = (linear(w, f"{LAYER}.attention.{n}_lin", x).reshape(-1, 2, 4) for n in "qkv")
+    mixed = np.einsum("hij,jhd->ihd", softmax(np.einsum("ihd,jhd->hij", q, k) / 2), v)
+    x = norm(f"{LAYER}.sa_layer_norm", x + linear(w, f"{LAYER}.attention.out_lin", mixed.reshape(-1, 8)))
+    hidden = linear(w, f"{LAYER}.ffn.lin1", x)
+    hidden = hidden * (1 + np.vectorize(math.erf)(hidden / math.sqrt(2))) / 2
+    return norm(f"{LAYER}.output_layer_norm", x + linear(w, f"{LAYER}.ffn.lin2", hidden))
+
+
+def converted(folder):
+    return convertkit.load(convertkit.convert(folder, output=folder / "bundle", verify=False))
+
+
+def test_a_classifier_needs_only_its_folder(tmp_path):
+    head, labels = {"pre_classifier": (8, 8), "classifier": (2, 8)}, {"0": "no", "1": "yes"}
+    w = distilbert(tmp_path, "DistilBertForSequenceClassification", head, id2label=labels)
+    for ids, result in zip(IDS, converted(tmp_path).predict(TEXTS), strict=True):
+        pooled = np.maximum(linear(w, "pre_classifier", states(w, ids)[0]), 0)
+        want = dict(zip(["no", "yes"], softmax(linear(w, "classifier", pooled)), strict=True))
+        assert result["scores"] == pytest.approx(want, abs=1e-5)
+
+
+def test_a_token_classifier_tags_and_is_refused_as_a_classifier(tmp_path):
+    w = distilbert(tmp_path, "DistilBertForTokenClassification", {"classifier": (3, 8)})
+    with pytest.raises(convertkit.BadInput, match="Its head is tag, not classify"):
+        convertkit.convert(tmp_path, head="classify", output=tmp_path / "out")
+    want = softmax(linear(w, "classifier", states(w, IDS[0])))[1:-1]
+    words = converted(tmp_path).predict(TEXTS)[0]["words"]
+    assert [x["label"] for x in words] == [f"LABEL_{n}" for n in want.argmax(1)]
+    assert [x["score"] for x in words] == pytest.approx(want.max(1), abs=1e-5)
+
+
+def test_sentence_transformers_pool_project_and_normalize(tmp_path):
+    w = distilbert(tmp_path, "DistilBertModel", {})
+    modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_N": "Normalize"}
+    write(tmp_path / "modules.json", [{"path": x, "type": f"st.{y}"} for x, y in modules.items()])
+    flags = "cls_token max_tokens mean_tokens mean_sqrt_len_tokens weightedmean_tokens lasttoken"
+    write(tmp_path / "1_Pooling/config.json", {f"pooling_mode_{x}": True for x in flags.split()})
+    write(tmp_path / "2_Dense/config.json", {"activation_function": "torch.nn.Tanh"})
+    write(tmp_path / "sentence_bert_config.json", {"max_seq_length": 10})
+    last = {"linear.weight": np.random.default_rng(1).standard_normal((5, 48), np.float32) / 9}
+    safetensors.numpy.save_file(last, tmp_path / "2_Dense/model.safetensors")
+    model = converted(tmp_path)
+    for ids, result in zip(IDS, model.predict(TEXTS), strict=True):
+        x = states(w, ids)
+        weighted = np.average(x, 0, np.arange(len(x)) + 1)
+        pooled = [x[0], x.max(0), x.mean(0), x.sum(0) / len(x) ** 0.5, weighted, x[-1]]
+        want = np.tanh(last["linear.weight"] @ np.concatenate(pooled))
+        assert result["embedding"] == pytest.approx(want / np.linalg.norm(want), abs=1e-5)
+    with pytest.raises(convertkit.BadInput, match="11 tokens, and the model takes 10"):
+        model.predict("a " * 9)
+
+
+def test_the_weights_are_those_that_transformers_would_read(tmp_path):
+    def save(name, **values):
+        safetensors.numpy.save_file({k: np.float32([x]) for k, x in values.items()}, tmp_path / name)
+
+    def read(*named):
+        return {name: x.item() for name, x in read_weights(tmp_path, *named).items()}
+
+    save("model_old.safetensors", a=0)
+    with pytest.raises(convertkit.BadInput, match=r"Name the file.*model_old"):
+        read()
+    save("one.safetensors", a=1, b=1)
+    save("two.safetensors", a=2, b=2)
+    index = {"a": "two.safetensors", "b": "one.safetensors"}
+    write(tmp_path / "model.safetensors.index.json", {"weight_map": index})
+    assert read() == {"a": 2, "b": 1}
+    save("model.safetensors", a=3)
+    assert (read(), read(tmp_path / "model_old.safetensors")) == ({"a": 3}, {"a": 0})
+
+
+@pytest.mark.parametrize(("head", "want"), [("features", 1), ("classify", 2)])
+def test_robertas_pooler_is_the_one_that_its_head_uses(tmp_path, head, want):
+    theirs = {"roberta.pooler.dense.weight": np.ones(1), "classifier.dense.weight": np.full(1, 2)}
+    assert renamed(theirs, "roberta", head, {}, tmp_path)["pooler.weight"] == want
+
+
+def test_t5_takes_its_activation_from_dense_act_fn(tmp_path):
+    sizes = dict.fromkeys(("d_model", "d_kv", "d_ff", "num_layers", "num_heads", "vocab_size"), 2)
+    config = sizes | {"model_type": "t5", "feed_forward_proj": "gated-gelu"}
+    found = [translate(config | x, "t5", tmp_path) for x in ({}, {"dense_act_fn": "relu"})]
+    assert [x["ffn_activation"] for x in found] == ["gelu(tanh)", "relu"]
+
+
+def test_tokenizer_config_overrides_tokenizer_json(tmp_path):
+    def ids(text, **config):
+        write(tmp_path / "tokenizer_config.json", config)
+        tokenizer = hub_tokenizers.from_folder(tmp_path, Source("", {}, {}))
+        return list(tokenizer.compile().encode(text, add_special_tokens=False).ids)
+
+    (tmp_path / "vocab.txt").write_text("\n".join(TOKENS))
+    Tokenizer.save(hub_tokenizers.from_folder(tmp_path, Source("", {}, {})), tmp_path / "tokenizer.json")
+    assert (ids("Cat cát"), ids("Cat cát", do_lower_case=False)) == ([6, 6], [12, 1])
+    assert ids("a<new>", added_tokens_decoder={"13": {"content": "<new>"}}) == [9, 13]
+    with pytest.raises(convertkit.BadInput, match="do_basic_tokenize=False is not implemented"):
+        ids("a", do_basic_tokenize=False)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "mpnet"}, "a 'mpnet' model.*distilbert"),
+        ({"architectures": ["DistilBertForMultipleChoice"]}, "that head is not implemented"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+    ],
+)
+def test_what_is_not_implemented_is_refused(tmp_path, config, cause):
+    distilbert(tmp_path, "DistilBertModel", {}, **config)
+    with pytest.raises(convertkit.BadInput, match=cause):
+        converted(tmp_path)
+
+
+def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path):
+    assert is_model("dslim/bert-base-NER")
+    assert not any(map(is_model, ["bret", "out/net-symbol.json", "a/b/c", str(tmp_path / "x")]))
+    write(tmp_path / "config.json", {"model_type": "xlm-roberta"})
+    assert Folder.of(str(tmp_path), "").card.name == "xlmr"
