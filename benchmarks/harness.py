@@ -77,9 +77,13 @@ class Worker:
 
 
 def race(
-    workers: Mapping[str, Worker], rounds: int, calls: int, warm_up: Mapping[str, Any] | None = None, **request: Any
+    workers: Mapping[str, Worker],
+    rounds: int,
+    calls: int,
+    warm_up: Mapping[str, Any] | None = None,
+    **request: Any,
 ) -> dict[str, float]:
-    """Each engine's median time in milliseconds, after one call to warm up, changed by `warm_up`."""
+    """Each engine's median time in ms, after one call to warm up, which `warm_up` may change."""
     times: dict[str, list[float]] = {name: [] for name in workers}
     for worker in workers.values():
         worker.ask(calls=1, **{**request, **(warm_up or {})})

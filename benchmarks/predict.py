@@ -81,13 +81,16 @@ def speed(options: argparse.Namespace) -> None:
     times = race(workers, options.rounds, 1, warm_up, texts=mixed_texts(2000), batch_size=32)
     for name, worker in workers.items():
         worker.close()
-        print(f"{name}: {times[name] / 1e3:.1f} s, ours over it {times['convertkit'] / times[name]:.2f}")
+        ratio = times["convertkit"] / times[name]
+        print(f"{name}: {times[name] / 1e3:.1f} s, ours over it {ratio:.2f}")
 
 
 def memory(options: argparse.Namespace) -> None:
     folder = bundle(options.work, Path(MODELS[-1]).name, MODELS[-1])
     for count in (2000, 20_000):
-        print(f"{count} texts: {peak_memory(folder, mixed_texts(count), options.work):.0f} MB at most")
+        print(
+            f"{count} texts: {peak_memory(folder, mixed_texts(count), options.work):.0f} MB at most"
+        )
 
 
 def main() -> None:

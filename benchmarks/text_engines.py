@@ -29,7 +29,10 @@ def _classify(setup: Any) -> Run:
 
     def run(request: dict[str, Any]) -> Any:
         if request.get("pairs"):  # a reranker's score is its logit
-            pairs = [{"text": a, "text_pair": b} for a, b in zip(request["texts"], request["pairs"], strict=True)]
+            pairs = [
+                {"text": a, "text_pair": b}
+                for a, b in zip(request["texts"], request["pairs"], strict=True)
+            ]
             return [{"score": x["score"]} for x in pipeline(pairs, function_to_apply="none")]
         return pipeline(request["texts"], batch_size=request["batch_size"])
 
@@ -40,10 +43,17 @@ def _tag(setup: Any) -> Run:
     import transformers
 
     model, tokenizer = _loaded(setup, "ForTokenClassification")
-    pipeline = transformers.pipeline("ner", model=model, tokenizer=tokenizer, aggregation_strategy="first")
+    pipeline = transformers.pipeline(
+        "ner", model=model, tokenizer=tokenizer, aggregation_strategy="first"
+    )
 
     def entity(x: dict[str, Any]) -> dict[str, Any]:
-        return {"label": x["entity_group"], "score": float(x["score"]), "start": x["start"], "end": x["end"]}
+        return {
+            "label": x["entity_group"],
+            "score": float(x["score"]),
+            "start": x["start"],
+            "end": x["end"],
+        }
 
     return lambda request: [{"entities": list(map(entity, x))} for x in pipeline(request["texts"])]
 
@@ -58,7 +68,9 @@ def _answer(setup: Any) -> Run:
         found = model(**encoded)
         starts, ends = found.start_logits[0].tolist(), found.end_logits[0].tolist()
         inside = [n for n, part in enumerate(encoded.sequence_ids()) if part == 1]
-        _, a, b = max((starts[a] + ends[b], a, b) for a in inside for b in inside if 0 <= b - a < 30)
+        _, a, b = max(
+            (starts[a] + ends[b], a, b) for a in inside for b in inside if 0 <= b - a < 30
+        )
         return {"answer": passage[offsets[a][0] : offsets[b][1]], "start": offsets[a][0]}
 
     return lambda request: list(map(one, request["texts"], request["pairs"]))
@@ -84,13 +96,22 @@ def onnxruntime_sorted(setup: Any) -> Run:
     import torch
 
     model, tokenizer = _loaded(setup, "ForSequenceClassification")
-    path, names = Path(setup.work, f"{Path(setup.model).name}.onnx"), ["input_ids", "attention_mask"]
+    path, names = (
+        Path(setup.work, f"{Path(setup.model).name}.onnx"),
+        ["input_ids", "attention_mask"],
+    )
     if not path.exists():
         example = tokenizer(["a few words", "one"], padding=True, return_tensors="pt")
         axes = {name: {0: "batch", 1: "seq"} for name in names}
         arguments = tuple(example[name] for name in names)
         torch.onnx.export(
-            model, arguments, path, input_names=names, dynamic_axes=axes, opset_version=17, dynamo=False
+            model,
+            arguments,
+            path,
+            input_names=names,
+            dynamic_axes=axes,
+            opset_version=17,
+            dynamo=False,
         )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = setup.threads

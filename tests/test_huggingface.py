@@ -34,7 +34,9 @@ def distilbert(folder, kind, head, **config):
         **{f"{LAYER}.{x}_layer_norm": (8,) for x in ("sa", "output")},
         **{"distilbert.embeddings.LayerNorm": (8,), **head},
     }
-    shapes = {f"{x}.weight": s for x, s in shapes.items()} | {f"{x}.bias": s[:1] for x, s in shapes.items()}
+    shapes = {f"{x}.weight": s for x, s in shapes.items()} | {
+        f"{x}.bias": s[:1] for x, s in shapes.items()
+    }
     shapes["distilbert.embeddings.word_embeddings.weight"] = len(TOKENS), 8
     shapes["distilbert.embeddings.position_embeddings.weight"] = 16, 8
     random = np.random.default_rng(0)
@@ -56,13 +58,19 @@ def softmax(x):
 
 def states(w, ids):
     def norm(name, x):
-        return (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True) * w[f"{name}.weight"] + w[f"{name}.bias"]
+        return (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True) * w[f"{name}.weight"] + w[
+            f"{name}.bias"
+        ]
 
-    words, places = (w[f"distilbert.embeddings.{x}_embeddings.weight"] for x in ("word", "position"))
+    words, places = (
+        w[f"distilbert.embeddings.{x}_embeddings.weight"] for x in ("word", "position")
+    )
     x = norm("distilbert.embeddings.LayerNorm", words[ids] + places[: len(ids)])
     q, k, v = (linear(w, f"{LAYER}.attention.{n}_lin", x).reshape(-1, 2, 4) for n in "qkv")
     mixed = np.einsum("hij,jhd->ihd", softmax(np.einsum("ihd,jhd->hij", q, k) / 2), v)
-    x = norm(f"{LAYER}.sa_layer_norm", x + linear(w, f"{LAYER}.attention.out_lin", mixed.reshape(-1, 8)))
+    x = norm(
+        f"{LAYER}.sa_layer_norm", x + linear(w, f"{LAYER}.attention.out_lin", mixed.reshape(-1, 8))
+    )
     hidden = linear(w, f"{LAYER}.ffn.lin1", x)
     hidden = hidden * (1 + np.vectorize(math.erf)(hidden / math.sqrt(2))) / 2
     return norm(f"{LAYER}.output_layer_norm", x + linear(w, f"{LAYER}.ffn.lin2", hidden))
@@ -114,7 +122,9 @@ def test_sentence_transformers_pool_project_and_normalize(tmp_path):
 
 def test_the_weights_are_those_that_transformers_would_read(tmp_path):
     def save(name, **values):
-        safetensors.numpy.save_file({k: np.float32([x]) for k, x in values.items()}, tmp_path / name)
+        safetensors.numpy.save_file(
+            {k: np.float32([x]) for k, x in values.items()}, tmp_path / name
+        )
 
     def read(*named):
         return {name: x.item() for name, x in read_weights(tmp_path, *named).items()}
@@ -151,11 +161,21 @@ def test_tokenizer_config_overrides_tokenizer_json(tmp_path):
         return list(tokenizer.compile().encode(text, add_special_tokens=False).ids)
 
     (tmp_path / "vocab.txt").write_text("\n".join(TOKENS))
-    Tokenizer.save(hub_tokenizers.from_folder(tmp_path, Source("", {}, {})), tmp_path / "tokenizer.json")
+    Tokenizer.save(
+        hub_tokenizers.from_folder(tmp_path, Source("", {}, {})), tmp_path / "tokenizer.json"
+    )
     assert (ids("Cat cát"), ids("Cat cát", do_lower_case=False)) == ([6, 6], [12, 1])
     assert ids("a<new>", added_tokens_decoder={"13": {"content": "<new>"}}) == [9, 13]
     with pytest.raises(convertkit.BadInput, match="do_basic_tokenize=False is not implemented"):
         ids("a", do_basic_tokenize=False)
+
+
+@pytest.mark.parametrize(("spaced", "want"), [(True, ["Ġa"]), (False, ["a"])])
+def test_add_prefix_space(tmp_path, spaced, want):
+    write(tmp_path / "vocab.json", {"a": 0, "Ġ": 1, "Ġa": 2})
+    (tmp_path / "merges.txt").write_text("Ġ a\n")
+    write(tmp_path / "tokenizer_config.json", {"add_prefix_space": spaced})
+    assert hub_tokenizers.from_folder(tmp_path, Source("", {}, {})).compile().tokenize("a") == want
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ Activation = Literal[
     "gelu", "gelu(tanh)", "gelu(sigmoid)", "relu", "tanh",
     "sigmoid", "softrelu", "softsign", "elu", "leaky", "identity",
 ]  # fmt: skip
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 _TRAINING_ONLY = re.compile(
     r".*(dropout|initializer).*|compute_layout|generator_(layers|units)_scale|prefix|ctx"
@@ -61,7 +62,8 @@ class _Common(_Strict):
     pos_embed_type: Literal["learned"] = "learned"
     pooler: bool = False  # these two follow from the weights
     num_classes: Size = 2
-    lower: bool | None = None  # of the tokenizer
+    lower: bool | None = None  # these two are the tokenizer's
+    strip_accents: bool | None = None
 
 
 class _WithHeads(_Common):
@@ -80,6 +82,9 @@ class _WithHeads(_Common):
     qa_layer_norm_eps: float = 1e-12
     start_top_n: Count = 5
     end_top_n: Count = 5
+    # Of the embed head, as sentence-transformers has them.
+    pooling: list[Pooling] = []
+    after_pooling: list[dict[str, Any]] = []
 
 
 class _Encoder(_Stack, _WithHeads):
@@ -138,6 +143,7 @@ class _T5(_Common):
     num_heads: Count
     activation: Literal["relu", "gated-gelu"]
     # GluonNLP fixes the rest at these values; Hugging Face models vary them.
+    ffn_activation: Activation | None = None
     num_decoder_layers: Count | None = None
     num_buckets: Count = 32
     max_distance: Size = 128
@@ -146,7 +152,7 @@ class _T5(_Common):
 
 
 _SETTINGS: dict[str, type[_Common]] = {
-    **dict.fromkeys(("bert", "albert", "electra", "roberta"), _Encoder),
+    **dict.fromkeys(("bert", "albert", "electra", "roberta", "distilbert"), _Encoder),
     **{"bart": _Bart, "gpt2": _Gpt2, "t5": _T5, "mobilebert": _MobileBert},
 }
 

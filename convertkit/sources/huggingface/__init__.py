@@ -76,7 +76,9 @@ class Folder:
         config, own = self.config, self.path / "generation_config.json"
         labels = config.get("id2label") or {}
         text: dict[str, Any] = {
-            "generation": from_generation_config(hub.read_json(own)) if own.is_file() else from_model_config(config),
+            "generation": from_generation_config(hub.read_json(own))
+            if own.is_file()
+            else from_model_config(config),
             "labels": [str(labels.get(str(number), number)) for number in range(len(labels))],
         }
         if config.get("problem_type") in ("multi_label_classification", "regression"):
@@ -136,7 +138,9 @@ def load(request: Request) -> Source:
             f"--head names another of its weights: {', '.join(card.heads)}."
         )
     head = tracing.chosen_head(card, request.head or folder.head)
-    name = folder.path.resolve().name if Path(request.source).expanduser().exists() else request.source
+    name = (
+        folder.path.resolve().name if Path(request.source).expanduser().exists() else request.source
+    )
     source = tracing.trace(name, card, head, folder.checkpoint(card, head), request, request.source)
     source.about |= {"weights": name, "found": {}}
     return source

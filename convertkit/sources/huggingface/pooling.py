@@ -22,7 +22,13 @@ _MODES = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-_ACTIVATIONS = {"Identity": None, "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu", "Sigmoid": "sigmoid"}
+_ACTIVATIONS = {
+    "Identity": None,
+    "Tanh": "tanh",
+    "ReLU": "relu",
+    "GELU": "gelu",
+    "Sigmoid": "sigmoid",
+}
 
 
 @dataclass
@@ -50,8 +56,14 @@ def _modes(path: Path) -> list[str]:
 def _add_dense(pooling: Pooling, folder: Path) -> None:
     config, arrays = read_json(folder / "config.json"), read_weights(folder)
     activation = str(config.get("activation_function", "Tanh")).rpartition(".")[2]
-    if activation not in _ACTIVATIONS or not {"linear.weight"} <= arrays.keys() <= {"linear.weight", "linear.bias"} or config.get("use_residual"):
-        raise BadInput(f"{folder}: only a plain dense layer is implemented, with one of {', '.join(_ACTIVATIONS)}")
+    if (
+        activation not in _ACTIVATIONS
+        or not {"linear.weight"} <= arrays.keys() <= {"linear.weight", "linear.bias"}
+        or config.get("use_residual")
+    ):
+        raise BadInput(
+            f"{folder}: a dense layer must be plain, with one of {', '.join(_ACTIVATIONS)}"
+        )
     prefix = f"after_pooling.{len(pooling.steps)}"
     pooling.arrays |= {name.replace("linear", prefix): x for name, x in arrays.items()}
     shape, biased = list(arrays["linear.weight"].shape), "linear.bias" in arrays
@@ -62,7 +74,10 @@ def read_pooling(folder: Path) -> Pooling:
     pooling = Pooling()
     for number, module in enumerate(read_json(folder / MODULES, list)):
         described = module if isinstance(module, dict) else {}
-        kind, path = str(described.get("type")).rpartition(".")[2], folder / str(described.get("path", ""))
+        kind, path = (
+            str(described.get("type")).rpartition(".")[2],
+            folder / str(described.get("path", "")),
+        )
         if (number, kind) == (1, "Pooling"):
             pooling.modes = _modes(path / "config.json")
         elif number > 1 and kind == "Dense":
@@ -70,7 +85,9 @@ def read_pooling(folder: Path) -> Pooling:
         elif number > 1 and kind == "Normalize":
             pooling.steps.append({"shape": None})
         elif (number, kind, path) != (0, "Transformer", folder):
-            raise BadInput(f"{folder / MODULES}: the module {kind} in place {number} is not implemented")
+            raise BadInput(
+                f"{folder / MODULES}: the module {kind} in place {number} is not implemented"
+            )
     if not pooling.modes:
         raise BadInput(f"{folder / MODULES} has no Pooling module, so it gives no embedding")
     whole = _optional(folder / "config_sentence_transformers.json")

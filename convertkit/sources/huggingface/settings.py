@@ -92,7 +92,9 @@ def _t5(config: dict[str, Any], _: str) -> dict[str, Any]:
     usual = "gelu_new" if projection == "gated-gelu" else projection.rpartition("-")[2]
     return {key: config[key] for key in ("d_model", "d_kv", "d_ff", "num_layers", "num_heads")} | {
         "num_decoder_layers": config.get("num_decoder_layers"),
-        "activation": "gated-gelu" if config.get("is_gated_act", "gated-" in projection) else "relu",
+        "activation": "gated-gelu"
+        if config.get("is_gated_act", "gated-" in projection)
+        else "relu",
         "ffn_activation": _activation(config.get("dense_act_fn", usual)),
         "layer_norm_eps": config.get("layer_norm_epsilon", 1e-6),
         "num_buckets": config.get("relative_attention_num_buckets", 32),
@@ -114,6 +116,8 @@ def translate(config: dict[str, Any], architecture: str, path: Path) -> dict[str
         if config.get(key, value) != value:
             raise BadInput(f"{path}: {key}={config[key]} is not implemented; only {value} is")
     try:
-        return ARCHITECTURES[architecture](config, architecture) | {"vocab_size": config["vocab_size"]}
+        return ARCHITECTURES[architecture](config, architecture) | {
+            "vocab_size": config["vocab_size"]
+        }
     except (KeyError, TypeError) as error:
         raise BadInput(f"{path}: the setting {error} is missing or malformed") from None

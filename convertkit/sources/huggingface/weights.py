@@ -29,7 +29,9 @@ def shards(folder: Path) -> dict[str, str]:
     if (folder / WHOLE).is_file() or not (folder / INDEX).is_file():
         return {}
     files = read_json(folder / INDEX).get("weight_map")
-    if not isinstance(files, dict) or not all(isinstance(x, str) and Path(x).name == x for x in files.values()):
+    if not isinstance(files, dict) or not all(
+        isinstance(x, str) and Path(x).name == x for x in files.values()
+    ):
         raise BadInput(f"{folder / INDEX}: its weight_map must name files in the same folder")
     return files
 
@@ -39,7 +41,11 @@ def read_weights(folder: Path, named: Path | None = None) -> Arrays:
         return read_file(named or folder / WHOLE)
     if not (files := shards(folder)):
         others = sorted(path.name for path in folder.glob("*.safetensors"))
-        advice = f"Name the file that you mean, of: {', '.join(others)}." if others else "Pickled weights (.bin) are not read."
+        advice = (
+            f"Name the file that you mean, of: {', '.join(others)}."
+            if others
+            else "Pickled weights (.bin) are not read."
+        )
         raise BadInput(f"{folder} has no {WHOLE}, and no index of shards. {advice}")
     arrays: Arrays = {}
     for file in dict.fromkeys(files.values()):

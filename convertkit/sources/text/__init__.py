@@ -239,7 +239,9 @@ class _Attacher:
         self.attach_output(vocab)
 
 
-def attach_text(source: Source, request: Request, beside: Path | None = None, hub_folder: Path | None = None) -> None:
+def attach_text(
+    source: Source, request: Request, beside: Path | None = None, hub_folder: Path | None = None
+) -> None:
     """`beside` is the folder of a GluonNLP checkpoint, and `hub_folder` a Hugging Face model's."""
     attacher = _Attacher(source, request)
     try:

@@ -6,7 +6,7 @@ import codecs
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, normalizers, piece_normalizers
+from tokenizers import AddedToken, Tokenizer, decoders, normalizers, piece_normalizers
 
 from convertkit.errors import BadInput
 from convertkit.sources import hub
@@ -96,7 +96,7 @@ def _override(tokenizer: Tokenizer, folder: Path, config: dict[str, Any]) -> Non
         if isinstance(tokenizer.piece_normalizer, piece_normalizers.Metaspace):
             if not spaced:
                 tokenizer.piece_normalizer.prepend = "never"
-        elif getattr(tokenizer.model, "byte_level", False):
+        elif isinstance(tokenizer.decoder, decoders.ByteLevel):
             tokenizer.piece_normalizer = piece_normalizers.PrefixSpace() if spaced else None
     known = tokenizer.compile()
     for number, token in _added_tokens(folder, config):

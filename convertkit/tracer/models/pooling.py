@@ -12,7 +12,7 @@ from .parts import Array, dense, group, stacked
 
 def layers(steps: list[Any]) -> Any:
     """A step with a shape is a dense layer, and one with none scales to length 1."""
-    return stacked(dense(*x.shape[::-1], x.bias) if x.shape else group() for x in steps)
+    return stacked(dense(x.shape[1], x.shape[0], x.bias) if x.shape else group() for x in steps)
 
 
 def _pooled(mode: str, x: Array, length: Array) -> Array:
@@ -39,5 +39,9 @@ def embedding(x: Array, length: Array, modes: list[str], steps: list[Any], built
             size = np.sqrt(np.sum(vector * vector, axis=1, keepdims=True))
             vector = vector / np.maximum(size, 1e-12)
         else:
-            vector = parts.ACTIVATIONS[step.activation](layer(vector)) if step.activation else layer(vector)
+            vector = (
+                parts.ACTIVATIONS[step.activation](layer(vector))
+                if step.activation
+                else layer(vector)
+            )
     return vector

@@ -36,7 +36,8 @@ class _Layer(HybridBlock):
             for part in "qkv":
                 setattr(self, f"{kind}_attn_{part}", dense(units, inner, bias=False))
         gated = config.activation == "gated-gelu"
-        activation, norm = "gelu(tanh)" if gated else "relu", _RootMeanSquareNorm(config)
+        activation = config.ffn_activation or ("gelu(tanh)" if gated else "relu")
+        norm = _RootMeanSquareNorm(config)
         self.ffn = parts.FeedForward(
             units, config.d_ff, activation, norm, pre_norm=True, bias=False, gated=gated
         )
