@@ -28,9 +28,13 @@ class Reading(_Section):
     size: str | None = None  # the first match's size along `axis`, over `divide`
     axis: int = 0
     divide: int = 1
+    sizes: str | None = None  # each match's size along `axis`
+    total: str | None = None  # the sum of those
+    names: str | None = None  # the names that match
     count: str | None = None  # how many match
     present: str | None = None  # whether any matches
     shapes: str | None = None  # the shapes of all that match, in the order of their numbers
+    otherwise: Reading | None = None  # for when nothing matches
 
 
 class Recognition(_Section):
@@ -83,6 +87,8 @@ class Card(_Section):
     heads: list[str]
     config: Settings
     choices: dict[str, list[Any]] = {}  # for settings of which only some values are implemented
+    # Settings for which null is a value, such as "no clipping", with their type when it is not.
+    nullable: dict[str, Literal["int", "float", "bool"]] = {}
     training_only: list[str] = []  # settings that are accepted, and cannot change a result
     tiny: Settings = {}  # sizes at which an audit traces it
     variants: dict[str, Variant] = {}
@@ -93,7 +99,9 @@ class Card(_Section):
     @functools.cached_property
     def _schema(self) -> type[pydantic.BaseModel]:
         declared = settings_class(self.architecture)
-        return declared or declared_settings(self.config, self.choices, self.training_only)
+        return declared or declared_settings(
+            self.config, self.choices, self.training_only, self.nullable
+        )
 
     def settings(self, where: object, *changes: Settings) -> Settings:
         values = functools.reduce(merged, changes, self.config)

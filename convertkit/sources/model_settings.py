@@ -163,13 +163,20 @@ def settings_class(architecture: str) -> type[pydantic.BaseModel] | None:
 
 
 def declared_settings(
-    defaults: Settings, choices: Mapping[str, list[Any]], training_only: Sequence[str]
+    defaults: Settings,
+    choices: Mapping[str, list[Any]],
+    training_only: Sequence[str],
+    nullable: Mapping[str, str],
 ) -> type[pydantic.BaseModel]:
     """Exactly a card's keys, each with the type of its default. A default of null takes any."""
 
     def kind(key: str, default: Any) -> Any:
         if isinstance(default, dict):
-            return declared_settings(default, choices, training_only)
+            return declared_settings(default, choices, training_only, nullable)
+        if key in nullable:
+            return {"int": int, "float": float, "bool": bool}[nullable[key]] | None
+        if isinstance(default, list) and default and type(default[0]) is int:
+            return list[Size]
         if key in choices:
             return Literal[tuple(choices[key])]
         if type(default) is int:

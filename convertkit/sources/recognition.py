@@ -54,14 +54,16 @@ def _read(reading: Reading, arrays: Arrays) -> Any:
         return len(_matching(arrays, reading.count))
     if reading.present:
         return bool(_matching(arrays, reading.present))
-    shapes = [
-        list(arrays[x].shape) for x in _matching(arrays, reading.shapes or reading.size or "")
-    ]
+    if reading.names:
+        return _matching(arrays, reading.names)
+    glob = reading.shapes or reading.size or reading.sizes or reading.total or ""
+    shapes = [list(arrays[name].shape) for name in _matching(arrays, glob)]
     if reading.shapes:
         return shapes
-    if shapes and -len(shapes[0]) <= reading.axis < len(shapes[0]):
-        return shapes[0][reading.axis] // reading.divide
-    return None
+    if not shapes or not all(-len(shape) <= reading.axis < len(shape) for shape in shapes):
+        return _read(reading.otherwise, arrays) if reading.otherwise else None
+    sizes = [shape[reading.axis] // reading.divide for shape in shapes]
+    return sizes if reading.sizes else sum(sizes) if reading.total else sizes[0]
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class Match:
         assumed = [
             Assumption(key, value, origin)
             for key, value in flattened(merged(self.card.config, variant.config)).items()
-            if key not in told and value is not None
+            if key not in told and (value is not None or key in self.card.nullable)
         ]
         return self.card.settings(where, variant.config, given, nested(sizes)), assumed
 

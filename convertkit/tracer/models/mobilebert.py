@@ -41,11 +41,7 @@ def _strategy(config: Any) -> str:
     widths = {"from_bottleneck": config.inner_size, "from_input": config.units}
     unshared = [name for name, width in widths.items() if width == config.query_units]
     possible = ["qk_sharing"] if config.shared_qk else unshared
-    if stated in possible or (stated is None and len(possible) == 1):
-        return stated or possible[0]
-    raise Rejected(
-        f"by the weights, bottleneck_strategy is {' or '.join(possible)}; set it in --model-config"
-    )
+    return parts.one_of(possible, stated, "bottleneck_strategy")
 
 
 def _reads_trigrams(config: Any) -> bool:

@@ -73,6 +73,17 @@ class Model(HybridBlock):
         return np.swapaxes(x, 0, 1) if self.time_first else x
 
 
+def one_of(possible: list[str], stated: str | None, setting: str) -> str:
+    """The value of a setting, given those that the weights leave `possible`."""
+    if stated in possible or (stated is None and len(possible) == 1):
+        return stated or possible[0]
+    if not possible:
+        raise Rejected(f"the weights do not fit any {setting}")
+    raise Rejected(
+        f"by the weights, {setting} is {' or '.join(possible)}; set it in --model-config"
+    )
+
+
 def dense(inputs: int, outputs: int, bias: bool = True) -> Any:
     return nn.Dense(outputs, in_units=inputs, use_bias=bias, flatten=False)
 

@@ -1,0 +1,58 @@
+summary: Two-way language model over characters
+architecture: elmo
+definition: elmo.Elmo
+release: 0.8 to 0.10
+heads: [features]
+
+# The keys are keywords of ELMoBiLM. The weights give the last four, and through them the nulls.
+config:
+  char_vocab_size: 262
+  char_embed_size: 16
+  max_chars_per_token: 50
+  conv_layer_activation: relu
+  num_highway: 1
+  output_size: 128
+  hidden_size: 1024
+  proj_size: 128
+  num_layers: 2
+  cell_clip: 3.0
+  proj_clip: 3.0
+  skip_connection: null
+  input_size: null
+  rnn_type: null
+  filters: null
+  num_filters: [32, 32, 64, 128, 256, 512, 1024]
+  ngram_filter_sizes: [1, 2, 3, 4, 5, 6, 7]
+  gate_rows: null
+  projects: null
+choices:
+  conv_layer_activation: [relu, tanh, sigmoid, softrelu, softsign, null]
+  rnn_type: [null, lstmpc, lstm, gru, rnn_relu, rnn_tanh]
+  skip_connection: [null, true]
+nullable: {cell_clip: float, proj_clip: float, proj_size: int}
+tiny: {output_size: 8, hidden_size: 16, proj_size: 8, num_filters: [4, 4], ngram_filter_sizes: [1, 3]}
+
+checkpoint:
+  rename:
+    (_layers\.\d+)\.0\.(base_cell\.)?: \1. # each cell has a sequence and a residual around it
+  has: [_elmo_char_encoder._char_embedding.weight, _elmo_lstm.forward_layers.0.i2h_weight]
+  reads:
+    char_vocab_size: {size: "*._char_embedding.weight"}
+    char_embed_size: {size: "*._char_embedding.weight", axis: 1}
+    num_filters: {sizes: "*._convs.*.weight"}
+    ngram_filter_sizes: {sizes: "*._convs.*.weight", axis: 2}
+    num_highway: {count: "*.hnet.*.weight"}
+    output_size: {size: "*._projection.weight"}
+    hidden_size: {size: "*.h2r_weight", axis: 1, otherwise: {size: "*.h2h_weight", axis: 1}}
+    proj_size: {size: "*.h2r_weight"}
+    num_layers: {count: "*.forward_layers.*.i2h_weight"}
+    gate_rows: {size: "*.i2h_weight"}
+    projects: {present: "*.h2r_weight"}
+  zoo_sizes: [output_size, hidden_size, num_layers]
+
+variants:
+  elmo_2x1024_128_2048cnn_1xhighway: {}
+  elmo_2x2048_256_2048cnn_1xhighway:
+    config: {output_size: 256, hidden_size: 2048, proj_size: 256}
+  elmo_2x4096_512_2048cnn_2xhighway:
+    config: {output_size: 512, hidden_size: 4096, proj_size: 512, num_highway: 2}

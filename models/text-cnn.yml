@@ -1,0 +1,31 @@
+summary: Convolutions over words
+architecture: text-cnn
+definition: text_cnn.SentimentNet
+release: 0.8 to 0.10
+heads: [classify]
+
+# The keys are keywords of SentimentNet. The script cuts or pads each text to `max_len`.
+config:
+  vocab_size: 100
+  embed_size: 300
+  num_filters: [100, 100, 100]
+  ngram_filter_sizes: [3, 4, 5]
+  output_size: 2
+  model_mode: null
+  multichannel: null
+  max_len: null
+choices:
+  model_mode: [null, rand, static, non-static, multichannel]
+nullable: {max_len: int, multichannel: bool}
+tiny: {embed_size: 8}
+
+checkpoint:
+  renumber: [output]
+  has: [embedding.weight, encoder._convs.0.0.weight]
+  reads:
+    vocab_size: {size: embedding.weight}
+    embed_size: {size: embedding.weight, axis: 1}
+    num_filters: {sizes: encoder._convs.*.weight}
+    ngram_filter_sizes: {sizes: encoder._convs.*.weight, axis: 2}
+    output_size: {size: output.0.weight}
+    multichannel: {present: embedding_extend.weight}
