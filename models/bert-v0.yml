@@ -15,6 +15,7 @@ config:
   activation: gelu
   layer_norm_eps: 1.0e-12
   token_type_vocab_size: 2
+  use_token_type_embed: true
   use_pooler: true
   use_classifier: false
   num_classes: 2
@@ -23,18 +24,27 @@ config:
   embed_size: null
   scaled: null
   use_residual: null
+  attention_cell: null
+  output_attention: null
+  output_all_encodings: null
+  release: v0.10 # that trained it; 0.9 reads the biases of attention in another order
 choices:
   activation: [gelu, approx_gelu, relu, tanh, sigmoid, softrelu, softsign]
   scaled: [null, true]
   use_residual: [null, true]
+  attention_cell: [null, multi_head]
+  output_attention: [null, false]
+  output_all_encodings: [null, true, false]
+  release: [v0.8, v0.9, v0.10]
   lower: [null, true, false]
 training_only: [use_decoder]
 
 checkpoint:
   wrappers: [bert., roberta., bert_model.]
-  rename: {^regression\.: classifier.}
+  rename: {^regression\.: classifier., ^decoder\.3\.weight$: word_embed.0.weight}
   renumber: [classifier]
-  has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight, token_type_embed.0.weight]
+  has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight]
+  has_any: [token_type_embed.*, pooler.*, span_classifier.*, tag_classifier.*]
   reads:
     vocab_size: {size: word_embed.0.weight}
     embed_size: {size: word_embed.0.weight, axis: 1}
@@ -43,6 +53,7 @@ checkpoint:
     num_layers: {count: encoder.transformer_cells.*.proj.weight}
     max_length: {size: encoder.position_weight}
     token_type_vocab_size: {size: token_type_embed.0.weight}
+    use_token_type_embed: {present: token_type_embed.0.weight}
     use_pooler: {present: pooler.weight}
     use_classifier: {present: classifier.weight}
     num_classes: {size: classifier.0.weight}

@@ -19,18 +19,27 @@ config:
   embed_size: null
   scaled: null
   use_residual: null
+  attention_cell: null
+  output_attention: null
+  output_all_encodings: null
+  release: v0.10 # that trained it; 0.9 reads the biases of attention in another order
 choices:
   activation: [gelu, approx_gelu, relu, tanh, sigmoid, softrelu, softsign]
   scaled: [null, true]
   use_residual: [null, true]
+  attention_cell: [null, multi_head]
+  output_attention: [null, false]
+  output_all_encodings: [null, true, false]
+  release: [v0.8, v0.9, v0.10]
   lower: [null, true, false]
 training_only: [use_decoder]
 
 checkpoint:
   wrappers: [bert., roberta., bert_model.]
+  rename: {^decoder\.3\.weight$: word_embed.0.weight}
   renumber: [classifier]
   has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight]
-  lacks: [token_type_embed.*]
+  lacks: [token_type_embed.*, pooler.*, span_classifier.*, tag_classifier.*]
   reads:
     vocab_size: {size: word_embed.0.weight}
     embed_size: {size: word_embed.0.weight, axis: 1}

@@ -45,6 +45,7 @@ class Recognition(_Section):
     rename: dict[str, str] = {}  # regular expressions, and what replaces them
     renumber: list[str] = []  # sequences in which a dropout layer shifts the numbers of the others
     has: list[str]  # globs that each match a name
+    has_any: list[str] = []  # globs of which at least one does, if there are any
     lacks: list[str] = []  # globs that match none, before tidying or after
     reads: dict[str, Reading]  # by setting; a dot leads into a section, as in ENCODER.units
     heads: dict[

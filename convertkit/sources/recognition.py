@@ -83,8 +83,10 @@ class Match:
     @property
     def fits(self) -> bool:
         tidy = list(self.names.values())
-        return all(_matching(tidy, glob) for glob in self.rules.has) and not any(
-            _matching([*self.saved, *tidy], glob) for glob in self.rules.lacks
+        return (
+            all(_matching(tidy, glob) for glob in self.rules.has)
+            and any(_matching(tidy, glob) for glob in self.rules.has_any or ["*"])
+            and not any(_matching([*self.saved, *tidy], glob) for glob in self.rules.lacks)
         )
 
     def arrays(self) -> Arrays:
@@ -116,8 +118,10 @@ class Match:
             theirs = flattened(merged(self.card.config, variant.config))
             keys = self.rules.zoo_sizes
             if keys and all(sizes.get(key, theirs.get(key)) == theirs.get(key) for key in keys):
-                found.append((name, variant, sizes.get("vocab_size") == theirs.get("vocab_size")))
-        return max(found, key=lambda entry: entry[2], default=None)
+                same = [key for key, value in sizes.items() if value == theirs.get(key)]
+                found.append(("vocab_size" in same, len(same), name, variant))
+        best = max(found, key=lambda entry: entry[:2], default=None)
+        return best and (best[2], best[3], best[0])
 
     def settings(
         self, given: Settings, where: object, named: Variant | None = None

@@ -7,6 +7,7 @@ from typing import Any
 from mxnet import np, npx
 from mxnet.gluon import HybridBlock, Parameter, nn
 
+from ..exports import Rejected
 from . import parts
 from .parts import Array, Attend, Input, Model, dense, group, layer_norm, stacked
 
@@ -15,6 +16,7 @@ class _Cell(HybridBlock):
     def __init__(self, config: Any) -> None:
         super().__init__()
         units, eps = config.units, config.layer_norm_eps
+        self.config = config
         self.attention_cell = group(
             **{f"proj_{part}": dense(units, units) for part in ("query", "key", "value")}
         )
@@ -23,9 +25,19 @@ class _Cell(HybridBlock):
             units, config.hidden_size, config.activation, layer_norm(units, eps), pre_norm=False
         )
 
-    def apply_to(self, x: Array, attend: Attend) -> Array:
+    def _projected(self, x: Array) -> list[Array]:
         cell = self.attention_cell
-        mixed = attend(*parts.jointly(x, cell.proj_query, cell.proj_key, cell.proj_value))
+        layers = cell.proj_query, cell.proj_key, cell.proj_value
+        if self.config.release != "v0.9":
+            return parts.jointly(x, *layers)
+        # 0.9 lays its three biases end to end, and adds them to outputs that alternate by head.
+        joined = np.concatenate([layer.bias.data() for layer in layers])
+        bias = np.swapaxes(npx.reshape(joined, (self.config.num_heads, 3, -1)), 0, 1)
+        weight = np.concatenate([layer.weight.data() for layer in layers])
+        return list(np.split(parts.linear(x, weight, npx.reshape(bias, (-1,))), 3, axis=-1))
+
+    def apply_to(self, x: Array, attend: Attend) -> Array:
+        mixed = attend(*self._projected(x))
         return self.ffn(self.layer_norm(self.proj(mixed) + x))
 
 
@@ -37,15 +49,17 @@ class Bert(Model):
         super().__init__(config, head)
         units = config.units
         parts.head_size(units, config.num_heads)
+        if config.embed_size not in (None, units):
+            raise Rejected(f"embed_size is {config.embed_size}, and must be the units, {units}")
         self.word_embed = stacked([nn.Embedding(config.vocab_size, units)])
-        if self.has_types:
+        self.embeds_types = self.has_types and config.use_token_type_embed
+        if self.embeds_types:
             self.token_type_embed = stacked([nn.Embedding(config.token_type_vocab_size, units)])
         self.encoder = group(
             position_weight=Parameter("position_weight", shape=(config.max_length, units)),
             layer_norm=layer_norm(units, config.layer_norm_eps),
             transformer_cells=stacked(_Cell(config) for _ in range(config.num_layers)),
         )
-        self.tied["decoder.3.weight"] = "word_embed.0.weight"
         whole = head in ("features", "lm")
         self.pools = self.has_types and (head == "classify" or (whole and config.use_pooler))
         self.orders_sentences = whole and self.pools and config.use_classifier
@@ -54,7 +68,8 @@ class Bert(Model):
         if self.orders_sentences:
             self.classifier = dense(units, 2)
         if head == "lm":
-            norm = layer_norm(units, config.layer_norm_eps)
+            # 0.8 does not pass layer_norm_eps on to the decoder.
+            norm = layer_norm(units, 1e-12 if config.release == "v0.8" else config.layer_norm_eps)
             last = parts.bias_only(config.vocab_size)
             self.decoder = stacked([dense(units, units), group(), norm, last])
         elif head == "classify":
@@ -74,7 +89,9 @@ class Bert(Model):
                 Input("token_types", shape, role="types", bound=config.token_type_vocab_size)
             ]
         inputs.append(Input("valid_length", ("batch",), role="length", bound="seq"))
-        outputs = ["states", *["pooled"] * self.pools, *["next_sentence"] * self.orders_sentences]
+        earlier = range(1, config.num_layers if config.output_all_encodings else 0)
+        outputs = [*(f"states{n}" for n in earlier), "states"]
+        outputs += [*["pooled"] * self.pools, *["next_sentence"] * self.orders_sentences]
         if self.head == "lm":
             return [*inputs, parts.MASKED_POSITIONS], [*outputs, "logits"]
         if self.head == "features":
@@ -84,29 +101,35 @@ class Bert(Model):
     def bounds(self) -> dict[str, int]:
         return {"seq": self.config.max_length}
 
-    def _encoded(self, tokens: Array, types: Array, length: Array) -> Array:
+    def _encoded(self, tokens: Array, types: Array, length: Array) -> list[Array]:
+        """The states of each layer that is an output. The last layer always is."""
         x, steps, encoder = self.word_embed(tokens), parts.positions(tokens), self.encoder
-        if self.has_types:
+        if self.embeds_types:
             x = x + self.token_type_embed(types)
         x = encoder.layer_norm(x + np.take(encoder.position_weight.data(), steps, 0, mode="clip"))
         attend = Attend(self.config.num_heads, parts.padding_mask(steps, length, steps, length))
+        layers = []
         for cell in encoder.transformer_cells:
             x = cell.apply_to(x, attend)
-        return npx.sequence_mask(x, length, use_sequence_length=True, axis=1)
+            layers.append(x)
+        return [
+            npx.sequence_mask(states, length, use_sequence_length=True, axis=1)
+            for states in (layers if self.config.output_all_encodings else [x])
+        ]
 
     def main(self, tokens: Array, *others: Array) -> Any:
         types, length, *masked = others if self.has_types else (None, *others)
-        x = self._encoded(tokens, types, length)
+        outputs = self._encoded(tokens, types, length)
+        x = outputs[-1]
         if self.head in ("qa", "tag"):
             return (self.span_classifier if self.head == "qa" else self.tag_classifier)(x)
         if self.head == "classify":
             pooler = self.pooler if self.pools else self.classifier[0]
             return self.classifier[-1](np.tanh(pooler(x[:, 0, :])))
-        outputs = [x]
         if self.pools:
             outputs.append(np.tanh(self.pooler(x[:, 0, :])))
         if self.orders_sentences:
-            outputs.append(self.classifier(outputs[1]))
+            outputs.append(self.classifier(outputs[-1]))
         if self.head == "lm":
             transform, _, norm, last = self.decoder
             chosen = norm(parts.ACTIVATIONS["gelu"](transform(parts.at_positions(x, *masked))))

@@ -1,0 +1,128 @@
+"""Telling a checkpoint's family, head and settings, and refusing bad input. Nothing is compiled."""
+
+import numpy as np
+import pytest
+
+import convertkit
+from convertkit.graph.params import write_arrays
+from convertkit.sources.recognition import candidates
+
+
+def dense(name, outputs, inputs):
+    return {f"{name}.weight": (outputs, inputs), f"{name}.bias": (outputs,)}
+
+
+def norm(name, units):
+    return {f"{name}.gamma": (units,), f"{name}.beta": (units,)}
+
+
+def old_bert(prefix="", units=12, hidden=8, layers=1, vocab=20, positions=10, types=True):
+    shapes = {"word_embed.0.weight": (vocab, units), "encoder.position_weight": (positions, units)}
+    shapes |= norm("encoder.layer_norm", units)
+    if types:
+        shapes |= {"token_type_embed.0.weight": (2, units), **dense("pooler", units, units)}
+    for cell in (f"encoder.transformer_cells.{n}" for n in range(layers)):
+        for name in ("proj", *(f"attention_cell.proj_{x}" for x in ("query", "key", "value"))):
+            shapes |= dense(f"{cell}.{name}", units, units)
+        shapes |= dense(f"{cell}.ffn.ffn_1", hidden, units) | dense(
+            f"{cell}.ffn.ffn_2", units, hidden
+        )
+        shapes |= norm(f"{cell}.layer_norm", units) | norm(f"{cell}.ffn.layer_norm", units)
+    return {prefix + name: shape for name, shape in shapes.items()}
+
+
+CLASSIFIER = old_bert("bert.") | dense("classifier.1", 3, 12)
+TEXT_CNN = {
+    "embedding.weight": (20, 4),
+    "encoder._convs.0.0.weight": (5, 4, 3),
+    "encoder._convs.0.0.bias": (5,),
+    **dense("output.1", 2, 5),
+}
+
+
+def arrays(shapes):
+    return {name: np.broadcast_to(np.float32(0), shape) for name, shape in shapes.items()}
+
+
+def save(path, shapes):
+    write_arrays(path, ((name, x.copy()) for name, x in arrays(shapes).items()))
+    return path
+
+
+def refused(source, tmp_path, cause, **options):
+    with pytest.raises(convertkit.BadInput, match=cause):
+        convertkit.convert(source, output=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("shapes", "families", "head"),
+    [
+        (CLASSIFIER, ["bert-v0"], "classify"),
+        (old_bert("bert.") | dense("regression.0", 1, 12), ["bert-v0"], "classify"),
+        (old_bert("bert_model.") | dense("tag_classifier", 5, 12), ["bert-v0"], "tag"),
+        (old_bert(types=False) | dense("pooler", 12, 12), ["bert-v0"], "features"),
+        (old_bert(types=False) | dense("decoder.0", 12, 12), ["roberta-v0"], "lm"),
+        (old_bert(types=False), ["distilbert-v0", "roberta-v0"], "features"),
+        (TEXT_CNN, ["text-cnn"], "classify"),
+    ],
+)
+def test_names_tell_the_family_and_the_head(shapes, families, head):
+    matches = candidates(arrays(shapes))
+    assert ([match.card.name for match in matches], matches[0].head) == (families, head)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "heads", "activation", "origin"),
+    [
+        ((12, 8, 1, 20, 10), 12, "gelu", "the script's default"),
+        ((1024, 4096, 24, 28996, 512), 16, "gelu", "bert_24_1024_16"),
+        ((768, 3072, 12, 28996, 512), 12, "gelu", "bert_12_768_12"),
+        ((768, 3072, 12, 18000, 513), 12, "relu", "ernie_12_768_12"),
+    ],
+)
+def test_each_assumed_setting_has_its_origin(sizes, heads, activation, origin):
+    (match,) = candidates(arrays(old_bert("", *sizes)))
+    settings, assumed = match.settings({"layer_norm_eps": 0.1}, "settings.yml")
+    assert (settings["num_heads"], settings["activation"]) == (heads, activation)
+    assert (settings["units"], settings["layer_norm_eps"]) == (sizes[0], 0.1)
+    assert [x.setting for x in assumed] == ["num_heads", "activation", "release"]
+    assert all(origin in x.origin for x in assumed)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "settings", "cause"),
+    [
+        (CLASSIFIER, "num_layers: 3", "num_layers=3, and the weights have 1"),
+        (CLASSIFIER, "scaled: false", "scaled"),
+        (CLASSIFIER, "pre_norm: true", "pre_norm"),
+        (TEXT_CNN, "ngram_filter_sizes: [4]", r"ngram_filter_sizes=\[4\].*have \[3\]"),
+        (TEXT_CNN, "model_mode: multichannel", "contradict model_mode"),
+    ],
+)
+def test_a_contradicted_or_unimplemented_setting_is_named(tmp_path, shapes, settings, cause):
+    (tmp_path / "settings.yml").write_text(settings)
+    checkpoint = save(tmp_path / "model.params", shapes)
+    refused(checkpoint, tmp_path, cause, model_config=tmp_path / "settings.yml")
+
+
+def test_a_head_that_the_weights_contradict(tmp_path):
+    checkpoint = save(tmp_path / "model.params", CLASSIFIER)
+    refused(checkpoint, tmp_path, "head is classify, which --head qa contradicts", head="qa")
+
+
+def test_a_trainers_state(tmp_path):
+    (tmp_path / "0001.states").write_bytes(b"\x80\x03}q\x00.")
+    refused(tmp_path / "0001.states", tmp_path, "trainer's state")
+
+
+def test_several_checkpoints_in_a_folder(tmp_path):
+    for epoch in range(2):
+        save(tmp_path / f"model_bert_SST_{epoch}.params", CLASSIFIER)
+    refused(tmp_path, tmp_path, r"(?s)SST_0\.params.*SST_1\.params")
+
+
+def test_an_unknown_checkpoint_gets_the_nearest_family(tmp_path):
+    shapes = {name.replace("_convs", "branches"): shape for name, shape in TEXT_CNN.items()}
+    cause = r"(?s)nearest is text-cnn.*encoder\.branches\.0\.0\.weight.*model\.py:build"
+    refused(save(tmp_path / "model.params", shapes), tmp_path, cause)
