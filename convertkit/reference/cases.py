@@ -13,6 +13,7 @@ from convertkit.errors import CheckFailed, Unavailable
 from convertkit.graph.params import Arrays
 from convertkit.reference.choices import choice_behind
 from convertkit.reference.diagnosis import first_nan
+from convertkit.reference.eager import check_against_block
 from convertkit.reference.running import Failure, run
 from convertkit.reference.sizes import Sizer
 from convertkit.runtime.comparison import Expected
@@ -67,7 +68,13 @@ class _Gatherer:
             ]
             return Case(given, outputs, origin)
 
-        answers = zip(inputs, run(self.source, heads, inputs, self.work), strict=True)
+        results = run(self.source, heads, inputs, self.work)
+        if self.source.factory:
+            # `heads` lists an array once, though the block may return it twice.
+            places = [heads.index(head) for head in graph.heads]
+            traced = [x if isinstance(x, Failure) else [x[n] for n in places] for x in results]
+            check_against_block(self.source, inputs, traced, self.work)
+        answers = zip(inputs, results, strict=True)
         return [x if isinstance(x, Failure) else case(given, x) for given, x in answers]
 
     def made_up(self, positive: bool = False) -> Reference:

@@ -50,7 +50,7 @@ def _document(source: Source, heads: Sequence[Entry]) -> dict[str, Any]:
     }
 
 
-def _environment(source: Source) -> dict[str, str]:
+def environment(source: Source) -> dict[str, str]:
     # oneDNN's `where` leaks NaN from the side not taken, and it fails on some convolutions. But
     # without it RNN fails, and quantisation rounds differently.
     needed = any(re.search("(?i)rnn|quantize", node.op) for node in source.main.graph.all_nodes())
@@ -81,7 +81,7 @@ def run(
     while waiting := unanswered():
         job = {"symbol": symbol, "weights": source.weights_file, "cases": waiting}
         try:
-            run_job("reference", job, work, source.python, _environment(source))
+            run_job("reference", job, work, source.python, environment(source))
         except Crashed as crash:  # some of MXNet's kernels crash at sizes that others accept
             if unanswered()[:1] == stems[:1]:
                 raise Unavailable(str(crash)) from None

@@ -36,6 +36,7 @@ def _source(request: Request, answer: dict[str, Any], python: str | None) -> Sou
         params_file=params if weights else None,
         examples=examples,
         python=python,
+        factory=answer.get("factory"),
     )
 
 

@@ -80,6 +80,7 @@ class Source:
     settings: dict[str, Any] = field(default_factory=dict)  # that the card's block was built with
     assumed: list[Assumption] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    factory: dict[str, str] | None = None  # how to run its block eagerly, as a check of the trace
     least: dict[str, int] = field(default_factory=dict)  # of dimensions that cannot be shorter
 
     @property

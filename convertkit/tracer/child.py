@@ -16,6 +16,7 @@ _JOBS = {
     "catalog": "catalog",
     "parameter_names": "catalog",
     "factory": "live",
+    "eager": "live",
     "gluonnlp": "live",
     "reference": "oracle",
 }

@@ -11,6 +11,18 @@ class Rejected(Exception):
     """Bad input, with a message that needs no traceback."""
 
 
+def leaves(value: Any) -> list[Any]:
+    """The arrays in nested lists, in order."""
+    if isinstance(value, (list, tuple)):
+        return [x for item in value for x in leaves(item)]
+    return [value] if hasattr(value, "asnumpy") else []
+
+
+def initialised(block: Any) -> dict[str, Any]:
+    """Its parameters by their saved names, but for deferred ones that `forward` never reached."""
+    return {name: x for name, x in block._collect_params_with_prefix().items() if x._data}
+
+
 def without_stack(error: BaseException) -> str:
     """MXNet's errors carry a C++ stack, of which only the last lines say anything."""
     lines = [line.strip() for line in str(error).strip().splitlines()]

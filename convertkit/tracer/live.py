@@ -6,22 +6,15 @@ import inspect
 import runpy
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterator
 
 import mxnet as mx
 import numpy as np
 
-from .exports import Rejected, save_symbol
+from . import plain
+from .exports import Rejected, initialised, leaves, save_symbol
 
 _GLUON_2 = not mx.__version__.startswith("1.")
-
-
-def _leaves(value: Any) -> list[Any]:
-    return (
-        [x for item in value for x in _leaves(item)]
-        if isinstance(value, (list, tuple))
-        else [value]
-    )
 
 
 def _as_mxnet(value: Any) -> Any:
@@ -32,23 +25,26 @@ def _as_mxnet(value: Any) -> Any:
     return value
 
 
+def _input_names(inputs: list[Any]) -> list[str]:
+    count = len(leaves(inputs))
+    return ["data"] if count == 1 else [f"data{n}" for n in range(count)]
+
+
 def _export(
     block: Any, inputs: list[Any], folder: str, names: list[str] | None = None
 ) -> dict[str, Any]:
-    if not isinstance(block, mx.gluon.HybridBlock):
-        raise Rejected(f"only a HybridBlock can be traced, and this is a {type(block).__name__}")
     inputs = _as_mxnet(inputs)
-    block.hybridize()
-    block(*inputs)
-    prefix = Path(folder, "live")
-    block.export(str(prefix))
-    examples = [x.asnumpy() for x in _leaves(inputs) if x is not None]
-    names = names or (
-        ["data"] if len(examples) == 1 else [f"data{n}" for n in range(len(examples))]
-    )
+    names, prefix = names or _input_names(inputs), Path(folder, "live")
+    examples = {name: x.asnumpy() for name, x in zip(names, leaves(inputs))}
+    np.savez(f"{prefix}-examples.npz", **examples)
     symbol = Path(f"{prefix}-symbol.json")
-    save_symbol(symbol.read_text(), symbol, names, {})
-    np.savez(f"{prefix}-examples.npz", **dict(zip(names, examples)))
+    if isinstance(block, mx.gluon.HybridBlock):
+        block.hybridize()
+        block(*inputs)
+        block.export(str(prefix))
+        save_symbol(symbol.read_text(), symbol, names, {})
+    else:
+        plain.export(block, inputs, names, prefix)
     return {
         "symbol": str(symbol),
         "params": f"{prefix}-0000.params",
@@ -56,8 +52,11 @@ def _export(
     }
 
 
-def factory(path: str, function: str, weights: str | None, folder: str) -> dict[str, Any]:
+def _made(path: str, function: str) -> tuple[Any, list[Any]]:
     sys.path.insert(0, str(Path(path).parent))
+    # The factory runs again for verification, and has to draw the same numbers then.
+    np.random.seed(0)
+    mx.random.seed(0)
     make = runpy.run_path(path).get(function)
     if not callable(make):
         raise Rejected(f"{path} has no function '{function}'")
@@ -65,11 +64,55 @@ def factory(path: str, function: str, weights: str | None, folder: str) -> dict[
     if not isinstance(made, (list, tuple)) or len(made) < 2:
         raise Rejected(f"{function}() must return a Gluon block and its example inputs")
     block, *inputs = made
+    if not isinstance(block, mx.gluon.Block):
+        raise Rejected(f"only a Gluon block can be traced, and this is a {type(block).__name__}")
     if len(inputs) == 1 and isinstance(inputs[0], (list, tuple)):
         inputs = list(inputs[0])
+    return block, inputs
+
+
+def factory(path: str, function: str, weights: str | None, folder: str) -> dict[str, Any]:
+    block, inputs = _made(path, function)
     if weights:
         block.load_parameters(weights)
-    return _export(block, inputs, folder)
+    answer = _export(block, inputs, folder)
+    # A HybridBlock of 1.x is traced on symbols, which have no sizes or values to freeze.
+    if not _GLUON_2 and isinstance(block, mx.gluon.HybridBlock):
+        return answer
+    traced = Path(folder, "traced.npz")
+    np.savez(traced, **{name: x.data().asnumpy() for name, x in initialised(block).items()})
+    return {**answer, "factory": {"path": path, "function": function, "traced": str(traced)}}
+
+
+def _in_place_of(examples: Any, arrays: Iterator[Any]) -> Any:
+    if isinstance(examples, (list, tuple)):
+        return [_in_place_of(item, arrays) for item in examples]
+    if not isinstance(examples, mx.nd.NDArray):
+        return examples
+    array = next(arrays)
+    module = mx.np if isinstance(examples, mx.np.ndarray) else mx.nd
+    return module.array(array, dtype=array.dtype)
+
+
+def eager(path: str, function: str, traced: str, cases: list[str]) -> list[bool]:
+    """Runs the block on each CASE.inputs, and writes CASE.npz. Tells for each whether it ran."""
+    block, examples = _made(path, function)
+    examples, parameters = _as_mxnet(examples), block._collect_params_with_prefix()
+    block.hybridize(False)
+    for name, value in np.load(traced).items():
+        array = (mx.np if mx.is_np_array() else mx.nd).array(value, dtype=value.dtype)
+        parameters[name]._load_init(array, mx.cpu())
+
+    def ran(case: str) -> bool:
+        given = np.load(f"{case}.inputs")
+        inputs = _in_place_of(examples, (given[name] for name in _input_names(examples)))
+        try:
+            np.savez(f"{case}.npz", *(x.asnumpy() for x in leaves(block(*inputs))))
+        except (mx.MXNetError, AssertionError, ValueError, TypeError, IndexError):
+            return False
+        return True
+
+    return [ran(case) for case in cases]
 
 
 def _model_of_1(nlp: Any, name: str, weights: str | None, config: dict[str, Any]) -> Any:
