@@ -62,7 +62,7 @@ def _traceable_arrays(recorder: Recorder) -> Iterator[None]:
             raise recorder.refuse("it writes into part of an array. Use `stack` or `where`.")
         put(array, key, value)
 
-    methods = {"asnumpy": asnumpy, "__getitem__": getitem, "__setitem__": setitem}
+    methods: Any = {"asnumpy": asnumpy, "__getitem__": getitem, "__setitem__": setitem}
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(_NDArray, reshape=_reshape, **methods))
         for kind in (_NDArray, mx.np.ndarray):

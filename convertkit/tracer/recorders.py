@@ -52,7 +52,7 @@ class Recorder:
         raise NotImplementedError
 
 
-class _ShapeOf(tuple):  # type: ignore[type-arg]
+class _ShapeOf(tuple):
     """A shape that remembers its array, so that `ones(x.shape)` is traced as `ones_like(x)`."""
 
     array: Array

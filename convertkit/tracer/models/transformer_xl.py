@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 from mxnet import np, npx
 from mxnet.gluon import HybridBlock, Parameter
@@ -89,7 +89,7 @@ def _log_probability(
     return _by_cluster(target, firsts, values)
 
 
-def _parameters(shapes: dict[str, tuple[int, ...]], **children: Any) -> Any:
+def _parameters(shapes: Mapping[str, tuple[int, ...]], **children: Any) -> Any:
     return group(**{name: Parameter(name, shape=x) for name, x in shapes.items()}, **children)
 
 
