@@ -29,7 +29,7 @@ checkpoint:
     features: [pooler.*]
   zoo_sizes: [ENCODER.units, ENCODER.hidden_size]
   config_files: [model*.yml]
-text: {pieces: bytes, single: bos $A eos, pair: bos $A eos eos $B eos}
+text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
 generation:
   defaults: {decoder_start_token_id: 2, eos_token_id: 2}
   special: {decoder_start_token_id: eos, eos_token_id: eos}

@@ -2,9 +2,9 @@ summary: BERT with the heads of the 0.x scripts
 architecture: bert-v0
 definition: bert_v0.Bert
 release: 0.8 to 0.10
-heads: [features, lm, classify, tag, qa] # the first is the default
+heads: [features, lm, classify, tag, qa, embed] # the first is the default
 
-# The keys are keywords of the constructors, and `lower` is the tokenizer's.
+# The keys are keywords of the constructors, and `lower` and `strip_accents` the tokenizer's.
 config:
   vocab_size: 30522
   units: 768
@@ -21,6 +21,7 @@ config:
   num_classes: 2
   num_tag_types: 2
   lower: null
+  strip_accents: null
   embed_size: null
   scaled: null
   use_residual: null
@@ -37,6 +38,7 @@ choices:
   output_all_encodings: [null, true, false]
   release: [v0.8, v0.9, v0.10]
   lower: [null, true, false]
+  strip_accents: [null, true, false]
 training_only: [use_decoder]
 
 checkpoint:

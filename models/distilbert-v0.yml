@@ -2,9 +2,9 @@ summary: Distilled BERT
 architecture: distilbert-v0
 definition: bert_v0.Roberta
 release: 0.9 to 0.10
-heads: [features] # the first is the default
+heads: [features, embed] # the first is the default
 
-# The keys are keywords of the constructors, and `lower` is the tokenizer's.
+# The keys are keywords of the constructors, and `lower` and `strip_accents` the tokenizer's.
 config:
   vocab_size: 30522
   units: 768
@@ -15,6 +15,7 @@ config:
   activation: gelu
   layer_norm_eps: 1.0e-05
   lower: null
+  strip_accents: null
   embed_size: null
   scaled: null
   use_residual: null
@@ -31,6 +32,7 @@ choices:
   output_all_encodings: [null, true, false]
   release: [v0.9, v0.10]
   lower: [null, true, false]
+  strip_accents: [null, true, false]
 training_only: [use_decoder]
 
 checkpoint:

@@ -2,7 +2,7 @@ summary: RoBERTa with the heads of the 0.x scripts
 architecture: roberta-v0
 definition: bert_v0.Roberta
 release: 0.8 to 0.10
-heads: [features, lm, classify] # the first is the default
+heads: [features, lm, classify, embed] # the first is the default
 
 # The keys are keywords of the constructors, and `lower` is the tokenizer's.
 config:
@@ -52,7 +52,7 @@ checkpoint:
     classify: [classifier.1.*]
     lm: [decoder.*]
   zoo_sizes: [units, hidden_size, num_layers]
-text: {pieces: bytes, single: bos $A eos, pair: bos $A eos eos $B eos}
+text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
 
 variants:
   roberta_12_768_12: {}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import convertkit
-from convertkit.sources.live import side_environment
+from convertkit.tracer.environments import GLUONNLP_0
 from tests.graphs import assert_close
 
 
@@ -36,4 +36,4 @@ def test_exports_of_mxnet_2(tmp_path):
 @pytest.mark.network
 @pytest.mark.slow
 def test_exports_of_mxnet_1(tmp_path):
-    check_exports(tmp_path, side_environment())
+    check_exports(tmp_path, GLUONNLP_0.python())

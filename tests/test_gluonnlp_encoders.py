@@ -8,7 +8,7 @@ import pytest
 
 import convertkit
 from convertkit.graph.params import read_params, write_arrays
-from convertkit.sources.live import side_environment
+from convertkit.tracer.environments import GLUONNLP_0
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.network]
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     script = Path(__file__).with_name("gluonnlp_encoders.py")
-    subprocess.run([side_environment(), script, folder], check=True)
+    subprocess.run([GLUONNLP_0.python(), script, folder], check=True)
     return folder
 
 

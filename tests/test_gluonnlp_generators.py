@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import convertkit
-from convertkit.sources.live import side_environment
+from convertkit.tracer.environments import GLUONNLP_0
 from tests.graphs import launches
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
@@ -20,7 +20,7 @@ def saved(tmp_path_factory):
         tmp_path_factory.mktemp("saved"),
         Path(__file__).with_name("gluonnlp_generators.py"),
     )
-    done = subprocess.run([side_environment(), script, top], capture_output=True, check=False)
+    done = subprocess.run([GLUONNLP_0.python(), script, top], capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()[-3000:]
     return top
 

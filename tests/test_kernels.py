@@ -8,7 +8,6 @@ from tvm import tirx
 import convertkit
 from convertkit.backends import cpu
 from convertkit.backends.cpu import tile
-from convertkit.bundle.comparison import compare
 from convertkit.runtime.host import cpu_flags
 from tests.attention_graphs import LENGTHS, SPELLINGS, arbitrary_mask, gluonnlp_1
 from tests.graphs import Graph, assert_close, launches
@@ -230,11 +229,3 @@ def test_equal_layers_share_their_kernels_and_tied_weights_are_stored_once():
     )
     assert sorted(x["uses"] for x in manifest["kernels"].values()) == [1, 1, 5]
     assert manifest["weights"]["bytes"] < 1.1 * 4000 * 32 * 4
-
-
-def test_the_comparison_is_not_blinded_by_masks_or_small_values():
-    masked, small = np.float32([1, 2, -1e18]), np.float32([1e-3, 2e-3])
-    assert not compare(masked + np.float32([0.1, 0, 0]), masked, "fp32")["ok"]
-    assert not compare(small * np.float32(1.01), small, "fp32")["ok"]
-    assert not compare(np.float32([np.nan, 1]), np.float32([1, 1]), "int8")["ok"]
-    assert compare(masked * np.float32(1.000001), masked, "fp32")["ok"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import convertkit
-from convertkit.sources.live import side_environment
+from convertkit.tracer.environments import GLUONNLP_0
 
 FACTORY = """
 import mxnet as mx, numpy
@@ -47,7 +47,7 @@ def convert(folder, forward, old, shape="batch,3,5", verify=True):
         output=folder / "out",
         inputs=[f"data={shape}:float32"],
         verify=verify,
-        python=side_environment() if old else None,
+        python=GLUONNLP_0.python() if old else None,
     )
 
 

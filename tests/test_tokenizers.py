@@ -14,10 +14,10 @@ from convertkit.runtime.manifest import checksum, digest
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.offsets import spans
 from convertkit.sources.cards import find_card
-from convertkit.sources.live import side_environment
 from convertkit.sources.source import Request, Role, Source
 from convertkit.sources.text import attach_text
 from convertkit.sources.text.vocabulary import read_vocabulary
+from convertkit.tracer.environments import GLUONNLP_0
 from tests.conftest import ROOT
 
 CORPUS = (ROOT / "benchmarks/texts.txt").read_text().splitlines()
@@ -122,7 +122,7 @@ split = nlp.data.BERTTokenizer(vocab, lower={lower})
 print(json.dumps([len(vocab), [vocab[["[CLS]", *split(x), "[SEP]"]] for x in {ODD + CORPUS}]]))
 """
     size, want = json.loads(
-        subprocess.check_output([side_environment(), "-c", script], cwd=tmp_path)
+        subprocess.check_output([GLUONNLP_0.python(), "-c", script], cwd=tmp_path)
     )
     text = reader(tmp_path, "bert-v0", [size], {"lower": lower}, beside=tmp_path)
     assert [text.ids(x) for x in ODD + CORPUS] == want

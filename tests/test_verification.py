@@ -123,6 +123,14 @@ def test_a_choice_may_change_between_scores_that_nearly_tie(tmp_path, op, attrs)
     assert verify_bundle(result.bundle)["status"] == "passed"
 
 
+def test_the_comparison_is_not_blinded_by_masks_or_small_values():
+    masked, small = np.float32([1, 2, -1e18]), np.float32([1e-3, 2e-3])
+    assert not compare(masked + np.float32([0.1, 0, 0]), Expected.of(masked), "fp32")["ok"]
+    assert not compare(small * np.float32(1.01), Expected.of(small), "fp32")["ok"]
+    assert not compare(np.float32([np.nan, 1]), Expected.of(np.float32([1, 1])), "int8")["ok"]
+    assert compare(masked * np.float32(1.000001), Expected.of(masked), "fp32")["ok"]
+
+
 def test_a_few_wrong_indices_fail(tmp_path, sabotage):
     sabotage("_npi_argmax", lambda x, at: expr.select(expr.below(at[0] % 8, 7), x, 11 - x))
     with pytest.raises(convertkit.CheckFailed, match="where the scores do not nearly tie"):

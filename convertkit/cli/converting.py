@@ -81,7 +81,12 @@ def _next_command(result: "Conversion") -> str:
     source = manifest["source"]
     if manifest["verification"]["status"] == "not_run":
         return f"convertkit verify {folder}"
-    if "tokenizer.json" not in manifest["checksums"]:
+    # A translation model that only scores needs both sides, which one text cannot give.
+    scores_translation = "generation" not in manifest and manifest["text"].keys() & {
+        "needs_target",
+        "target_special",
+    }
+    if "tokenizer.json" not in manifest["checksums"] or scores_translation:
         return f"convertkit bench {folder}"
     if "generation" in manifest:
         return f'convertkit generate {folder} "Your text"'

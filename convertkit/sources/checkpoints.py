@@ -108,5 +108,9 @@ def load(request: Request, path: Path) -> Source:
         checkpoint.assumed.insert(0, Assumption("family", match.card.name, reason))
     head = tracing.chosen_head(match.card, request.head or match.head)
     source = tracing.trace(file.name, match.card, head, checkpoint, request, str(file), match.head)
+    if not request.head and "generate" in match.card.heads:
+        source.notes.append(
+            "This bundle gives scores. For one that writes text, add --head generate."
+        )
     source.about |= {"weights": file.name, "found": match.sizes}
     return source

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
-import filelock
-import uv
-
-from convertkit.errors import BadInput, Unavailable
+from convertkit.errors import BadInput
 from convertkit.graph.params import read_params
 from convertkit.graph.specs import InputSpec
-from convertkit.settings import cache, read_yaml
+from convertkit.settings import read_yaml
 from convertkit.sources.exported import traced
 from convertkit.sources.source import Request, Source
 from convertkit.tracer.client import run_job
-
-_GLUONNLP = ("gluonnlp==0.10.0", "mxnet==1.9.1", "numpy==1.23.5", "setuptools<81")
+from convertkit.tracer.environments import GLUONNLP_0
 
 
 def _source(request: Request, answer: dict[str, Any], python: str | None) -> Source:
@@ -64,30 +57,6 @@ def from_factory(request: Request, path: Path, function: str | None) -> Source:
     )
 
 
-def side_environment() -> str:
-    """GluonNLP 0.10 needs MXNet 1.9 and an old NumPy, so it gets an environment of its own."""
-    home = cache("environments") / "gluonnlp-0.10.0"
-    python, ready = home / "bin" / "python", home / "ready"
-    with filelock.FileLock(f"{home}.lock"):
-        if not (ready.exists() and python.exists()):
-            shutil.rmtree(home, ignore_errors=True)
-            base = sys.executable if sys.version_info < (3, 12) else "3.11"
-            for command in (
-                ["venv", "--python", base, str(home)],
-                ["pip", "install", "--python", str(python), *_GLUONNLP],
-            ):
-                done = subprocess.run(
-                    [uv.find_uv_bin(), *command], capture_output=True, text=True, check=False
-                )
-                if done.returncode:
-                    raise Unavailable(
-                        "cannot install gluonnlp 0.10.0, "
-                        f"which needs a network and gcc:\n{done.stderr[-600:]}"
-                    )
-            ready.touch()
-    return str(python)
-
-
 def from_gluonnlp(request: Request, name: str) -> Source:
     config = read_yaml(request.model_config) if request.model_config else {}
     arguments = {
@@ -96,7 +65,7 @@ def from_gluonnlp(request: Request, name: str) -> Source:
         "config": config,
         "folder": request.folder,
     }
-    python = request.python or side_environment()
+    python = request.python or GLUONNLP_0.python()
     source = _source(request, run_job("gluonnlp", arguments, request.folder, python), python)
     source.main.inputs = [_with_named_sizes(spec) for spec in source.main.inputs]
     return source

@@ -104,17 +104,17 @@ def trace(
     recognised: str | None = None,
 ) -> Source:
     """`where` names the weights in an error. `recognised` is the head that they seem to have."""
-    if head == "embed" and not checkpoint.settings["pooling"]:
+    if head == "embed" and not checkpoint.settings.get("pooling"):
         checkpoint.settings["pooling"] = ["mean"]
         checkpoint.assumed.append(Assumption("pooling", "mean", "the default"))
     job = _job(card, head, checkpoint, request.folder)
     try:
         (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
     except JobFailed as error:
-        advice = ""
-        if recognised not in (None, head):
+        advice, misfit = "", "do not fit" in str(error)
+        if misfit and recognised not in (None, head) and head != "generate":
             advice = f"\n  Its head is {recognised}, which --head {head} contradicts."
-        elif recognised and "do not fit" in str(error):
+        elif misfit and recognised:
             advice = f"\n  The nearest family is {card.name}.\n{FACTORY_ADVICE.format(where)}"
         raise BadInput(f"{where}: {error}{advice}") from None
     source = _source(name, card, job, answer)

@@ -87,7 +87,7 @@ class _Attacher:
         )
         if not self.is_old:
             return building.word_pieces(vocabulary, lower, strips)
-        if strips is None and not lower:
+        if strips is None and not lower and self.source.settings.get("release") != "v0.8":
             strips = True
             self.assume(
                 "strip_accents", True, "the tokenizer of 0.9 and 0.10; that of 0.8 keeps them"

@@ -8,7 +8,7 @@ from mxnet import np, npx
 from mxnet.gluon import HybridBlock, Parameter, nn
 
 from ..exports import Rejected
-from . import parts
+from . import parts, pooling
 from .parts import Array, Attend, Input, Model, dense, group, layer_norm, stacked
 
 
@@ -96,7 +96,7 @@ class Bert(Model):
             return [*inputs, parts.MASKED_POSITIONS], [*outputs, "logits"]
         if self.head == "features":
             return inputs, outputs
-        return inputs, ["span_logits" if self.head == "qa" else "logits"]
+        return inputs, [{"qa": "span_logits", "embed": "embedding"}.get(self.head, "logits")]
 
     def bounds(self) -> dict[str, int]:
         return {"seq": self.config.max_length}
@@ -121,6 +121,8 @@ class Bert(Model):
         types, length, *masked = others if self.has_types else (None, *others)
         outputs = self._encoded(tokens, types, length)
         x = outputs[-1]
+        if self.head == "embed":
+            return pooling.embedding(x, length, ["mean"], [], [])
         if self.head in ("qa", "tag"):
             return (self.span_classifier if self.head == "qa" else self.tag_classifier)(x)
         if self.head == "classify":
