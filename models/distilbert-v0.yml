@@ -13,7 +13,7 @@ config:
   num_layers: 6
   max_length: 512
   activation: gelu
-  layer_norm_eps: 1.0e-05
+  layer_norm_eps: 1.0e-12
   lower: null
   strip_accents: null
   embed_size: null
@@ -52,4 +52,5 @@ checkpoint:
 text: {pieces: wordpiece, single: cls $A sep, pair: cls $A sep $B sep}
 
 variants:
-  distilbert_6_768_12: {}
+  distilbert_6_768_12:
+    config: {layer_norm_eps: 1.0e-05}

@@ -106,6 +106,12 @@ def test_a_contradicted_or_unimplemented_setting_is_named(tmp_path, shapes, sett
     refused(checkpoint, tmp_path, cause, model_config=tmp_path / "settings.yml")
 
 
+@pytest.mark.parametrize(("sizes", "eps"), [((12, 8, 1), 1e-12), ((768, 3072, 6), 1e-5)])
+def test_the_zoos_distilbert_has_an_epsilon_of_its_own(sizes, eps):
+    match = candidates(arrays(old_bert("", *sizes, types=False)))[0]
+    assert match.settings({}, "settings.yml")[0]["layer_norm_eps"] == eps
+
+
 def test_a_head_that_the_weights_contradict(tmp_path):
     checkpoint = save(tmp_path / "model.params", CLASSIFIER)
     refused(checkpoint, tmp_path, "head is classify, which --head qa contradicts", head="qa")
