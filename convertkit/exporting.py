@@ -37,7 +37,7 @@ def trace(recipe: Recipe, prefix: Path) -> dict[str, object]:
         raise BadInput(f"{taken[0]} exists. Replace it with --force, or choose another -o.")
     files[0].parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".convertkit-", dir=files[0].parent) as scratch:
-        source = sources.resolve(recipe.request(Path(scratch)))
+        source = sources.resolve(recipe.request(Path(scratch), reads_text=False))
         drafts = [Path(scratch, f"draft{file.suffix}") for file in files]
         _write(source, *drafts)
         for draft, file in zip(drafts, files, strict=True):

@@ -63,7 +63,9 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     strict: bool = False
     force: bool = False
 
-    def request(self, folder: Path, structure_only: bool = False) -> Request:
+    def request(
+        self, folder: Path, structure_only: bool = False, reads_text: bool = True
+    ) -> Request:
         config, vocab, target_vocab = (
             path and path.expanduser()
             for path in (self.model_settings, self.vocab, self.target_vocab)
@@ -76,6 +78,7 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
             head=self.head and self.head.strip().lower(),
             python=self.python,
             structure_only=structure_only,
+            reads_text=reads_text and not structure_only,
             vocab=vocab,
             target_vocab=target_vocab,
             vocab_order=self.vocab_order,

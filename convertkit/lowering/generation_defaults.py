@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from convertkit.sources.source import Assumption, Source
+from convertkit.sources.source import Source
 
 
 def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> dict[str, Any]:
@@ -26,6 +26,5 @@ def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> 
         if token in special:
             defaults[name] = special[token]
         elif name in defaults and source.about.get("found"):
-            assumed = Assumption(name, defaults[name], "the family's usual vocabulary")
-            source.assumed += [assumed] * (assumed not in source.assumed)
+            source.assume(name, defaults[name], "the family's usual vocabulary")
     return defaults

@@ -25,6 +25,7 @@ class Request:
     head: str | None = None
     python: str | None = None
     structure_only: bool = False  # an audit needs no weights, and downloads none
+    reads_text: bool = True  # an audit and a trace need no tokenizer
     vocab: Path | None = None
     target_vocab: Path | None = None
     tokenizer: str | None = None
@@ -82,6 +83,14 @@ class Source:
     notes: list[str] = field(default_factory=list)
     factory: dict[str, str] | None = None  # how to run its block eagerly, as a check of the trace
     least: dict[str, int] = field(default_factory=dict)  # of dimensions that cannot be shorter
+
+    def assume(self, setting: str, value: Any, origin: str) -> None:
+        if (assumption := Assumption(setting, value, origin)) not in self.assumed:
+            self.assumed.append(assumption)
+
+    def takes_no_text(self, reason: str) -> None:
+        self.text["missing"] = reason
+        self.notes.append(f"The bundle takes ids and not text. {reason}")
 
     @property
     def main(self) -> Traced:

@@ -30,6 +30,18 @@ def mask_id(reader: Text) -> int | None:
     return number
 
 
+def is_causal(reader: Text) -> bool:
+    """Whether this is a catalog model that reads from left to right."""
+    source, inputs = reader.manifest["source"], reader.manifest["inputs"]
+    has_length = any(spec.get("role") == "length" for spec in inputs)
+    return "architecture" in source and source["head"] in _STATES and not has_length
+
+
+def _may_answer(item: Encoded) -> list[int]:
+    """The first token, which stands for "no answer", and the passage."""
+    return [int(n == 0 or n in item.second) for n in range(len(item.ids))]
+
+
 class Batcher:
     def __init__(self, reader: Text) -> None:
         self.reader, self.manifest = reader, reader.manifest
@@ -37,9 +49,9 @@ class Batcher:
         self.longest, self.time_axis = reader.longest, reader.time_axis(shape)
         self.time, self.batch = shape[self.time_axis], shape[1 - self.time_axis]
         self.shortest = reader.settings.get("pad_to", reader.bounds(self.time)[0])
-        # With no length to tell it, a model would read the padding. A causal one never looks ahead.
-        roles = [spec.get("role") for spec in self.manifest["inputs"]]
-        self.ignores_padding = "length" in roles or self.manifest["source"].get("head") in _STATES
+        # With no length to tell it, a model reads the padding, unless it never looks ahead.
+        has_length = any(spec.get("role") == "length" for spec in self.manifest["inputs"])
+        self.ignores_padding = has_length or is_causal(reader)
 
     def _width(self, item: Encoded) -> int:
         return int(max(len(item.ids), self.shortest))
@@ -64,15 +76,9 @@ class Batcher:
             return [[min(x, spec["bound"] - 1) for x in item.types] for item in items]
         if role == "positions":
             return [mask_positions(self.reader, item) or [0] for item in items]
-        if role == "mask":  # a head that ranks its own answers must know where the passage is
-            ranks = len(self.manifest["outputs"]) > 2
-            return [
-                [
-                    int(not (ranks and x.second) or n == 0 or n in x.second)
-                    for n in range(len(x.ids))
-                ]
-                for x in items
-            ]
+        if role == "mask":  # only a head that ranks its own answers must know where the passage is
+            ranks = any(x["name"] == "start_top_index" for x in self.manifest["outputs"])
+            return [_may_answer(x) if ranks else [1] * len(x.ids) for x in items]
         if spec["name"] == self.reader.ids_input["name"]:
             return [item.ids for item in items]
         if source.get("architecture") not in _DECODER_START:
@@ -110,14 +116,11 @@ class Batcher:
         """One item's part of each output, by name."""
         found = {}
         for spec, output in zip(self.manifest["outputs"], outputs, strict=True):
-            second = spec["shape"][1:2] == [self.batch] and (
-                self.time_axis == 0 or spec["shape"][0] != self.batch
-            )
-            found[spec["name"]] = (
-                output[:, number]
-                if second
-                else output[number]
-                if self.batch in spec["shape"][:1]
-                else output
-            )
+            # Sizes that are fixed can be equal, and then the inputs' layout decides.
+            axes = [
+                n
+                for n in (1 - self.time_axis, self.time_axis)
+                if spec["shape"][n : n + 1] == [self.batch]
+            ]
+            found[spec["name"]] = output.swapaxes(0, axes[0])[number] if axes else output
         return found

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .batches import Outputs, mask_id, mask_positions
+from .batches import Outputs, is_causal, mask_id, mask_positions
 from .tokenizing import Encoded, Text
 
 Result = dict[str, Any]
@@ -69,9 +69,7 @@ def _best_tokens(reader: Text, logits: np.ndarray) -> list[Result]:
 def tokens(reader: Text, item: Encoded, outputs: Outputs) -> Result:
     """The best tokens for each mask, or for a model that reads from left to right, the next."""
     logits, roles = logits_of(outputs, 2), [spec.get("role") for spec in reader.manifest["inputs"]]
-    if "length" not in roles and (
-        mask_id(reader) is None or "architecture" in reader.manifest["source"]
-    ):
+    if is_causal(reader) or (mask_id(reader) is None and "length" not in roles):
         return {"masks": [], "next": _best_tokens(reader, logits[len(item.ids) - 1])}
     positions = mask_positions(reader, item)
     rows = range(len(positions)) if "positions" in roles else positions

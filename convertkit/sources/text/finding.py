@@ -1,0 +1,40 @@
+"""The vocabulary and subword model that a script, or the zoo, left beside a checkpoint."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from convertkit.sources.source import Request, Source
+from convertkit.sources.text.hub_tokenizers import is_tokenizer_json
+
+_VOCABULARIES = ("*.vocab", "*vocab*.json", "*vocab*.txt")
+_MODELS = {"bytes": ("*.merges", "merges.txt"), "sentencepiece": ("*.model", "*.spiece")}
+
+
+def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
+    return sorted({path for glob in globs for path in folder.glob(glob)})
+
+
+def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | None, str | None]:
+    """What stands for --vocab and --tokenizer. A file is taken only if it is alone of its kind."""
+    assert source.card, "only a checkpoint has files beside it"
+    vocab, tokenizer, found = request.vocab, request.tokenizer, []
+    if not (vocab or tokenizer) and (folder / "tokenizer.json").is_file():
+        found.append(folder / "tokenizer.json")
+        tokenizer = str(found[-1])
+    vocabularies = [x for x in _matching(folder, _VOCABULARIES) if x != request.target_vocab]
+    if not vocab and not (tokenizer and is_tokenizer_json(Path(tokenizer))):
+        if len(vocabularies) == 1:
+            found.append(vocab := vocabularies[0])
+        elif vocabularies and not tokenizer:
+            names = ", ".join(file.name for file in vocabularies)
+            source.takes_no_text(f"Name its vocabulary with --vocab: {names}.")
+    models = _matching(folder, _MODELS.get(source.card.text.pieces, ()))
+    has_ids = vocab or (source.card.text.pieces == "sentencepiece" and not vocabularies)
+    if has_ids and not tokenizer and len(models) == 1:
+        found.append(models[0])
+        tokenizer = str(found[-1])
+    if found:
+        names = " and ".join(file.name for file in found)
+        source.notes.append(f"Text is read with {names}, from beside the checkpoint.")
+    return vocab, tokenizer
