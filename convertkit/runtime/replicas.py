@@ -28,19 +28,25 @@ from .routing import Route
 Work = Callable[[Any], Any]  # takes a virtual machine
 
 _MOST_ROUTES = 1024
+_GRACE = 0.5  # seconds, at exit, for daemon threads to free their tensors
 
 # TVM has native locks that a fork must not copy while they are held. A fork takes this, so that no
 # new work starts, and then waits for the work in progress. Loading holds it too.
 FORK_GATE = threading.RLock()
 
 
+class _Caller:
+    """Lives as long as a thread that has made a call."""
+
+
 class _ThreadState(threading.local):
-    has_called = False
+    caller: _Caller | None = None
     held_for_fork: ExitStack
 
 
 _this_thread = _ThreadState()
 _alive: weakref.WeakSet[Replicas] = weakref.WeakSet()
+_callers: weakref.WeakSet[_Caller] = weakref.WeakSet()
 _exiting_thread: int | None = None
 
 
@@ -127,7 +133,9 @@ class Replicas:
             route = self._routes[size] = Route()
         # TVM reads a file for each core when it first runs on a thread, which would be wasted on a
         # thread that makes one call and ends.
-        has_called, _this_thread.has_called = _this_thread.has_called, True
+        if not (has_called := _this_thread.caller is not None):
+            _this_thread.caller = _Caller()
+            _callers.add(_this_thread.caller)
         serial = self._threads == len(self._replicas) == 1
         replica = self._idle() if has_called and (serial or route.goes_direct()) else None
         if replica is None and not self._serving():
@@ -207,6 +215,11 @@ def _stop_all() -> None:
         alive = list(_alive)
     for replicas in alive:
         replicas._stop()
+    # Freeing a tensor enters TVM too, and a thread does that after its call, or as it is ended.
+    _this_thread.caller = None
+    deadline = time.monotonic() + _GRACE
+    while _callers and time.monotonic() < deadline:
+        time.sleep(0.005)
 
 
 os.register_at_fork(
