@@ -77,7 +77,7 @@ int main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("usage: run_bundle BUNDLE SHAPE:VALUES...");
   const std::filesystem::path bundle = std::filesystem::absolute(argv[1]);
   const json::Object manifest = Parse(Map(bundle / "manifest.json"));
-  if (manifest.at("format").cast<int>() != 1) throw std::runtime_error("unknown bundle format");
+  if (manifest.at("format").cast<int>() > 2) throw std::runtime_error("unknown bundle format");
 
   std::vector<ffi::Any> arguments;
   for (const auto& spec : manifest.at("inputs").cast<json::Array>()) {
