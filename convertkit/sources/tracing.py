@@ -54,6 +54,9 @@ def chosen_head(card: Card, head: str | None) -> str:
 
 
 def _job(card: Card, head: str, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
+    if head == "embed" and not checkpoint.settings.get("pooling"):
+        checkpoint.settings["pooling"] = ["mean"]
+        checkpoint.assumed.append(Assumption("pooling", "mean", "the default"))
     prefix = folder / f"{card.name}-{head}"
     if checkpoint.arrays is not None:
         arrays, checkpoint.arrays = checkpoint.arrays, {}  # so that they can be freed
@@ -104,9 +107,6 @@ def trace(
     recognised: str | None = None,
 ) -> Source:
     """`where` names the weights in an error. `recognised` is the head that they seem to have."""
-    if head == "embed" and not checkpoint.settings.get("pooling"):
-        checkpoint.settings["pooling"] = ["mean"]
-        checkpoint.assumed.append(Assumption("pooling", "mean", "the default"))
     job = _job(card, head, checkpoint, request.folder)
     try:
         (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
