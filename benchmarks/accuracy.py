@@ -10,7 +10,7 @@ import numpy as np
 from harness import HERE, Worker, bundle, parser
 
 import convertkit
-from convertkit.predictions import TextBatch
+from convertkit.runtime.text.predicting import OneBatch
 
 TEXTS = (HERE / "texts.txt").read_text().splitlines()
 SCORED = {
@@ -44,10 +44,10 @@ GENERATED = {
 def scores_match(options: argparse.Namespace, weights: str) -> bool:
     source, head, kind = SCORED[weights]
     model = convertkit.load(bundle(options.work, "accuracy", source, weights=weights, head=head))
-    batch = TextBatch(model, [TEXTS[0], TEXTS[1][:200]], [])
-    got, errors = model(**batch.inputs())[0], []
+    texts = [TEXTS[0], TEXTS[1][:200]]
+    got, errors = model(**OneBatch(model.text, texts, None).inputs())[0], []
     reference = Worker(options, "transformers", model=weights, kind=kind)
-    for row, ids in enumerate(list(x.ids) for x in batch.encodings):
+    for row, ids in enumerate(map(model.text.ids, texts)):
         start = {"t5": {"decoder_input_ids": [[0, *ids[:-1]]]}}.get(source, {})
         reference.ask(arrays={"input_ids": [ids], **start}, save=options.work / "result.npy")
         (want,) = np.load(options.work / "result.npy")

@@ -97,7 +97,7 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--parts", nargs="+", default=["agreement", "speed", "memory"])
     arguments.add_argument("--models", nargs="+", default=MODELS)
-    arguments.set_defaults(rounds=3)
+    arguments.set_defaults(rounds=1)
     options = arguments.parse_args()
     for name in options.models if "agreement" in options.parts else ():
         agreement(options, name)
