@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
+import io
 import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from convertkit.errors import BadInput
+
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_JSON_OBJECT = re.compile(r'\s*\{\s*"')
+_JSON_ARRAY = re.compile(r'\s*\[\s*(["{]|$)')
 
 
 @dataclass(frozen=True)
@@ -31,20 +37,30 @@ def _record(line: str, number: int) -> Line:
     return Line(number, record["text"], record.get("pair"))
 
 
-def read_lines(file: Iterable[bytes], name: object) -> Iterator[Line]:
+def _decoded(file: BinaryIO) -> Iterator[str]:
+    """Bytes that are not UTF-8 become surrogates, so that the error can name their line."""
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    try:
+        while line := text.readline():
+            yield line.removeprefix("\ufeff").removesuffix("\n")
+    finally:
+        if not file.closed:
+            text.detach()  # the file is the caller's to close
+
+
+def read_lines(file: BinaryIO, name: object) -> Iterator[Line]:
     """Empty lines are skipped. The first line decides whether the file is JSON Lines."""
     is_json = None
-    for number, raw in enumerate(file, 1):
+    for number, line in enumerate(_decoded(file), 1):
         try:
-            line = raw.removeprefix(codecs.BOM_UTF8).decode().rstrip("\r\n")
-            if "\0" in line:
+            if _NOT_TEXT.search(line):
                 raise ValueError("it is not UTF-8 text")
             if not line.strip():
                 continue
             if is_json is None:
-                is_json = line.lstrip(" \t").startswith("{") and line.lstrip("{ \t").startswith('"')
+                if _JSON_ARRAY.match(line):
+                    raise ValueError("it starts a JSON array; write one text or object a line")
+                is_json = bool(_JSON_OBJECT.match(line))
             yield _record(line, number) if is_json else Line(number, line)
-        except UnicodeError:
-            raise BadInput(f"{name}, line {number}: it is not UTF-8 text") from None
         except ValueError as error:
             raise BadInput(f"{name}, line {number}: {error}") from None

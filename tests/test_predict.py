@@ -77,10 +77,18 @@ def test_the_command_reads_files_as_people_save_them(cli, classifier, tmp_path):
     for content in (
         "\n".join(TEXTS),
         "\ufeff" + "\r\n\r\n".join(TEXTS) + "\r\n",
+        "\r".join(TEXTS),
         "\n".join(records),
     ):
         path.write_bytes(content.encode())
         assert cli("predict", model.folder, path)[:2] == (0, want)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_not_taken_for_text(cli, classifier, tmp_path, indent):
+    (tmp_path / "texts").write_text(json.dumps([{"text": "a"}], indent=indent))
+    code, out, error = cli("predict", classifier[0].folder, tmp_path / "texts")
+    assert (code, out, "line 1: it starts a JSON array" in error) == (2, "", True)
 
 
 @pytest.mark.parametrize(
