@@ -14,13 +14,20 @@ from tests.graphs import launches
 @pytest.mark.parametrize(
     ("name", "head", "options"),
     [
-        ("bart", "lm", {"changes": {"layout": "TN"}, "skip_padding": True}),
+        pytest.param(
+            "bart",
+            "lm",
+            {"changes": {"layout": "TN"}, "skip_padding": True},
+            marks=pytest.mark.slow,
+        ),
         ("bert", "qa", {"precision": "bf16"}),
         ("roberta", "classify", {"skip_padding": True}),
-        ("albert", "lm", {"precision": "int8"}),
-        ("electra", "features", {"dims": ["batch=2", "seq=4..30"]}),
+        pytest.param("albert", "lm", {"precision": "int8"}, marks=pytest.mark.slow),
+        pytest.param(
+            "electra", "features", {"dims": ["batch=2", "seq=4..30"]}, marks=pytest.mark.slow
+        ),
         ("gpt2", "lm", {}),
-        ("mt5", "features", {}),
+        pytest.param("mt5", "features", {}, marks=pytest.mark.slow),
     ],
 )
 def test_models_match_mxnet_with_fused_attention(tmp_path, name, head, options):

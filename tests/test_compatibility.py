@@ -107,8 +107,11 @@ def test_newer_formats_are_refused(cli, records_file, tmp_path):
 SIGNATURES = {
     convertkit.convert: lambda source, *, output, target="cpu", weights=None, model_config=None,
     head=None, inputs=(), dims=(), precision="fp32", tune=0, skip_padding=False, verify=True,
-    force=False, python=None, plugins=(), tune_at=(), rpc=None: None,
-    convertkit.load: lambda bundle, threads=None: None,
+    force=False, python=None, plugins=(), tune_at=(), rpc=None, samples=None, strict=False,
+    vocab=None, target_vocab=None, vocab_order=None, tokenizer=None, labels=(): None,
+    convertkit.load: lambda bundle, threads=None, replicas=1, check=True, device=0: None,
+    Model.predict: lambda self, texts, pairs=None, batch_size=32, *, truncate=False,
+    **options: None,
     Model.__call__: lambda self, /, *arrays, **arrays_by_name: None,
     Model.dlpack: lambda self, /, *arrays, **arrays_by_name: None,
     Model.generate: lambda self, text, *, truncate=False, **options: None,
@@ -132,15 +135,19 @@ def test_exceptions_and_exit_codes():
 SOURCE = "--weights --model-config --head --python"
 FLAGS = {
     "convert": f"{SOURCE} --target -o --output --input --dim --precision --tune --tune-at --rpc "
-    "--skip-padding --keep-padding --plugin --config --verify --no-verify --force",
+    "--skip-padding --keep-padding --plugin --config --verify --no-verify --force "
+    "--vocab --target-vocab --vocab-order --tokenizer --labels --samples --strict",
     "audit-ops": f"{SOURCE} --target --input --dim --plugin",
     "trace": f"{SOURCE} -o --output --force",
     "run": "--inputs --text --pair -o --output --threads",
     "generate": "--ids --truncate --num-beams --length-penalty --early-stopping "
     "--no-early-stopping --no-repeat-ngram-size --forced-bos-token-id --forced-eos-token-id "
     "--min-length --max-length --min-new-tokens --max-new-tokens --do-sample --no-do-sample "
-    "--temperature --top-k --top-p --seed --threads",
-    "verify": "--threads",
+    "--temperature --top-k --top-p --seed --threads --repetition-penalty --num-return-sequences "
+    "--stop-strings --decoder-start-token-id --eos-token-id --lp-alpha --lp-k --without",
+    "predict": "--batch-size --truncate --threads",
+    "setup": "",
+    "verify": "--threads --samples --strict",
     "bench": "--dim --inputs --calls --profile --threads",
     "list": "",
 }

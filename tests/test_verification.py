@@ -171,6 +171,7 @@ def test_sizes_are_chosen_at_which_outputs_have_elements(tmp_path):
     assert all(0 not in shape for shape in shapes(g.convert(tmp_path, verify=True)))
 
 
+@pytest.mark.slow
 def test_an_output_that_stays_empty_is_not_verified(tmp_path):
     g = Graph()
     x = g.input(np.float32([50, 1]), "n", "x")
