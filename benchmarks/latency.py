@@ -12,8 +12,8 @@ import numpy as np
 from harness import HERE, Worker, bundle, parser, race
 
 import convertkit
-from convertkit import exporting
-from convertkit.recipe import Recipe
+from convertkit.config.recipe import Recipe
+from convertkit.sources import writing
 
 MODELS = {"bert": "google-bert/bert-base-uncased", "bart": "facebook/bart-base"}
 PEERS = {
@@ -56,7 +56,7 @@ def measure(options: argparse.Namespace, name: str, mode: str) -> Iterator[dict[
     model = convertkit.load(folder)
     engines = ["convertkit", *(x for x in PEERS[mode] if x in options.engines)]
     if "mxnet" in engines:
-        exporting.trace(Recipe(source=name, force=True), prefix)
+        writing.trace(Recipe(source=name, force=True), prefix)
     inputs = [spec["name"] for spec in model.manifest["inputs"]]
     setup = {
         "model": MODELS[name],

@@ -53,7 +53,8 @@ def convert(
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())
-    from convertkit import pipeline, recipe, settings
+    from convertkit import pipeline
+    from convertkit.config import recipe, settings
 
     return pipeline.convert(settings.validated(recipe.Recipe, options, "convert()"))
 

@@ -7,19 +7,23 @@ import importlib.metadata
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from convertkit import __version__, passes, reference, sources
-from convertkit.backends import linking
-from convertkit.backends.base import Backend, Choices, backend_for
-from convertkit.backends.compilation import compile_library, kernel_table
-from convertkit.backends.relax_module import ModuleWriter
-from convertkit.bundle import staging, verification, writing
+from convertkit import __version__, passes, sources
+from convertkit.backends.devices import backend_for
+from convertkit.bundle import reference, staging, verification, writing
 from convertkit.bundle.samples import typical_sizes
 from convertkit.bundle.user_samples import Samples, read_samples
+from convertkit.codegen import linking
+from convertkit.codegen.backend import Backend, Choices
+from convertkit.codegen.compilation import compile_library, kernel_table
+from convertkit.codegen.relax_module import ModuleWriter
+from convertkit.config.recipe import Recipe
+from convertkit.config.targets import find_precision, find_target
 from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
@@ -28,12 +32,9 @@ from convertkit.lowering.program import Program, describe, lower
 from convertkit.lowering.signature import Signature, settle
 from convertkit.ops.importer import Unsupported, attribute_problems
 from convertkit.ops.plugins import load_plugins
-from convertkit.progress import Progress
-from convertkit.recipe import Recipe
 from convertkit.runtime.manifest import FORMAT, LIBRARY, TARGET_TOKENIZER, TOKENIZER, Manifest
 from convertkit.runtime.model import Model
-from convertkit.sources.source import Source
-from convertkit.targets import find_precision, find_target
+from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
 
 
@@ -49,6 +50,24 @@ class Conversion:
 
     def __fspath__(self) -> str:
         return str(self.bundle)
+
+
+class Progress(Protocol):
+    """How a conversion reports what it is doing."""
+
+    def stage(self, title: str) -> AbstractContextManager[None]: ...
+
+    def advance(self, done: int, total: int) -> None:
+        """Steps within the current stage."""
+
+
+class _Silent:
+    @contextmanager
+    def stage(self, title: str) -> Iterator[None]:
+        yield
+
+    def advance(self, done: int, total: int) -> None:
+        pass
 
 
 _SKIPPED = {"status": "skipped", "reason": "it was converted with --no-verify"}
@@ -132,7 +151,7 @@ def _check_verification_options(recipe: Recipe) -> None:
 
 
 def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
-    started, progress = time.monotonic(), progress or Progress()
+    started, progress = time.monotonic(), progress or _Silent()
     with explained_os_errors():
         profile = find_target(recipe.target)
         precision = find_precision(recipe.precision, profile)
@@ -156,7 +175,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
             tempfile.TemporaryDirectory(prefix="convertkit-") as scratch,
         ):
             with progress.stage("Load and trace"):
-                source = sources.resolve(recipe.request(Path(scratch)))
+                source = sources.resolve(Request.of(recipe, Path(scratch)))
             backend = backend_for(profile, precision, source.about.get("head") == "generate")
             with progress.stage("Audit operators"):
                 if problems := [
@@ -186,7 +205,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 with progress.stage("Tune"):
                     sizes = typical_sizes(manifest, tune_at)
                     result.tuning = tune(
-                        module, backend, records, sizes, recipe.tune, recipe.rpc, progress
+                        module, backend, records, sizes, recipe.tune, recipe.rpc, progress.advance
                     )
             with progress.stage("Compile"):
                 build.compile(folder, records.best(module.kernels.values()))

@@ -9,18 +9,18 @@ import pytest
 import typer
 
 import convertkit
-from convertkit.backends.base import backend_for
-from convertkit.backends.linking import runtime_libraries
+from convertkit.backends.devices import backend_for
 from convertkit.bundle.writing import seal
 from convertkit.cli import app
-from convertkit.recipe import read_recipe
+from convertkit.codegen.linking import runtime_libraries
+from convertkit.config.recipe import read_recipe
+from convertkit.config.targets import find_target
 from convertkit.runtime.manifest import damage, read_manifest
 from convertkit.runtime.model import Model
-from convertkit.targets import find_target
 from convertkit.tuning.records import Records
 from tests.conftest import ROOT, python
 from tests.graphs import assert_close, small_net
-from tests.test_tuning import convolution, is_tuned
+from tests.tuning.test_tuning import convolution, is_tuned
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 

@@ -1,1 +1,1 @@
-"""From tensors to machine code: the schedule, the Relax module, and kernels for each device."""
+"""The kernels of each kind of device, and the rules that choose among them."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from convertkit.bundle.text_files import read_lines
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
@@ -20,7 +21,6 @@ from convertkit.runtime.reference import Case
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.batches import Batcher
 from convertkit.runtime.text.predicting import query
-from convertkit.text_files import read_lines
 
 _BATCH = 16
 

@@ -24,8 +24,8 @@ from convertkit.cli.output import (
 from convertkit.errors import BadInput
 
 if TYPE_CHECKING:
+    from convertkit.config.recipe import Recipe
     from convertkit.pipeline import Conversion
-    from convertkit.recipe import Recipe
 
 _SOURCE = (
     "A .params checkpoint, a catalog model, a Hugging Face id, an exported -symbol.json, "
@@ -63,8 +63,8 @@ _STATUS = {
 
 def _recipe(options: dict[str, Any], config: Path | None = None) -> "Recipe":
     """The flags that were given, over the recipe's values."""
-    from convertkit.recipe import Recipe, read_recipe
-    from convertkit.settings import validated
+    from convertkit.config.recipe import Recipe, read_recipe
+    from convertkit.config.settings import validated
 
     values = read_recipe(config.expanduser()) if config else {}
     fields = {field.alias or name for name, field in Recipe.model_fields.items()}
@@ -267,7 +267,7 @@ def audit_ops(
 ) -> None:
     """List the operators of a model, and every one that cannot be converted."""
     options = _recipe({**locals(), "source": ""})
-    from convertkit.audit import audit
+    from convertkit.lowering.audit import audit
 
     reports = audit(sources or [], options)
     ok = not any(report["problems"] for report in reports)
@@ -290,10 +290,10 @@ def trace(
 ) -> None:
     """Write PREFIX-symbol.json and PREFIX-0000.params, which MXNet loads."""
     recipe = _recipe(dict(locals()))
-    from convertkit import exporting
+    from convertkit.sources import writing
 
     with Stages().stage("Load and trace"):
-        result = exporting.trace(recipe, prefix)
+        result = writing.trace(recipe, prefix)
     if as_json:
         emit(result)
     else:
@@ -313,8 +313,8 @@ def setup(as_json: Json = False) -> None:
 
 def list_catalog(as_json: Json = False) -> None:
     """Show the catalog's models with their heads, and the targets."""
+    from convertkit.config.targets import PRECISIONS, find_target, target_names
     from convertkit.sources.cards import cards
-    from convertkit.targets import PRECISIONS, find_target, target_names
 
     models: list[dict[str, Any]] = [
         {

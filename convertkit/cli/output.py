@@ -21,7 +21,6 @@ from rich.table import Table
 from rich.text import Text
 
 from convertkit.errors import ConvertkitError
-from convertkit.progress import Progress
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]
@@ -106,7 +105,7 @@ def show_verification(result: dict[str, Any]) -> None:
         err.print(plain(f"note: {result['reason']}"))
 
 
-class Stages(Progress):
+class Stages:
     """A spinner or a bar on a terminal, and one line for each finished stage."""
 
     @contextmanager

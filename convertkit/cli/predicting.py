@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import convertkit
+from convertkit.bundle.text_files import Line, read_lines
 from convertkit.cli.output import Bundle, Threads, err
 from convertkit.errors import BadInput
-from convertkit.text_files import Line, read_lines
 
 if TYPE_CHECKING:
     from convertkit.runtime.model import Model

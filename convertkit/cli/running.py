@@ -132,8 +132,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Measure a bundle's latency and throughput."""
-    from convertkit import timing
-    from convertkit.bundle import samples
+    from convertkit.bundle import samples, timing
     from convertkit.graph.params import read_params
     from convertkit.graph.specs import parse_dims
     from convertkit.runtime.manifest import batch_names

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pydantic
 
-from convertkit.settings import read_yaml, shipped, validated
+from convertkit.config.settings import read_yaml, shipped, validated
 from convertkit.sources.model_settings import Settings, declared_settings, merged, settings_class
 
 

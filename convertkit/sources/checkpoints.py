@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, is_params_file, read_params
-from convertkit.settings import read_yaml
 from convertkit.sources import tracing
 from convertkit.sources.cards import Card, Variant
 from convertkit.sources.exported import only_one

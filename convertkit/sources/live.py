@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput
 from convertkit.graph.params import read_params
 from convertkit.graph.specs import InputSpec
-from convertkit.settings import read_yaml
 from convertkit.sources.exported import traced
 from convertkit.sources.source import Request, Source
 from convertkit.tracer.client import run_job

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from convertkit.config.recipe import Recipe
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import InputSpec
 from convertkit.graph.symbol import Graph
@@ -31,6 +32,30 @@ class Request:
     tokenizer: str | None = None
     vocab_order: str | None = None
     labels: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, recipe: Recipe, folder: Path, structure_only: bool = False, reads_text: bool = True
+    ) -> Request:
+        config, vocab, target_vocab = (
+            path and path.expanduser()
+            for path in (recipe.model_settings, recipe.vocab, recipe.target_vocab)
+        )
+        return cls(
+            recipe.source,
+            folder,
+            weights=recipe.weights,
+            model_config=config,
+            head=recipe.head and recipe.head.strip().lower(),
+            python=recipe.python,
+            structure_only=structure_only,
+            reads_text=reads_text and not structure_only,
+            vocab=vocab,
+            target_vocab=target_vocab,
+            vocab_order=recipe.vocab_order,
+            tokenizer=recipe.tokenizer,
+            labels=recipe.labels,
+        )
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 import filelock
 import uv
 
+from convertkit.config.settings import cache, cache_path
 from convertkit.errors import Unavailable
-from convertkit.settings import cache, cache_path
 
 _FOLDER = "environments"
 _OLDEST = 10  # minor version of Python

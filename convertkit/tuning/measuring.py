@@ -17,8 +17,8 @@ import tvm
 from tvm import rpc
 from tvm.s_tir import meta_schedule as ms
 
-from convertkit.backends.base import Backend
-from convertkit.backends.kernel import Kernel
+from convertkit.codegen.backend import Backend
+from convertkit.codegen.kernel import Kernel
 from convertkit.errors import BadInput, Unavailable
 from convertkit.ir.rewrite import substitute
 from convertkit.runtime import host

@@ -15,10 +15,10 @@ from typing import Any
 
 import filelock
 
-from convertkit.backends.base import Backend, Choices
-from convertkit.backends.kernel import Kernel
+from convertkit.codegen.backend import Backend, Choices
+from convertkit.codegen.kernel import Kernel
+from convertkit.config.settings import cache_path
 from convertkit.errors import BadInput
-from convertkit.settings import cache_path
 
 RECORD_FORMAT = 1
 # Loading checks these CPU flags, but format 1 names its files without them.

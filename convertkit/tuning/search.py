@@ -6,18 +6,17 @@ import math
 import statistics
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from convertkit.backends.base import Backend, Choices, completed
-from convertkit.backends.compilation import compile_kernel
-from convertkit.backends.kernel import Kernel
-from convertkit.backends.relax_module import ModuleWriter
+from convertkit.codegen.backend import Backend, Choices, completed
+from convertkit.codegen.compilation import compile_kernel
+from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.ir import dims
 from convertkit.ir.rewrite import substitute
-from convertkit.progress import Progress
 from convertkit.tuning import space
 from convertkit.tuning.measuring import Bench, arguments
 from convertkit.tuning.records import Records
@@ -134,7 +133,7 @@ def tune(
     sizes: Mapping[str, int],
     budget: int,
     rpc: str | None,
-    progress: Progress,
+    advance: Callable[[int, int], None],
 ) -> list[dict[str, Any]]:
     """A row for each tunable kernel. Times are for all its uses in one call."""
     bench, uses = Bench(backend, rpc), Counter(launch.kernel.name for launch in module.launches)
@@ -160,7 +159,7 @@ def tune(
 
             def record(choices: Choices, seconds: float, task: _Task = task) -> None:
                 task.record(choices, seconds)
-                progress.advance(sum(x.spent() for x in tasks), sum(counts))
+                advance(sum(x.spent() for x in tasks), sum(counts))
 
             if count > task.spent():
                 space.search(

@@ -18,8 +18,8 @@ from tvm import te
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
-from convertkit.backends.base import Choices, Knobs
-from convertkit.backends.callbacks import original_errors
+from convertkit.codegen.backend import Choices, Knobs
+from convertkit.codegen.callbacks import original_errors
 
 Trials = Callable[[], list[tuple[Choices, float]]]
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from convertkit.backends.base import Choices, Knobs, completed
-from convertkit.backends.builder import Builder
 from convertkit.backends.cpu.attention import write_attention
 from convertkit.backends.cpu.dense import DenseKernel, dense_knobs
 from convertkit.backends.cpu.machine import Machine, llvm_target
 from convertkit.backends.cpu.maps import map_knobs, write_map
 from convertkit.backends.cpu.sorting import rank_row
 from convertkit.backends.cpu.vectors import CpuBuilder
-from convertkit.backends.kernel import Kernel
-from convertkit.backends.linking import runtime_libraries
-from convertkit.backends.ordering import scan_row
+from convertkit.codegen.backend import Choices, Knobs, completed
+from convertkit.codegen.builder import Builder
+from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.linking import runtime_libraries
+from convertkit.codegen.ordering import scan_row
+from convertkit.config.targets import Profile
 from convertkit.ir import dims
 from convertkit.ir.tensor import Attention, Map, Rank, Scan, extents
-from convertkit.targets import Profile
 
 
 class CpuBackend:

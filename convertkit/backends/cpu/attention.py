@@ -13,11 +13,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from convertkit.backends.attention import normalizer
-from convertkit.backends.builder import assigned
 from convertkit.backends.cpu import tile
-from convertkit.backends.cpu.sharing import runs
 from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.backends.cpu.work_stealing import runs
+from convertkit.codegen.attention import normalizer
+from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr, const, select

@@ -15,10 +15,10 @@ from itertools import chain
 
 import numpy as np
 
-from convertkit.backends.builder import assigned
 from convertkit.backends.cpu import tile
-from convertkit.backends.cpu.sharing import runs
 from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.backends.cpu.work_stealing import runs
+from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr

@@ -12,10 +12,10 @@ from typing import Any
 import tvm
 from tvm.target import codegen
 
+from convertkit.config.targets import Profile
 from convertkit.errors import BadInput, unknown
 from convertkit.passes.packing import WeightFormat
 from convertkit.runtime.host import cpu_flags
-from convertkit.targets import Profile
 
 # LLVM's names for the features that generated code can use, and Linux's, which loading checks.
 _LINUX_NAMES = {

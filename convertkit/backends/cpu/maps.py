@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from convertkit.backends.builder import assigned, split_axes
 from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.codegen.builder import assigned, split_axes
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from convertkit.backends.builder import assigned
 from convertkit.backends.cpu.vectors import CpuBuilder
-from convertkit.backends.ordering import precedes
+from convertkit.codegen.builder import assigned
+from convertkit.codegen.ordering import precedes
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import branch, const, number, to_dim

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 
 from convertkit.backends.cpu.vectors import CpuBuilder
-from convertkit.backends.emit import Emitter, Tir, int64
+from convertkit.codegen.emit import Emitter, Tir, int64
 from convertkit.ir import expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tvm import tirx
 
-from convertkit.backends.builder import Builder, is_long_sum
 from convertkit.backends.cpu.approximations import FUNCTIONS, approximator
-from convertkit.backends.emit import INSTRUCTIONS
-from convertkit.backends.kernel import Kernel
+from convertkit.codegen.builder import Builder, is_long_sum
+from convertkit.codegen.emit import INSTRUCTIONS
+from convertkit.codegen.kernel import Kernel
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import tvm
 
-from convertkit.backends.base import Choices, Knobs, completed
-from convertkit.backends.builder import Builder
-from convertkit.backends.callbacks import original_errors
 from convertkit.backends.cpu.machine import Machine, llvm_target
 from convertkit.backends.cuda import maps, toolchain
 from convertkit.backends.cuda.attention import write_attention
 from convertkit.backends.cuda.grid import GpuBuilder
-from convertkit.backends.kernel import Kernel
-from convertkit.backends.linking import find_linker, runtime_libraries
-from convertkit.backends.ordering import scan_row
+from convertkit.codegen.backend import Choices, Knobs, completed
+from convertkit.codegen.builder import Builder
+from convertkit.codegen.callbacks import original_errors
+from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.linking import find_linker, runtime_libraries
+from convertkit.codegen.ordering import scan_row
+from convertkit.config.targets import Profile
 from convertkit.errors import BadInput
 from convertkit.ir import dims
 from convertkit.ir.tensor import Attention, Map, Rank, Scan, extents
 from convertkit.passes.packing import WeightFormat
 from convertkit.runtime.cuda import local_gpu
-from convertkit.targets import Profile
 
 _OLDEST = 75  # for CUDA 13
 

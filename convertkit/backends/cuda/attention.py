@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from convertkit.backends.attention import normalizer
-from convertkit.backends.builder import assigned
 from convertkit.backends.cuda.grid import THREADS, GpuBuilder
+from convertkit.codegen.attention import normalizer
+from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr, below, branch, call, const

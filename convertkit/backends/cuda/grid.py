@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from tvm import tirx
 
-from convertkit.backends.builder import Builder, is_long_sum
-from convertkit.backends.kernel import Kernel
+from convertkit.codegen.builder import Builder, is_long_sum
+from convertkit.codegen.kernel import Kernel
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr

@@ -6,10 +6,10 @@ from typing import Any
 
 from tvm import tirx
 
-from convertkit.backends.base import Choices
-from convertkit.backends.builder import assigned, split_axes
 from convertkit.backends.cuda.grid import GpuBuilder
-from convertkit.backends.ordering import precedes
+from convertkit.codegen.backend import Choices
+from convertkit.codegen.builder import assigned, split_axes
+from convertkit.codegen.ordering import precedes
 from convertkit.ir import dims, expr
 from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Map, Rank, extents, offset

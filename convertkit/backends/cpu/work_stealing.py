@@ -1,0 +1,71 @@
+"""Shares a range of work among threads whose speeds differ, as those of a shared machine do.
+
+Each thread has an equal part, which it claims from the front, a run at a time. When that is gone,
+it claims from its neighbours' parts in the same way. Reading thus stays sequential until near the
+end, which prefetching relies on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tvm import tirx
+
+from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.codegen.emit import Emitter, Tir
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Dim
+from convertkit.ir.expr import Expr
+
+_SERIAL_WORK = 2**16
+_PARTS_VISITED = 4
+_SPACING = 16  # keeps each cursor in cache lines of its own
+
+# TVM has no atomic operation for CPUs.
+_SWAP_HELPER = """
+define i64 @compare_and_swap(ptr %cell, i64 %old, i64 %new) alwaysinline {
+  %result = cmpxchg ptr %cell, i64 %old, i64 %new monotonic monotonic
+  %found = extractvalue { i64, i1 } %result, 0
+  ret i64 %found
+}
+"""
+
+
+def _swap(emit: Emitter, cell: Expr, old: Expr, new: Expr) -> Tir:
+    operands = emit.address(cell), emit.value(old), emit.value(new)
+    return tirx.call_extern("int64", "compare_and_swap", *operands)
+
+
+def _thread_count(b: CpuBuilder) -> Dim:
+    if dims.interval(b.kernel.work())[1] <= _SERIAL_WORK:
+        return 1
+    count = expr.node("raw", "int32", lambda _: tirx.call_packed("runtime.NumThreads"))
+    return b.hold_dim(dims.clamp(expr.to_dim(count), 1, 4096))
+
+
+@contextmanager
+def runs(b: CpuBuilder, units: Dim, longest: Callable[[Dim], Dim]) -> Iterator[tuple[Dim, Dim]]:
+    """The start and length of runs that cover `range(units)`. `longest(start)` bounds a length."""
+    threads = _thread_count(b)
+    cursors = b.scratch([threads, _SPACING], "int64")
+    with b.loop(threads) as part:
+        b.store(cursors[part, 0], expr.number(units * part // threads))
+    with (
+        b.when(expr.below(0, units)),
+        b.loop(threads, parallel=True) as thread,
+        b.linking(_SWAP_HELPER),
+        b.loop(dims.minimum(threads, _PARTS_VISITED)) as step,
+    ):
+        part = b.hold_dim((thread + step) % threads)
+        stop = b.hold_dim(units * (part + 1) // threads)
+        seen = b.variable(expr.number(units * part // threads))
+        with b.repeating(seen < expr.number(stop)):
+            start = b.hold_dim(dims.maximum(expr.to_dim(seen), 0))
+            # A third is left for others, so that the last runs are short.
+            length = b.hold_dim(dims.clamp((stop - start) * 2 // 3, 1, longest(start)))
+            old, new = expr.number(start), expr.number(start + length)
+            b.store(seen, expr.node("raw", "int64", _swap, cursors[part, 0], old, new))
+            with b.when(expr.equal(seen, old)):
+                b.store(seen, new)
+                yield start, length

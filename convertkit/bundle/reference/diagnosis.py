@@ -1,0 +1,64 @@
+"""Finds the node at which a conversion first departs from MXNet, or at which NaN first appears."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from convertkit.bundle.reference.running import Failure, run
+from convertkit.errors import CheckFailed, ConvertkitError
+from convertkit.graph.params import Arrays
+from convertkit.graph.symbol import Node
+from convertkit.ops.importer import live_nodes
+from convertkit.runtime.checking import described
+from convertkit.runtime.comparison import Expected, compare
+from convertkit.runtime.model import Model
+from convertkit.sources.source import Source, Traced
+
+InFp32 = Callable[[Source], Model]  # converts a source for this CPU, with the same inputs
+
+
+def _operators(source: Source) -> dict[int, Node]:
+    return {n: node for n, node in live_nodes(source.main.graph).items() if not node.is_variable}
+
+
+def _every_value(source: Source, inputs: Arrays, work: Path) -> list[np.ndarray]:
+    (values,) = run(source, [(number, 0) for number in _operators(source)], [inputs], work)
+    if isinstance(values, Failure):
+        raise CheckFailed(values.reason)
+    return values
+
+
+def first_nan(source: Source, inputs: Arrays, work: Path) -> str:
+    try:
+        values = _every_value(source, inputs, work)
+    except ConvertkitError as error:
+        return f"The first node that gives NaN could not be found: {error}"
+    for node, value in zip(_operators(source).values(), values, strict=True):
+        if np.isnan(value).any():
+            read = (source.main.graph.nodes[number].name for number, _ in node.inputs)
+            bad = [x for x in read if x in source.weights and np.isnan(source.weights[x]).any()]
+            cause = f", whose weight '{bad[0]}' holds NaN" if bad else ""
+            return f"The first to give NaN is {node}{cause}."
+    return "The NaN comes straight from an input or a weight."
+
+
+def first_departure(
+    source: Source, in_fp32: InFp32, precision: str, inputs: Arrays, work: Path
+) -> str:
+    """Converts the graph again for this CPU in fp32, with every node as an output."""
+    nodes = _operators(source)
+    graph = dataclasses.replace(source.main.graph, heads=tuple((number, 0) for number in nodes))
+    probe = Source(source.name, {"main": Traced(source.main.path, graph)}, source.weights)
+    try:
+        expected, actual = _every_value(source, inputs, work), in_fp32(probe)(*inputs.values())
+    except ConvertkitError as error:
+        return f"The first node that departs could not be found: {error}"
+    for node, ours, theirs in zip(nodes.values(), actual, expected, strict=True):
+        if not (result := compare(ours, Expected.of(theirs), "fp32"))["ok"]:
+            return f"The first to depart from MXNet is {node}: {described(result)}."
+    cause = "fusing them" if precision == "fp32" else f"{precision}; try a higher precision"
+    return f"Taken one by one in fp32 every node matches, so the difference comes from {cause}."

@@ -1,0 +1,53 @@
+"""Holds a traced graph to the block that it came from, since tracing can freeze a size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from convertkit.bundle.reference.running import Failure, environment
+from convertkit.errors import CheckFailed
+from convertkit.graph.params import Arrays, read_params, write_arrays
+from convertkit.runtime.comparison import Expected, compare
+from convertkit.sources.source import Source
+from convertkit.tracer.client import run_job
+
+
+def _agree(traced: list[np.ndarray] | Failure, eager: list[np.ndarray]) -> bool:
+    return (
+        not isinstance(traced, Failure)
+        and len(traced) == len(eager)
+        and all(
+            ours.shape == theirs.shape and compare(ours, Expected.of(theirs), "fp32")["ok"]
+            for ours, theirs in zip(traced, eager, strict=True)
+        )
+    )
+
+
+def _sizes(arrays: Arrays) -> str:
+    return ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+
+
+def check_against_block(
+    source: Source,
+    cases: Sequence[Arrays],
+    traced: Sequence[list[np.ndarray] | Failure],
+    work: Path,
+) -> None:
+    """`traced` holds the graph's outputs. A case that the block itself refuses shows nothing."""
+    assert source.factory, "only a factory's block can be run eagerly"
+    stems = [work / f"eager{n}" for n in range(len(cases))]
+    for stem, arrays in zip(stems, cases, strict=True):
+        write_arrays(stem.with_suffix(".inputs"), arrays.items())
+    job = source.factory | {"cases": stems}
+    ran = run_job("eager", job, work, source.python, environment(source))
+    for stem, arrays, outputs, answered in zip(stems, cases, traced, ran, strict=True):
+        if answered and not _agree(outputs, list(read_params(stem.with_suffix(".npz")).values())):
+            raise CheckFailed(
+                f"the block and its trace differ on inputs of {_sizes(arrays)}.\n"
+                f"  It was traced on {_sizes(source.examples)}. Tracing freezes each size that "
+                "`forward` reads from `.shape`, and each value that it keeps between calls.\n"
+                "  Give such sizes as numbers in --input. No bundle was written."
+            )

@@ -1,0 +1,91 @@
+"""From the Relax module to a shared library."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax, tirx
+
+from convertkit.codegen import linking
+from convertkit.codegen.backend import Backend, Choices
+from convertkit.codegen.builder import FINISHED
+from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.relax_module import ModuleWriter
+
+_PIPELINE = "convertkit"
+
+
+def _lower_host(module: Any, _: Any) -> Any:
+    """LowerIntrin is for TVM's own shape functions. Its analyser fails on our vector conditions."""
+    module = tirx.transform.LowerTVMBuiltin()(module)
+    module.update(
+        tirx.transform.LowerIntrin()(
+            tirx.transform.Filter(lambda f: FINISHED not in f.attrs)(module)
+        )
+    )
+    return module
+
+
+def _tir_pipeline() -> Any:
+    """Kernels arrive tiled, vectorised and flat, so TVM's loop passes have nothing to do."""
+    passes, transform = tirx.transform, tvm.transform
+    convention = [passes.AnnotateEntryFunc(), passes.SplitHostDevice(), passes.MakePackedAPI()]
+    host = transform.module_pass(_lower_host, opt_level=0)
+    return transform.Sequential(convention), lambda: host, lambda: transform.Sequential([])
+
+
+tirx.register_tir_pipeline(_PIPELINE, _tir_pipeline)
+
+
+def compile_library(
+    module: ModuleWriter, backend: Backend, choices: Mapping[str, Choices], path: Path
+) -> None:
+    passes = relax.transform
+    lowering = [
+        passes.LowerAllocTensor(),
+        passes.LowerRuntimeBuiltin(),
+        passes.ComputePrimValue(),
+        passes.VMShapeLower(),
+        passes.AttachGlobalSymbol(),
+    ]
+    functions = module.module(
+        lambda kernel: backend.write(kernel, choices.get(kernel.name, {})).finish()
+    )
+    with backend.compiling():
+        executable = relax.build(
+            functions,
+            tvm.target.Target(backend.tvm_target),
+            relax_pipeline=tvm.transform.Sequential(lowering),
+            tir_pipeline=_PIPELINE,
+        )
+        linking.export(executable, backend.profile, path)
+
+
+def compile_kernel(kernel: Kernel, backend: Backend, choices: Choices, path: Path) -> None:
+    """One kernel as a library of its own, to be measured. It is the same symbolic code."""
+    function = (
+        backend.write(kernel, choices)
+        .finish(sizes_as_arrays=True)
+        .with_attr("global_symbol", "main")
+    )
+    with backend.compiling():
+        library = tirx.build(function, tvm.target.Target(backend.tvm_target), pipeline=_PIPELINE)
+        linking.export(library, backend.profile, path)
+
+
+def kernel_table(module: ModuleWriter, choices: Mapping[str, Choices]) -> dict[str, Any]:
+    uses = Counter(launch.kernel.name for launch in module.launches)
+    return {
+        name: {
+            "kind": kernel.kind,
+            "uses": uses[name],
+            "node": kernel.tensor.name,
+            "result": repr(kernel.tensor),
+            "tuned": name in choices,
+        }
+        for name, kernel in module.kernels.items()
+    }

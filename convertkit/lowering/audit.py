@@ -1,0 +1,83 @@
+"""Which operators a source uses, and whether each converts. It compiles nothing."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from convertkit import sources
+from convertkit.config.recipe import Recipe
+from convertkit.config.targets import find_target
+from convertkit.graph.specs import parse_dims, parse_inputs
+from convertkit.lowering.program import lower
+from convertkit.lowering.signature import NeedsShapes, settle
+from convertkit.ops.importer import Problem, Unsupported, attribute_problems, live_operators
+from convertkit.ops.plugins import load_plugins
+from convertkit.sources import tracing
+from convertkit.sources.source import Request, Source
+
+
+@functools.cache
+def known_to_relay() -> frozenset[str]:
+    """Of the operators converted here, those that TVM's last MXNet importer (0.19) also had."""
+    return frozenset(Path(__file__).with_name("known_to_relay.txt").read_text().split())
+
+
+def _problems(source: Source, recipe: Recipe) -> tuple[list[Problem], bool]:
+    """Also whether shapes were known. Every converter compiles for every target."""
+    try:
+        lower(
+            source,
+            settle(source, parse_inputs(recipe.inputs), parse_dims(recipe.dims), recipe.source),
+        )
+    except Unsupported as error:
+        return error.problems, True
+    except NeedsShapes:
+        return attribute_problems(source.main.graph), False
+    return [], True
+
+
+def _report(source: Source, recipe: Recipe) -> dict[str, Any]:
+    problems, with_shapes = _problems(source, recipe)
+    counts = Counter(
+        node.op for traced in source.functions.values() for node in live_operators(traced.graph)
+    )
+    failing = {problem.op for problem in problems}
+
+    def status(op: str) -> str:
+        return (
+            "unsupported"
+            if op in failing
+            else "converted"
+            if op in known_to_relay()
+            else "converted_here"
+        )
+
+    return {
+        "source": source.name,
+        "shapes_checked": with_shapes,
+        "operators": [
+            {"name": op, "count": counts[op], "status": status(op)}
+            for op in sorted(counts, key=str.lower)
+        ],
+        "problems": [dataclasses.asdict(problem) | {"text": str(problem)} for problem in problems],
+    }
+
+
+def audit(names: Sequence[str], options: Recipe) -> list[dict[str, Any]]:
+    """One report for each source, or with none, for each head of each catalog model."""
+    find_target(options.target)
+    load_plugins(options.plugins)
+    with tempfile.TemporaryDirectory(prefix="convertkit-") as scratch:
+        if not names:
+            return [_report(source, options) for source in tracing.every_model(Path(scratch))]
+        recipes = [options.model_copy(update={"source": name}) for name in names]
+        return [
+            _report(sources.resolve(Request.of(x, Path(scratch), structure_only=True)), x)
+            for x in recipes
+        ]

@@ -1,0 +1,53 @@
+"""CUDA with no GPU: NVIDIA's compiler takes the kernels, and an emulator runs them."""
+
+import shutil
+
+import pytest
+
+import convertkit
+from convertkit.runtime.cuda import local_gpu
+from tests.attention_graphs import gluonnlp_1
+from tests.conftest import python
+from tests.graphs import Graph
+from tests.ops.operator_table import ROWS
+
+pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
+
+FAT_BINARY, CUDA_ELF = b"\x50\xed\x55\xba", b"\x7fELF\x02\x01\x01\x41"
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.parametrize(
+    "check", "bart bert generation operators layers edges runtime second_gpu fork".split()
+)
+@pytest.mark.slow
+def test_emulated_kernels_match_mxnet(tmp_path, check):
+    done = python("-m", "tests.backends.emulator.checks", check, tmp_path)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
+@pytest.mark.skipif(local_gpu() is not None, reason="is about machines with no GPU")
+def test_the_library_holds_machine_code_and_ptx_and_says_it_has_not_run(tmp_path):
+    result = gluonnlp_1(bias=True).convert(
+        tmp_path, target="CUDA", precision="float16", verify=True
+    )
+    library = (result.bundle / "model.so").read_bytes()
+    assert (library.count(FAT_BINARY), library.count(CUDA_ELF)) == (1, 2)
+    assert b"wmma.mma.sync" in library
+    assert b"__global__" not in library
+    assert "has not run on a GPU" in result.manifest["verification"]["reason"]
+    with pytest.raises(convertkit.Unavailable, match="no NVIDIA GPU"):
+        convertkit.load(result)
+
+
+@pytest.mark.parametrize("family", sorted({row.family for row in ROWS}))
+@pytest.mark.slow
+def test_every_operator_compiles(tmp_path, family):
+    (tmp_path / "ptx.yml").write_text("device: cuda\nptx: 80\n")
+    g = Graph()
+    for row in (row for row in ROWS if row.family == family):
+        row.add_to(g, symbolic=row.symbolic)
+    result = g.convert(tmp_path, target=tmp_path / "ptx.yml")
+    assert (result.bundle / "model.so").read_bytes().count(b".entry") >= len(
+        result.manifest["kernels"]
+    )
