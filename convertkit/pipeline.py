@@ -21,6 +21,7 @@ from convertkit.bundle.user_samples import Samples, read_samples
 from convertkit.codegen import linking
 from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.compilation import compile_library, kernel_table
+from convertkit.codegen.dumps import Dumps
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import Recipe
 from convertkit.config.targets import find_precision, find_target
@@ -106,16 +107,19 @@ class _Build:
     backend: Backend
     precision: str
     skip_padding: bool
+    dumps: Dumps = field(default_factory=Dumps)
 
     def optimize(self, program: Program) -> None:
-        backend = self.backend
-        passes.optimize(program.functions, backend.weights, backend.largest_head, self.skip_padding)
+        backend, functions = self.backend, program.functions
+        options = passes.Options(backend.weights, backend.largest_head, self.skip_padding)
+        self.dumps.program("import", functions)
+        passes.optimize(functions, options, lambda name: self.dumps.program(name, functions))
         self.manifest = _manifest(self.source, backend, self.precision, self.skip_padding)
         self.manifest |= describe(self.source, self.signature, program)
         self.module = ModuleWriter(program.functions)
 
     def compile(self, folder: Path, choices: Mapping[str, Choices]) -> None:
-        compile_library(self.module, self.backend, choices, folder / LIBRARY)
+        compile_library(self.module, self.backend, choices, folder / LIBRARY, self.dumps)
         self.manifest["kernels"] = kernel_table(self.module, choices)
         self.manifest["replayable"] = self.module.is_straight_line
 

@@ -12,6 +12,7 @@ import convertkit
 from tests.graphs import small_net
 
 ROOT = Path(__file__).parent.parent
+os.environ["CONVERTKIT_VERIFY_IR"] = "1"  # after every pass, in child processes too
 
 settings.register_profile(
     "seeded",

@@ -22,8 +22,8 @@ def normalizer(b: Builder, op: Attention, i: Dim, total: Expr) -> Expr:
     kept = expr.below(op.j.dim, op.limit) & op.mask
 
     def any_key(condition: Expr) -> Expr:
-        found = expr.fold("max", substitute(condition, {op.i: i}), op.j)
-        return b.resolved(found, b.serial_fold)
+        found = expr.reduce("max", substitute(condition, {op.i: i}), op.j)
+        return b.resolved(found, b.serial_reduce)
 
     factor = b.variable(select(expr.equal(total, 0), 0, 1 / total))
     with b.when(expr.equal(total, 0) & expr.below(0, substitute(op.limit, {op.i: i}))):

@@ -1,36 +1,40 @@
-"""What the pipeline needs of a device."""
+"""What the pipeline needs of a device, and how a device chooses the code of a kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import NotRequired, TypedDict, TypeVar
 
 from convertkit.codegen.builder import Builder
 from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.tir import TvmTarget
 from convertkit.config.targets import Profile
 from convertkit.passes.packing import WeightFormat
 
-# The options of each decision that a kernel leaves open. The first is the built-in choice.
+# The options of each decision that a kernel leaves to tuning. The first is the built-in choice.
 Knobs = dict[str, list[int]]
 Choices = Mapping[str, int]
+AnyBuilder = TypeVar("AnyBuilder", bound=Builder)
 
 
-class Backend(Protocol):
-    profile: Profile
-    weights: WeightFormat
-    largest_head: int  # the most features per head that the attention kernel takes
-    tvm_target: dict[str, Any]
-    requirements: dict[str, Any]  # for the manifest: what a machine must have
+@dataclass(frozen=True)
+class Match:
+    """An offer to write a kernel. A rule takes the kernel's builder, and gives this or None."""
 
-    def knobs(self, kernel: Kernel) -> Knobs: ...
+    builder: Builder
+    write: Callable[[Choices], None]  # adds the kernel's statements to the builder
+    knobs: Knobs = field(default_factory=dict)
 
-    def write(self, kernel: Kernel, choices: Choices) -> Builder: ...
 
-    def compiling(self) -> AbstractContextManager[None]: ...
-
-    def libraries(self) -> list[Path]: ...
+def first_match(rules: Iterable[Callable[[AnyBuilder], Match | None]], b: AnyBuilder) -> Match:
+    for rule in rules:
+        if match := rule(b):
+            return match
+    raise NotImplementedError(f"no rule writes this kernel:\n{b.kernel.text}")
 
 
 def completed(knobs: Knobs, choices: Choices) -> dict[str, int]:
@@ -38,3 +42,39 @@ def completed(knobs: Knobs, choices: Choices) -> dict[str, int]:
     return {
         k: choices[k] if choices.get(k) in options else options[0] for k, options in knobs.items()
     }
+
+
+class Requirements(TypedDict):
+    """What a machine must have to run the code. The manifest's `target` lists it."""
+
+    cpu_features: list[str]
+    gpus: NotRequired[list[int]]
+    ptx: NotRequired[int]
+
+
+class Backend(ABC):
+    profile: Profile
+    weights: WeightFormat
+    largest_head: int  # the most features per head that the attention kernel takes
+    tvm_target: TvmTarget
+    requirements: Requirements
+
+    @abstractmethod
+    def match(self, kernel: Kernel) -> Match:
+        """The offer of the first of this device's rules that takes the kernel."""
+
+    @abstractmethod
+    def libraries(self) -> list[Path]:
+        """The shared libraries that a bundle needs beside its own."""
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """In force while TVM compiles."""
+        return nullcontext()
+
+    def knobs(self, kernel: Kernel) -> Knobs:
+        return self.match(kernel).knobs
+
+    def write(self, kernel: Kernel, choices: Choices) -> Builder:
+        match = self.match(kernel)
+        match.write(completed(match.knobs, choices))
+        return match.builder

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import tvm
 from tvm import tirx
 
-from convertkit.codegen.emit import Emitter, Tir, int64, sequence
+from convertkit.codegen.emit import Emitter
 from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.tir import Tir, int64, sequence
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Atom, Axis, Dim, Shape
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Const, Held, Load, Reduce
 from convertkit.ir.rewrite import find, replace, substitute
-from convertkit.ir.tensor import Input, Map, Tensor, indices, offset
+from convertkit.ir.tensor import Input, Map, Tensor, extents, indices, offset
 
 FINISHED = "convertkit.finished"  # marks a kernel that needs none of TVM's simplification
 _LONG_SUM, _SUM_BLOCK = 8192, 1024  # terms
@@ -83,8 +84,8 @@ class Builder:
     def either(
         self, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]
     ) -> None:
-        if condition.op == "const":
-            (then if condition.args[0] else otherwise)()
+        if isinstance(condition, Const):
+            (then if condition.value else otherwise)()
             return
         for test, side in ((condition := self.hold(condition), then), (~condition, otherwise)):
             with self.when(test):
@@ -95,7 +96,7 @@ class Builder:
         """A while loop. The condition reads scratch memory that the body changes."""
         going = self.variable(expr.cast(condition, "int32"))
         test = tirx.NE(
-            tirx.BufferLoad(self.emit.buffers[going.args[0]], [int64(0)]), tirx.IntImm("int32", 0)
+            tirx.BufferLoad(self.emit.buffers[going.tensor], [int64(0)]), tirx.IntImm("int32", 0)
         )
         with self._wrapped(lambda body: tirx.While(test, body)):
             yield
@@ -124,21 +125,21 @@ class Builder:
         self.emit.buffers[tensor] = self.emit.allocate(self._tir(size), dtype, scope)
         return tensor
 
-    def variable(self, value: Expr, lane: Axis | None = None) -> Expr:
+    def variable(self, value: Expr, lane: Axis | None = None) -> Load:
         """A cell to `store` to, which starts as `value`."""
-        cell = self.scratch([lane.extent if lane else 1], value.dtype)[lane.dim if lane else 0]
+        cell = self.scratch([lane.extent if lane else 1], value.dtype).load(
+            [lane.dim if lane else 0]
+        )
         self.store(cell, value, lane)
         return cell
 
     def hold(self, value: Expr, lane: Axis | None = None) -> Expr:
         """Computes `value` here, once."""
-        if value.op in ("const", "held"):
+        if isinstance(value, Const | Held):
             return value
         token = object()
         self.emit.variables[token] = self._tir(value, lane)
-        return expr.node(
-            "held", value.dtype, token, lane.dim if lane in value.free and lane else None
-        )
+        return Held(value.dtype, token, lane.dim if lane and lane in value.free else None)
 
     def hold_dim(self, value: Dim) -> Dim:
         if isinstance(value, int):
@@ -150,7 +151,8 @@ class Builder:
 
     def store(self, target: Expr, value: Expr, lane: Axis | None = None) -> None:
         """`target` is the load that will give `value` afterwards."""
-        buffer = self.emit.buffers[target.args[0]]
+        assert isinstance(target, Load), target
+        buffer = self.emit.buffers[target.tensor]
         if lane and dims.stride(offset(target), lane) != 1:
             value = self.hold(value, lane)
             for n in range(dims.interval(lane.extent)[0]):
@@ -161,62 +163,62 @@ class Builder:
             where = self.emit.ramp(offset(target)) if lane else self.emit.dim(offset(target))
             self.emit.statements.append(tirx.BufferStore(buffer, data, [where]))
 
-    def result(self, at: Sequence[Dim]) -> Expr:
+    def result(self, at: Sequence[Dim]) -> Load:
         """The element of the output at these indices, to `store` to."""
-        return expr.node("load", self.output.dtype, self.output, *at)
+        return Load(self.output.dtype, self.output, tuple(at))
 
-    def target(self, op: Map) -> Expr:
+    def target(self, op: Map) -> Load:
         """Where a map stores, in terms of its axes."""
         return self.result(indices(op.axes) if op.place is None else op.place)
 
-    def do(self, call: Callable[..., Tir], *args: Any) -> None:
+    def do(self, call: Callable[..., Tir], *args: Expr | Dim) -> None:
         """A statement that `call` makes from TIR values. A load is passed as its address."""
 
-        def convert(arg: Any) -> Tir:
-            if not isinstance(arg, Expr):
+        def convert(arg: Expr | Dim) -> Tir:
+            if not isinstance(arg, Load):
                 return self._tir(arg)
             with self.emit.statement():
                 return self.emit.address(arg)
 
         self.emit.statements.append(tirx.Evaluate(call(*map(convert, args))))
 
-    def resolved(self, body: Expr, reduce: Callable[[Expr], Expr]) -> Expr:
-        """`body` with each fold replaced by `reduce(fold)`. Nested ones go first where they can."""
-        while body.folds:
-            ready = [x for x in find("fold", body) if x.free <= self.emit.variables.keys()]
-            first = min(ready, key=lambda fold: fold.size)
-            body = replace(body, {first: reduce(first)})
+    def resolved(self, body: Expr, compute: Callable[[Reduce], Expr]) -> Expr:
+        """`body` with each reduction computed here. Nested ones go first where they can."""
+        while body.reduces:
+            ready = [x for x in find(Reduce, body) if x.free <= self.emit.variables.keys()]
+            first = min(ready, key=lambda reduction: reduction.size)
+            body = replace(body, {first: compute(first)})
         return body
 
     def in_blocks(
         self,
-        folds: Sequence[Expr],
-        compute: Callable[[list[Expr]], list[Expr]],
+        sums: Sequence[Reduce],
+        compute: Callable[[list[Reduce]], list[Expr]],
         lane: Axis | None = None,
     ) -> list[Expr]:
         """Long sums over the same axes. `compute` sums a block, and blocks add up in float64."""
-        _, _, first, *others = folds[0].args
+        first, *others = sums[0].axes
         step = max(_SUM_BLOCK // max(_most_terms(others), 1), 1)
-        totals = [self.variable(expr.const(0, "float64"), lane) for _ in folds]
+        totals = [self.variable(expr.const(0, "float64"), lane) for _ in sums]
         with self.loop(dims.ceil_div(first.extent, step)) as block:
             left = dims.clamp(first.extent - block * step, 0, step)
             within = Axis(self.hold_dim(left) if step > 1 else 1)
-            terms = (substitute(x.args[1], {first: block * step + within.index}) for x in folds)
-            parts = compute([expr.fold("sum", term, within, *others) for term in terms])
+            axes = tuple(axis for axis in (within, *others) if axis.extent != 1)
+            terms = (substitute(x.term, {first: block * step + within.index}) for x in sums)
+            parts = compute([Reduce("float32", "sum", term, axes) for term in terms])
             for total, part in zip(totals, parts, strict=True):
                 self.store(total, total + expr.cast(part, "float64"), lane)
         return [self.hold(expr.cast(total, "float32"), lane) for total in totals]
 
-    def serial_fold(self, fold: Expr) -> Expr:
-        if is_long_sum(fold):
-            return self.in_blocks([fold], lambda parts: [self.serial_fold(parts[0])])[0]
-        kind, term, *axes = fold.args
-        total = self.variable(expr.identity(kind, fold.dtype))
-        with self.loops([axis.extent for axis in axes]) as at:
-            term = self.resolved(
-                substitute(term, dict(zip(axes, at, strict=True))), self.serial_fold
-            )
-            self.store(total, expr.combine(kind, total, term))
+    def serial_reduce(self, reduction: Reduce) -> Expr:
+        if is_long_sum(reduction):
+            (total,) = self.in_blocks([reduction], lambda parts: [*map(self.serial_reduce, parts)])
+            return total
+        kind, axes = reduction.kind, reduction.axes
+        total = self.variable(expr.identity(kind, reduction.dtype))
+        with self.loops(extents(axes)) as at:
+            term = substitute(reduction.term, dict(zip(axes, at, strict=True)))
+            self.store(total, expr.combine(kind, total, self.resolved(term, self.serial_reduce)))
         return self.hold(total)
 
 
@@ -224,19 +226,19 @@ def _most_terms(axes: Sequence[Axis]) -> int:
     return math.prod(dims.interval(axis.extent)[1] for axis in axes)
 
 
-def is_long_sum(fold: Expr, accumulators: int = 1) -> bool:
+def is_long_sum(reduction: Reduce, accumulators: int = 1) -> bool:
     """Whether float32 accumulators could drift from MXNet's sums, which are compensated."""
-    kind, _, *axes = fold.args
-    long = _most_terms(axes) > _LONG_SUM * accumulators
-    return kind == "sum" and fold.dtype == "float32" and long
+    long = _most_terms(reduction.axes) > _LONG_SUM * accumulators
+    return reduction.kind == "sum" and reduction.dtype == "float32" and long
 
 
 def split_axes(op: Map) -> tuple[list[Axis], list[Axis]]:
-    """The axes that some fold depends on, and the others."""
-    used = {atom for fold in find("fold", op.body) for atom in fold.free}
+    """The axes that some reduction depends on, and the others."""
+    used = {atom for reduction in find(Reduce, op.body) for atom in reduction.free}
     moving = [axis for axis in op.axes if axis.extent != 1]
     return [axis for axis in moving if axis in used], [axis for axis in moving if axis not in used]
 
 
 def assigned(axes: Sequence[Axis], flat: Dim) -> dict[Axis, Dim]:
+    """The index on each axis, when one number counts through them all."""
     return dict(zip(axes, dims.unflatten(flat, tuple(axis.extent for axis in axes)), strict=True))

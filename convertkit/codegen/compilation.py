@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import tvm
 from tvm import relax, tirx
@@ -13,13 +12,15 @@ from tvm import relax, tirx
 from convertkit.codegen import linking
 from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.builder import FINISHED
+from convertkit.codegen.dumps import Dumps
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.relax_module import ModuleWriter
+from convertkit.codegen.tir import TvmModule, TvmPass
 
 _PIPELINE = "convertkit"
 
 
-def _lower_host(module: Any, _: Any) -> Any:
+def _lower_host(module: TvmModule, _: object) -> TvmModule:
     """LowerIntrin is for TVM's own shape functions. Its analyser fails on our vector conditions."""
     module = tirx.transform.LowerTVMBuiltin()(module)
     module.update(
@@ -30,7 +31,7 @@ def _lower_host(module: Any, _: Any) -> Any:
     return module
 
 
-def _tir_pipeline() -> Any:
+def _tir_pipeline() -> tuple[TvmPass, Callable[[], TvmPass], Callable[[], TvmPass]]:
     """Kernels arrive tiled, vectorised and flat, so TVM's loop passes have nothing to do."""
     passes, transform = tirx.transform, tvm.transform
     convention = [passes.AnnotateEntryFunc(), passes.SplitHostDevice(), passes.MakePackedAPI()]
@@ -42,7 +43,7 @@ tirx.register_tir_pipeline(_PIPELINE, _tir_pipeline)
 
 
 def compile_library(
-    module: ModuleWriter, backend: Backend, choices: Mapping[str, Choices], path: Path
+    module: ModuleWriter, backend: Backend, choices: Mapping[str, Choices], path: Path, dumps: Dumps
 ) -> None:
     passes = relax.transform
     lowering = [
@@ -55,6 +56,7 @@ def compile_library(
     functions = module.module(
         lambda kernel: backend.write(kernel, choices.get(kernel.name, {})).finish()
     )
+    dumps.code(module.kernels, functions)
     with backend.compiling():
         executable = relax.build(
             functions,
@@ -77,7 +79,9 @@ def compile_kernel(kernel: Kernel, backend: Backend, choices: Choices, path: Pat
         linking.export(library, backend.profile, path)
 
 
-def kernel_table(module: ModuleWriter, choices: Mapping[str, Choices]) -> dict[str, Any]:
+def kernel_table(
+    module: ModuleWriter, choices: Mapping[str, Choices]
+) -> dict[str, dict[str, object]]:
     uses = Counter(launch.kernel.name for launch in module.launches)
     return {
         name: {

@@ -6,21 +6,35 @@ wrong for NaN and infinity.
 
 from __future__ import annotations
 
-import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from tvm import tirx
 
+from convertkit.codegen.tir import Tir, derived_to_tir, dim_to_tir, int64, sequence
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Atom, Axis, Derived, Dim
+from convertkit.ir.dims import Atom, Axis, DataIndex, Derived, Dim
 from convertkit.ir.expr import Expr, is_float
+from convertkit.ir.nodes import (
+    Binary,
+    Branch,
+    Call,
+    Cast,
+    Compare,
+    Const,
+    Held,
+    Intrinsic,
+    Load,
+    Number,
+    Positive,
+    Reinterpret,
+    Select,
+    Threshold,
+    Truncate,
+)
 from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import Tensor, offset
-
-Tir = Any
 
 _NODES = {
     **{"add": tirx.Add, "sub": tirx.Sub, "mul": tirx.Mul, "div": tirx.Div, "rem": tirx.Mod},
@@ -30,54 +44,6 @@ _NODES = {
 _LOGIC = {"and": tirx.And, "or": tirx.Or}
 # What CPUs do in one vector instruction. Other functions are called from the math library.
 INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc", "nearbyint")
-
-
-def int64(value: int) -> Tir:
-    return tirx.IntImm("int64", value)
-
-
-def dim_to_tir(dim: Dim, atom: Callable[[Atom], Tir]) -> Tir:
-    if isinstance(dim, int):
-        return int64(dim)
-    parts = (
-        functools.reduce(
-            tirx.Mul, [*map(atom, atoms), *([int64(factor)] * (factor != 1 or not atoms))]
-        )
-        for atoms, factor in reversed(dim.ordered())
-    )
-    return functools.reduce(tirx.Add, parts)
-
-
-def derived_to_tir(atom: Derived, dim: Callable[[Dim], Tir]) -> Tir:
-    a, b = map(dim, atom.args)
-    if atom.kind in ("min", "max"):
-        return _NODES[atom.kind](a, b)
-    if dims.interval(atom.args[1])[0] < 1:
-        b = tirx.Max(b, int64(1))
-    quotient, rest = tirx.Div(a, b), tirx.Mod(a, b)
-    if not dims.nonnegative(atom.args[0]):
-        borrow = tirx.Cast("int64", tirx.LT(rest, int64(0)))
-        quotient, rest = tirx.Sub(quotient, borrow), tirx.Add(rest, tirx.Mul(borrow, b))
-    return quotient if atom.kind == "div" else rest
-
-
-def size_to_tir(dim: Dim, symbols: Mapping[Any, Tir]) -> Tir:
-    """A dim of symbols alone, as one expression."""
-
-    def atom(x: Atom) -> Tir:
-        return (
-            derived_to_tir(x, lambda d: size_to_tir(d, symbols))
-            if isinstance(x, Derived)
-            else symbols[x]
-        )
-
-    return dim_to_tir(dim, atom)
-
-
-def sequence(statements: list[Tir]) -> Tir:
-    if len(statements) == 1 and not isinstance(statements[0], tirx.Bind | tirx.AllocBuffer):
-        return statements[0]
-    return tirx.SeqStmt([*statements, tirx.Evaluate(0)]) if statements else tirx.Evaluate(0)
 
 
 def _troubles_analysis(value: Tir) -> bool:
@@ -92,16 +58,33 @@ def _troubles_analysis(value: Tir) -> bool:
     )
 
 
+def _constant(x: Const) -> Tir:
+    if is_float(x.dtype):
+        return tirx.FloatImm(x.dtype, x.value)
+    value = int(x.value)
+    if not -(2**63) < value < 2**63:  # TVM has no literal for these, so it is one less than another
+        return tirx.Cast(x.dtype, tirx.Sub(int64((value + 2**63) % 2**64 - 2**63 + 1), int64(1)))
+    return tirx.IntImm(x.dtype, value)
+
+
+def _checked_truncation(x: Cast) -> Expr:
+    """Out of range, LLVM's conversion is undefined. x86, and so MXNet, gives the least value."""
+    wide = "int32" if expr.exact_range(x.dtype)[1] < 2**31 else "int64"
+    least, _ = expr.exact_range(wide)
+    fits = expr.absolute(x.source) < -float(least)
+    return expr.cast(expr.select(fits, Truncate(wide, x.source), least), x.dtype)
+
+
 class Emitter:
     """Appends statements to the open block. While `lane` is set, what depends on it is a vector."""
 
     def __init__(self, on_gpu: bool) -> None:
         self.on_gpu = on_gpu
         self.statements: list[Tir] = []
-        self.variables: dict[Any, Tir] = {}
+        self.variables: dict[object, Tir] = {}
         self.buffers: dict[Tensor, Tir] = {}
         self.lane: Axis | None = None
-        self._known: ChainMap[Any, Tir] = ChainMap()
+        self._known: ChainMap[Expr | Atom, Tir] = ChainMap()
 
     @contextmanager
     def block(self) -> Iterator[list[Tir]]:
@@ -145,24 +128,24 @@ class Emitter:
         return dim_to_tir(dim, self._atom)
 
     def _atom(self, atom: Atom) -> Tir:
-        if not isinstance(atom, Derived):
+        if not isinstance(atom, Derived | DataIndex):
             return self.variables[atom]
         if atom not in self._known:
-            plain = atom.kind != "value"
-            self._known[atom] = self.named(
-                derived_to_tir(atom, self.dim) if plain else self._index(atom)
+            value = (
+                derived_to_tir(atom, self.dim) if isinstance(atom, Derived) else self._index(atom)
             )
+            self._known[atom] = self.named(value)
         return self._known[atom]
 
-    def _index(self, atom: Derived) -> Tir:
-        (x,), (lo, hi) = atom.args, atom.interval
+    def _index(self, atom: DataIndex) -> Tir:
+        x, (lo, hi) = atom.value, atom.interval
         x = expr.cast(x, "float32") if x.dtype == "float16" else x
         if is_float(x.dtype) or x.dtype.endswith("64"):
             x = expr.binary("min", expr.select(x > lo, x, lo), hi)
         return tirx.Cast("int64", self.value(x))
 
-    def is_vector(self, x: Any) -> bool:
-        return self.lane in dims.free(x)
+    def is_vector(self, x: Expr) -> bool:
+        return self.lane in x.free
 
     @property
     def lanes(self) -> int:
@@ -180,9 +163,9 @@ class Emitter:
             return None
         return tirx.Ramp(self.dim(position - self.lane.dim), int64(1), self.lanes)
 
-    def address(self, load: Expr) -> Tir:
+    def address(self, load: Load) -> Tir:
         where = self.named(self.dim(offset(load)))
-        return tirx.address_of(tirx.BufferLoad(self.buffers[load.args[0]], [where]))
+        return tirx.address_of(tirx.BufferLoad(self.buffers[load.tensor], [where]))
 
     def value(self, x: Expr) -> Tir:
         if x not in self._known:
@@ -191,6 +174,7 @@ class Emitter:
         return self._known[x]
 
     def _lane_by_lane(self, x: Expr) -> Tir:
+        assert self.lane is not None
         parts = [self.value(substitute(x, {self.lane: n})) for n in range(self.lanes)]
         return tirx.Shuffle(parts, list(range(self.lanes)))
 
@@ -198,97 +182,83 @@ class Emitter:
         """None for a vector that has to be put together from scalars."""
         vector = self.is_vector(x)
         dtype = f"{x.dtype}x{self.lanes}" if vector else x.dtype
-        if special := getattr(self, f"_{x.op}", None):
-            return special(x, dtype, vector)
-        if x.op == "add" and is_float(x.dtype) and not self.on_gpu:  # NVRTC fuses these by itself
-            for product, rest in (x.args, x.args[::-1]):
-                if product.op == "mul":
-                    args = [self.spread(arg, vector) for arg in (*product.args, rest)]
+        match x:
+            case Const():
+                return _constant(x)
+            case Number():
+                value = self.ramp(x.dim) if vector else self.dim(x.dim)
+                return value if value is None or x.dtype == "int64" else tirx.Cast(dtype, value)
+            case Load():
+                where = self.ramp(offset(x)) if vector else self.dim(offset(x))
+                return None if where is None else tirx.BufferLoad(self.buffers[x.tensor], [where])
+            case Cast() if is_float(x.source.dtype) and not is_float(x.dtype):
+                return self.value(_checked_truncation(x))
+            case Cast() | Truncate():
+                return tirx.Cast(dtype, self.value(x.source))
+            case Reinterpret():
+                return tirx.reinterpret(dtype, self.value(x.source))
+            case Threshold():
+                return self.value(expr.call("ceil", x.source))
+            case Binary():
+                return self._binary(x, dtype, vector)
+            case Compare():
+                return _NODES[x.kind](self.spread(x.left, vector), self.spread(x.right, vector))
+            case Positive():
+                return self._positive(x, vector)
+            case Select():
+                return tirx.Select(
+                    *(self.spread(y, vector) for y in (x.condition, x.then, x.otherwise))
+                )
+            case Branch():
+                return self._branch(x, vector)
+            case Call():
+                return self._call(x, dtype, vector)
+            case Held():
+                variable = self.variables[x.token]
+                return variable if x.lane is None or vector else tirx.Shuffle([variable], [x.lane])
+            case Intrinsic():
+                return x.write(self, *x.operands)
+        raise TypeError(f"a kernel must compute each '{x.op}' itself, before it is emitted")
+
+    def _binary(self, x: Binary, dtype: str, vector: bool) -> Tir:
+        if x.kind == "add" and is_float(x.dtype) and not self.on_gpu:  # NVRTC fuses these by itself
+            for product, rest in ((x.left, x.right), (x.right, x.left)):
+                if isinstance(product, Binary) and product.kind == "mul":
+                    args = [self.spread(arg, vector) for arg in (product.left, product.right, rest)]
                     return tirx.call_llvm_pure_intrin(dtype, "llvm.fmuladd", *args)
-        if x.op == "xor" and x.args[1] is expr.const(True, "bool"):
-            return tirx.Not(self.value(x.args[0]))
-        args = [self.spread(arg, vector) for arg in x.args]
-        if x.dtype == "bool" and x.op == "xor":
-            return tirx.And(tirx.Or(*args), tirx.Not(tirx.And(*args)))
-        return (_LOGIC if x.dtype == "bool" and x.op in _LOGIC else _NODES)[x.op](*args)
+        if x.kind == "xor" and x.right is expr.const(True, "bool"):
+            return tirx.Not(self.value(x.left))
+        left, right = self.spread(x.left, vector), self.spread(x.right, vector)
+        if x.dtype == "bool" and x.kind == "xor":
+            return tirx.And(tirx.Or(left, right), tirx.Not(tirx.And(left, right)))
+        return (_LOGIC if x.dtype == "bool" and x.kind in _LOGIC else _NODES)[x.kind](left, right)
 
-    def _const(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        (value,) = x.args
-        if is_float(dtype):
-            return tirx.FloatImm(dtype, value)
-        if not -(2**63) < value < 2**63:
-            return tirx.Cast(dtype, tirx.Sub(int64((value + 2**63) % 2**64 - 2**63 + 1), int64(1)))
-        return tirx.IntImm(dtype, int(value))
-
-    def _held(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        """A value that an earlier statement computed, or one lane of it."""
-        variable, lane = self.variables[x.args[0]], x.args[1]
-        return variable if lane is None or vector else tirx.Shuffle([variable], [lane])
-
-    def _number(self, x: Expr, dtype: str, vector: bool) -> Tir | None:
-        value = self.ramp(x.args[0]) if vector else self.dim(x.args[0])
-        return value if value is None or x.dtype == "int64" else tirx.Cast(dtype, value)
-
-    def _positive(self, x: Expr, dtype: str, vector: bool) -> Tir | None:
+    def _positive(self, x: Positive, vector: bool) -> Tir | None:
         if not vector:
-            return tirx.GT(self.dim(x.args[0]), int64(0))
+            return tirx.GT(self.dim(x.dim), int64(0))
         zero = tirx.Broadcast(int64(0), self.lanes)
-        if (rising := self.ramp(x.args[0])) is not None:
+        if (rising := self.ramp(x.dim)) is not None:
             return tirx.GT(rising, zero)
-        falling = self.ramp(-x.args[0])
+        falling = self.ramp(-x.dim)
         return None if falling is None else tirx.LT(falling, zero)
 
-    def _load(self, x: Expr, dtype: str, vector: bool) -> Tir | None:
-        where = self.ramp(offset(x)) if vector else self.dim(offset(x))
-        return None if where is None else tirx.BufferLoad(self.buffers[x.args[0]], [where])
-
-    def _cast(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        (source,) = x.args
-        if is_float(source.dtype) and not is_float(x.dtype):
-            # Out of range, LLVM's conversion is undefined. x86, and so MXNet, gives the least
-            # value.
-            wide = "int32" if expr.exact_range(x.dtype)[1] < 2**31 else "int64"
-            least = expr.exact_range(wide)[0]
-            fits = expr.absolute(source) < -float(least)
-            whole = expr.select(fits, expr.node("truncate", wide, source), least)
-            return self.value(expr.cast(whole, x.dtype))
-        return tirx.Cast(dtype, self.value(source))
-
-    def _threshold(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        return self.value(expr.call("ceil", x.args[0]))
-
-    def _truncate(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        return tirx.Cast(dtype, self.value(x.args[0]))
-
-    def _reinterpret(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        return tirx.reinterpret(dtype, self.value(x.args[0]))
-
-    def _select(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        return tirx.Select(*(self.spread(arg, vector) for arg in x.args))
-
-    def _branch(self, x: Expr, dtype: str, vector: bool) -> Tir | None:
-        if self.is_vector(x.args[0]):
+    def _branch(self, x: Branch, vector: bool) -> Tir | None:
+        if self.is_vector(x.condition):
             return None
-        condition = self.value(x.args[0])
+        condition = self.value(x.condition)
         result = self.allocate(int64(self.lanes if vector else 1), x.dtype, "local")
         where = tirx.Ramp(int64(0), int64(1), self.lanes) if vector else int64(0)
         sides = []
-        for side in x.args[1:]:
+        for side in (x.then, x.otherwise):
             with self.block() as statements:
                 statements.append(tirx.BufferStore(result, self.spread(side, vector), [where]))
             sides.append(sequence(statements))
         self.statements.append(tirx.IfThenElse(condition, *sides))
         return tirx.BufferLoad(result, [where])
 
-    def _call(self, x: Expr, dtype: str, vector: bool) -> Tir | None:
-        name, *args = x.args
-        if name in INSTRUCTIONS and not self.on_gpu:
-            return tirx.call_llvm_pure_intrin(dtype, f"llvm.{name}", self.value(args[0]))
+    def _call(self, x: Call, dtype: str, vector: bool) -> Tir | None:
+        operands = map(self.value, x.operands)
+        if x.function in INSTRUCTIONS and not self.on_gpu:
+            return tirx.call_llvm_pure_intrin(dtype, f"llvm.{x.function}", *operands)
         suffix = "f" if x.dtype == "float32" else ""
-        return (
-            None if vector else tirx.call_pure_extern(dtype, name + suffix, *map(self.value, args))
-        )
-
-    def _raw(self, x: Expr, dtype: str, vector: bool) -> Tir:
-        """`args[0](emitter, *args[1:])` writes the TIR itself, for instructions of one machine."""
-        return x.args[0](self, *x.args[1:])
+        return None if vector else tirx.call_pure_extern(dtype, x.function + suffix, *operands)

@@ -8,11 +8,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 import filelock
 import uv
 
+from convertkit.codegen.tir import TvmModule
 from convertkit.config.settings import cache
 from convertkit.config.targets import Profile
 from convertkit.errors import Unavailable
@@ -48,7 +48,7 @@ def link(profile: Profile, output: str, objects: list[str], *options: str) -> No
         raise Unavailable(f"the linker {linker} failed: {done.stderr.strip()[-600:]}")
 
 
-def export(executable: Any, profile: Profile, path: Path) -> None:
+def export(executable: TvmModule, profile: Profile, path: Path) -> None:
     executable.export_library(
         str(path), fcompile=lambda output, objects, **_: link(profile, output, objects)
     )

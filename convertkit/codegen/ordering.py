@@ -7,10 +7,10 @@ from convertkit.ir import expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr, is_nan
 from convertkit.ir.rewrite import substitute
-from convertkit.ir.tensor import Rank, Scan
+from convertkit.ir.tensor import Scan, TopK
 
 
-def precedes(op: Rank, a: Expr, b: Expr) -> Expr:
+def precedes(op: TopK, a: Expr, b: Expr) -> Expr:
     """Whether `a` sorts strictly before `b`. NaN counts as largest."""
     a, b = (b, a) if op.descending else (a, b)
     return (a < b) | (is_nan(b) & ~is_nan(a))

@@ -6,27 +6,29 @@ destination. Each takes its inputs, then one tuple of all the weights, and retur
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import ChainMap
+from collections.abc import Callable, Container, Sequence
 
 import tvm
 from tvm import relax, tirx
 
-from convertkit.codegen.emit import Tir, int64, sequence, size_to_tir
 from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.memory import Slot, plan
 from convertkit.codegen.schedule import (
+    Choose,
     Launch,
     Measure,
     Repeat,
+    Require,
     Schedule,
-    Slot,
     Step,
     launches,
-    plan,
     touched,
+    written,
 )
+from convertkit.codegen.tir import Relax, Tir, TvmModule, int64, sequence, size_to_tir
 from convertkit.ir import dims
-from convertkit.ir.dims import Dim, Symbol
+from convertkit.ir.dims import Atom, Dim
 from convertkit.ir.program import Check, Function
 from convertkit.ir.tensor import Constant, Tensor
 
@@ -34,11 +36,11 @@ _NOTHING = relax.TupleType([])
 _DONE = relax.ShapeType([])  # the VM cannot return nothing from a function or a branch
 
 
-def _flat(dtype: str) -> Any:
+def _flat(dtype: str) -> Relax:
     return relax.TensorType(ndim=1, dtype=dtype)
 
 
-def _external(name: str) -> Any:
+def _external(name: str) -> Relax:
     return relax.ExternFunc(name, relax.FuncType.opaque_func(ret=_NOTHING, purity=False))
 
 
@@ -52,64 +54,72 @@ class _Block:
     """The bindings of one Relax function body."""
 
     def __init__(
-        self, module: ModuleWriter, values: dict[Tensor, Any], sizes: dict[Any, Tir]
+        self, module: ModuleWriter, values: ChainMap[Tensor, Relax], sizes: dict[Atom, Tir]
     ) -> None:
         self.module, self.values, self.sizes = module, values, sizes
-        self.bindings: list[Any] = []
+        self.bindings: list[Relax] = []
 
-    def bind(self, value: Any, kind: Any) -> Any:
+    def bind(self, value: Relax, kind: Relax) -> Relax:
         variable = relax.Var("x", kind)
         self.bindings.append(relax.VarBinding(variable, value))
         return variable
 
-    def builtin(self, name: str, kind: Any, *args: Any) -> Any:
+    def builtin(self, name: str, kind: Relax, *args: Relax) -> Relax:
         return self.bind(
             relax.Call(relax.ExternFunc(f"vm.builtin.{name}"), args, ty_args=[kind]), kind
         )
 
-    def call(self, function: Any, *args: Any) -> None:
+    def call(self, function: Relax, *args: Relax) -> None:
         self.bind(
             relax.Call(function, args),
             _NOTHING if isinstance(function, relax.ExternFunc) else _DONE,
         )
 
-    def shape(self, shape: Sequence[Dim]) -> Any:
+    def shape(self, shape: Sequence[Dim]) -> Relax:
         return relax.ShapeExpr([size_to_tir(size, self.sizes) for size in shape])
 
-    def body(self, result: Any = None) -> Any:
+    def body(self, result: Relax = None) -> Relax:
         return relax.SeqExpr(
             [relax.BindingBlock(self.bindings)], relax.ShapeExpr([]) if result is None else result
         )
 
-    def _allocate(self, slot: Slot) -> Any:
+    def _allocate(self, slot: Slot) -> Relax:
         size = size_to_tir(dims.maximum(slot.size, 1), self.sizes)
         shape = relax.ShapeExpr([size if isinstance(size, tirx.IntImm) else _rounded_up(size)])
         return self.bind(relax.op.builtin.alloc_tensor(shape, slot.dtype, 0), _flat(slot.dtype))
 
-    def run(self, steps: list[Step], results: Sequence[Tensor] = ()) -> None:
+    def run(self, steps: list[Step], results: Container[Tensor] = ()) -> None:
         slots = plan(steps, self.values, results)
-        memory: dict[Slot, Any] = {}
+        memory: dict[Slot, Relax] = {}
         for step in steps:
-            if isinstance(step, Launch):
-                if step.output not in self.values:
-                    slot = slots[step.output]
-                    if slot not in memory:
-                        memory[slot] = self._allocate(slot)
-                    self.values[step.output] = memory[slot]
+            for tensor in written(step):
+                if tensor not in self.values:
+                    if slots[tensor] not in memory:
+                        memory[slots[tensor]] = self._allocate(slots[tensor])
+                    self.values[tensor] = memory[slots[tensor]]
+            self._step(step)
+
+    def _step(self, step: Step) -> None:
+        match step:
+            case Launch():
                 arrays = (self.values[tensor] for tensor in touched(step))
-                self.call(
-                    _external(step.kernel.name), *arrays, *map(self.sizes.get, step.kernel.symbols)
-                )
-            elif isinstance(step, Measure):
+                sizes = (self.sizes[symbol] for symbol in step.kernel.symbols)
+                self.call(_external(step.kernel.name), *arrays, *sizes)
+            case Measure():
                 self._measure(step)
-            elif isinstance(step, Repeat):
+            case Repeat():
                 function = self.module.loop(step, list(self.sizes))
                 span = [int64(0), size_to_tir(step.loop.count, self.sizes), *self.sizes.values()]
                 self.call(function, relax.ShapeExpr(span), *map(self.values.get, step.shared))
-            else:
-                self.call(self.module.checks(step, list(self.sizes)), *self.sizes.values())
+            case Choose():
+                then, otherwise = self.child(), self.child()
+                then.run(step.then)
+                otherwise.run(step.otherwise)
+                self.only_if(self.first_element(step.condition), then, otherwise)
+            case Require():
+                self.call(self.module.checks(step.checks, list(self.sizes)), *self.sizes.values())
 
-    def first_element(self, tensor: Tensor) -> Any:
+    def first_element(self, tensor: Tensor) -> Relax:
         kind = relax.TensorType([1], tensor.dtype)
         return self.builtin("reshape", kind, self.values[tensor], relax.ShapeExpr([1]))
 
@@ -121,16 +131,16 @@ class _Block:
         kind = relax.ShapeType([self.sizes[step.symbol]])
         self.bindings.append(relax.MatchCast(relax.Var("x", kind), shape, kind))
 
-    def only_if(self, condition: Any, then: _Block, otherwise: _Block | None = None) -> None:
+    def only_if(self, condition: Relax, then: _Block, otherwise: _Block | None = None) -> None:
         self.bind(relax.If(condition, then.body(), (otherwise or self.child()).body()), _DONE)
 
     def child(self) -> _Block:
-        return _Block(self.module, dict(self.values), dict(self.sizes))
+        return _Block(self.module, self.values.new_child(), dict(self.sizes))
 
 
 class ModuleWriter:
     def __init__(self, functions: Sequence[Function]) -> None:
-        self._definitions: dict[Any, Any] = {}
+        self._definitions: dict[Relax, Relax] = {}
         self.schedules = {function.name: Schedule(function) for function in functions}
         steps = [step for schedule in self.schedules.values() for step in schedule.steps]
         self.launches = list(launches(steps))
@@ -139,18 +149,20 @@ class ModuleWriter:
         self.weights = [tensor for tensor in used if isinstance(tensor.op, Constant)]
         self._functions = functions
         # Whether the launches depend on the inputs' shapes alone, and not on their values.
-        self.is_straight_line = not any(isinstance(step, Measure | Repeat) for step in steps)
+        self.is_straight_line = not any(
+            isinstance(step, Measure | Repeat | Choose) for step in steps
+        )
 
-    def _declare(self, name: str, kind: Any) -> Any:
+    def _declare(self, name: str, kind: Relax) -> Relax:
         variable = tvm.ir.GlobalVar(name)
         relax.expr._update_type(variable, kind)
         return variable
 
-    def _define(self, name: str, function: Tir) -> Any:
+    def _define(self, name: str, function: Tir) -> Relax:
         self._definitions[tvm.ir.GlobalVar(name)] = function.with_attr("global_symbol", name)
         return _external(name)
 
-    def checks(self, checks: Sequence[Check], symbols: Sequence[Symbol]) -> Any:
+    def checks(self, checks: Sequence[Check], symbols: Sequence[Atom]) -> Relax:
         sizes = {symbol: tirx.Var("size", "int64") for symbol in symbols}
         text = tvm.ir.StringImm
         asserts = [
@@ -164,7 +176,7 @@ class ModuleWriter:
         )
         return self._define(f"check_{len(self._definitions)}", function)
 
-    def loop(self, step: Repeat, symbols: Sequence[Symbol]) -> Any:
+    def loop(self, step: Repeat, symbols: Sequence[Atom]) -> Relax:
         """Relax loops by recursion. Halving the range keeps the depth logarithmic."""
         lo, hi = tirx.Var("lo", "int64"), tirx.Var("hi", "int64")
         sizes = {symbol: tirx.Var("size", "int64") for symbol in symbols}
@@ -174,28 +186,28 @@ class ModuleWriter:
         kind = relax.FuncType([parameter.ty for parameter in parameters], _DONE, purity=False)
         itself = self._declare(f"loop_{step.loop.step.serial}_{len(self._definitions)}", kind)
 
-        whole = _Block(self, values, sizes)
+        whole = _Block(self, ChainMap(values), sizes)
         once, halves, some = whole.child(), whole.child(), whole.child()
         once.sizes[step.loop.step] = lo
         once.run(step.body)
         for ends in ((lo, (lo + hi) // 2), ((lo + hi) // 2, hi)):
             halves.call(itself, relax.ShapeExpr([*ends, *sizes.values()]), *values.values())
         some.only_if(hi - lo > 1, halves, once)
-        if step.loop.alive is None:
+        if step.loop.condition is None:
             whole.only_if(hi > lo, some)
         else:
-            alive = whole.child()
-            alive.only_if(alive.first_element(step.loop.states[step.loop.alive]), some)
-            whole.only_if(hi > lo, alive)
+            tested = whole.child()
+            tested.only_if(tested.first_element(step.loop.condition), some)
+            whole.only_if(hi > lo, tested)
         self._definitions[itself] = relax.Function(parameters, whole.body(), _DONE, is_pure=False)
         return itself
 
     def _entry(self, function: Function) -> None:
         schedule = self.schedules[function.name]
-        sizes = {
+        sizes: dict[Atom, Tir] = {
             s: tirx.Var("size", "int64") for tensor in function.inputs for s in tensor.symbols()
         }
-        block = _Block(self, {}, sizes)
+        block = _Block(self, ChainMap(), sizes)
         parameters = [
             relax.Var("x", relax.TensorType(block.shape(x.shape), x.dtype)) for x in function.inputs
         ]
@@ -210,7 +222,7 @@ class ModuleWriter:
                 block.values[tensor] = block.builtin(
                     "tuple_getitem", _flat(tensor.dtype), weights, int64(number)
                 )
-        block.run(schedule.steps, [held for _, held in schedule.outputs])
+        block.run(schedule.steps, {held for _, held in schedule.outputs})
         kinds = [relax.TensorType(ndim=x.ndim, dtype=x.dtype) for x in function.outputs]
         results = [
             block.builtin("reshape", kind, block.values[held], block.shape(output.shape))
@@ -226,7 +238,7 @@ class ModuleWriter:
             "global_symbol", function.name
         )
 
-    def module(self, generate: Callable[[Kernel], Tir]) -> Any:
+    def module(self, generate: Callable[[Kernel], Tir]) -> TvmModule:
         self._definitions = {}
         for name, kernel in self.kernels.items():
             self._define(name, generate(kernel))

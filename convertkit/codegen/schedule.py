@@ -1,20 +1,25 @@
-"""Puts a function's work in order, and decides which tensors share memory."""
+"""Puts a function's work in order, as steps: launches, loops, choices and checks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from convertkit.codegen.kernel import Kernel
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim, Symbol
-from convertkit.ir.program import Check, Function, ordered, varying
-from convertkit.ir.tensor import Constant, Input, Loop, Map, Result, Tensor, indices, offset
+from convertkit.ir.nodes import Load
+from convertkit.ir.program import Check, Function
+from convertkit.ir.regions import Regions
+from convertkit.ir.tensor import Constant, If, Input, Loop, Map, Result, Tensor, indices, offset
 
 
 @dataclass(frozen=True)
 class Launch:
+    """One call of a kernel."""
+
     kernel: Kernel
     inputs: tuple[Tensor, ...]
     output: Tensor
@@ -22,6 +27,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class Measure:
+    """Reads a size that data decides."""
+
     symbol: Symbol
     source: Tensor
 
@@ -33,26 +40,58 @@ class Repeat:
     shared: tuple[Tensor, ...]  # what the body reads or writes of the block around it
 
 
-Step: TypeAlias = "Launch | Measure | Repeat | tuple[Check, ...]"
+@dataclass(frozen=True)
+class Choose:
+    """Runs one side. Each ends by writing the same `results`."""
+
+    condition: Tensor
+    then: list[Step]
+    otherwise: list[Step]
+    results: tuple[Tensor, ...]
+    shared: tuple[Tensor, ...]  # what the sides read of the block around them
+
+
+@dataclass(frozen=True)
+class Require:
+    checks: tuple[Check, ...]
+
+
+Step: TypeAlias = Launch | Measure | Repeat | Choose | Require
 
 
 def touched(step: Step) -> tuple[Tensor, ...]:
+    match step:
+        case Launch():
+            return (*step.inputs, step.output)
+        case Measure():
+            return (step.source,)
+        case Repeat():
+            return step.shared
+        case Choose():
+            return (step.condition, *step.shared, *step.results)
+    return ()
+
+
+def written(step: Step) -> tuple[Tensor, ...]:
+    """What must have memory before the step runs."""
     if isinstance(step, Launch):
-        return (*step.inputs, step.output)
-    return (step.source,) if isinstance(step, Measure) else getattr(step, "shared", ())
+        return (step.output,)
+    return step.results if isinstance(step, Choose) else ()
 
 
 def launches(steps: Iterable[Step]) -> Iterator[Launch]:
     for step in steps:
         if isinstance(step, Repeat):
             yield from launches(step.body)
+        elif isinstance(step, Choose):
+            yield from launches([*step.then, *step.otherwise])
         elif isinstance(step, Launch):
             yield step
 
 
 def _copy(source: Tensor, into: Tensor | None = None, row: tuple[Dim, ...] = ()) -> Tensor:
     axes = tuple(map(Axis, source.shape))
-    load = expr.node("load", source.dtype, source, *indices(axes))
+    load = Load(source.dtype, source, indices(axes))
     op = Map(axes, load, place=(*row, *indices(axes)), into=into) if into else Map(axes, load)
     return Tensor((into or source).shape, source.dtype, op, source.name)
 
@@ -60,12 +99,10 @@ def _copy(source: Tensor, into: Tensor | None = None, row: tuple[Dim, ...] = ())
 def _reshaped(tensor: Tensor) -> Tensor | None:
     """The tensor that holds the same elements in the same order, if this only copies one."""
     op = tensor.op
-    if isinstance(op, Map) and op.place is None and op.body.op == "load":
-        source: Tensor = op.body.args[0]
-        if source.count == tensor.count and offset(op.body) == dims.flatten(
-            indices(op.axes), tensor.shape
-        ):
-            return source
+    if isinstance(op, Map) and op.place is None and isinstance(op.body, Load):
+        in_order = offset(op.body) == dims.flatten(indices(op.axes), tensor.shape)
+        if in_order and op.body.tensor.count == tensor.count:
+            return op.body.tensor
     return None
 
 
@@ -73,11 +110,7 @@ class Schedule:
     """`steps` name tensors by their storage, and `outputs` pairs each result with its own."""
 
     def __init__(self, function: Function) -> None:
-        self._function = function
-        tensors = function.tensors()
-        self._varying = varying(tensors)
-        self._measured = {s.source: s for t in tensors for s in t.symbols() if s.source}
-        self._measured |= {s.source: s for c in function.checks for s in _symbols(c) if s.source}
+        self._regions, self._measured = Regions(function), function.measured()
         self._storage: dict[Tensor, Tensor] = {x: x for x in function.inputs}
         self._results: dict[Tensor, list[Tensor]] = {}
         self._checks = list(function.checks)
@@ -86,56 +119,54 @@ class Schedule:
         self._check(self.steps)
         self._block(function.roots(), self.steps)
         self.outputs: list[tuple[Tensor, Tensor]] = []
+        taken = set(function.inputs)
         for output in function.outputs:
             held = self._storage[output]
-            taken = [*function.inputs, *(storage for _, storage in self.outputs)]
             if held in taken or isinstance(held.op, Constant):  # a caller may write to its results
                 self._add(held := _copy(output), self.steps, alias=False)
+            taken.add(held)
             self.outputs.append((output, held))
 
     def _check(self, steps: list[Step]) -> None:
-        if due := tuple(check for check in self._checks if _symbols(check) <= self._known):
-            steps.append(due)
-            self._checks = [check for check in self._checks if check not in due]
+        """Each check comes as soon as its sizes are known."""
+        if due := tuple(check for check in self._checks if check.symbols() <= self._known):
+            steps.append(Require(due))
+            self._checks = [check for check in self._checks if not check.symbols() <= self._known]
 
-    def _waiting(self, tensor: Tensor) -> list[Tensor]:
-        """What to compute before a tensor. For a loop, that is all that does not change in it."""
-        if tensor in self._storage:
-            return []
-        if not isinstance(loop := tensor.op, Loop):
-            return tensor.operands()
-        if loop.count == 1:  # a conditional: what it alone needs waits until it is chosen
-            others = ordered(
-                self._function.roots(),
-                lambda x: list(loop.initial) if x is tensor else x.operands(),
-            )
-            shared = set(others)
+    def _block(self, results: Iterable[Tensor], steps: list[Step]) -> None:
+        for tensor in self._regions.block(results, self._storage):
+            self._add(tensor, steps)
 
-        def outside(x: Tensor) -> bool:
-            return x in shared if loop.count == 1 else loop.step not in self._varying[x]
+    @contextmanager
+    def _scope(self) -> Iterator[list[Step]]:
+        """Gives the steps of a nested block. What they compute is forgotten at its end."""
+        count, known = len(self._storage), set(self._known)
+        yield []
+        while len(self._storage) > count:
+            self._storage.popitem()
+        self._known = known
 
-        body = ordered([*loop.updates, *loop.emits], lambda x: [] if outside(x) else x.operands())
-        sources = [symbol.source for symbol in tensor.symbols() if symbol.source]
-        return [*sources, *loop.initial, *filter(outside, body)]
-
-    def _block(self, roots: Iterable[Tensor], steps: list[Step]) -> None:
-        for tensor in ordered(roots, self._waiting):
-            if tensor not in self._storage:
-                self._add(tensor, steps)
+    def _from_outside(self, steps: Iterable[Step]) -> list[Tensor]:
+        """What a nested block that has just ended uses of the one around it."""
+        used = dict.fromkeys(x for step in steps for x in touched(step))
+        return [x for x in used if x in self._storage or isinstance(x.op, Constant)]
 
     def _add(self, tensor: Tensor, steps: list[Step], alias: bool = True) -> None:
         op = tensor.op
         if isinstance(op, Loop):
             self._storage[tensor] = tensor
             self._results[tensor] = self._loop(op, steps)
+        elif isinstance(op, If):
+            self._storage[tensor] = tensor
+            self._results[tensor] = self._conditional(op, steps)
         elif isinstance(op, Result):
-            self._storage[tensor] = self._results[op.loop][op.position]
+            self._storage[tensor] = self._results[op.owner][op.position]
         elif isinstance(op, Constant | Input):
             self._storage[tensor] = tensor
         elif alias and (source := _reshaped(tensor)):
             self._storage[tensor] = self._storage[source]
         else:
-            into = getattr(op, "into", None)
+            into = op.into if isinstance(op, Map) else None
             held = self._storage[tensor] = self._storage.get(into, into) if into else tensor
             kernel = Kernel(tensor)
             steps.append(Launch(kernel, tuple(self._storage[x] for x in kernel.reads), held))
@@ -156,11 +187,17 @@ class Schedule:
             self._storage[state] = state
             self._add(_copy(start, state), steps)
 
-        outer, known = dict(self._storage), set(self._known)
-        body: list[Step] = []
-        self._block([*loop.emits, *loop.updates], body)
-        for emit, stack in zip(loop.emits, stacks, strict=True):
-            self._add(_copy(emit, stack, (loop.step.dim,)), body)
+        with self._scope() as body:
+            self._block([*loop.emits, *loop.updates], body)
+            for emit, stack in zip(loop.emits, stacks, strict=True):
+                self._add(_copy(emit, stack, (loop.step.dim,)), body)
+            self._advance(loop, body)
+        shared = dict.fromkeys([*loop.states, *self._from_outside(body)])
+        steps.append(Repeat(loop, body, tuple(shared)))
+        return [*stacks, *loop.states]
+
+    def _advance(self, loop: Loop, body: list[Step]) -> None:
+        """Copies each update to its state."""
         changed = {s: x for s, x in zip(loop.states, loop.updates, strict=True) if x is not s}
         for state, update in changed.items():  # states may trade places, so read before writing
             if self._storage[update] in loop.states:
@@ -168,54 +205,19 @@ class Schedule:
                 self._add(changed[state], body, alias=False)
         for state, update in changed.items():
             self._add(_copy(update, state), body)
-        used = (
-            x for step in body for x in touched(step) if x in outer or isinstance(x.op, Constant)
-        )
-        steps.append(Repeat(loop, body, tuple(dict.fromkeys([*loop.states, *used]))))
-        self._storage, self._known = outer, known
-        return [*stacks, *loop.states]
 
+    def _conditional(self, op: If, steps: list[Step]) -> list[Tensor]:
+        results = [Tensor(x.shape, x.dtype, Input(), x.name) for x in op.then]
 
-def _symbols(check: Check) -> set[Symbol]:
-    return {atom for atom in dims.free(check.slack) if isinstance(atom, Symbol)}
+        def side(values: tuple[Tensor, ...]) -> list[Step]:
+            with self._scope() as body:
+                self._block(values, body)
+                for value, result in zip(values, results, strict=True):
+                    self._add(_copy(value, result), body)
+            return body
 
-
-@dataclass(eq=False)
-class Slot:
-    """One allocation, which tensors use in turn."""
-
-    dtype: str
-    size: Dim
-    symbols: frozenset[object] = field(default_factory=frozenset)
-
-
-def plan(
-    steps: list[Step], given: Iterable[Tensor], results: Iterable[Tensor]
-) -> dict[Tensor, Slot]:
-    """A slot for each tensor that the steps create. Results get one of their own."""
-    outside, results = set(given), set(results)
-    last = {tensor: number for number, step in enumerate(steps) for tensor in touched(step)}
-    slots: dict[Tensor, Slot] = {}
-    idle: list[Slot] = []
-    for number, step in enumerate(steps):
-        if isinstance(step, Launch) and step.output not in outside and step.output not in slots:
-            slots[step.output] = _take([] if step.output in results else idle, step.output)
-        for tensor in dict.fromkeys(touched(step)):
-            if last[tensor] == number and tensor in slots and tensor not in results:
-                idle.append(slots[tensor])
-    return slots
-
-
-def _take(idle: list[Slot], tensor: Tensor) -> Slot:
-    """The most recently freed slot of the right size, which is the likeliest to be in cache."""
-    need = tensor.count
-    alike = [x for x in reversed(idle) if x.dtype == tensor.dtype and x.symbols == dims.free(need)]
-    exact = (slot for slot in alike if slot.size == need)
-    larger = (slot for slot in alike if dims.nonnegative(slot.size - need))
-    smaller = (slot for slot in alike if dims.nonnegative(need - slot.size))
-    slot = next(exact, None) or next(larger, None) or next(smaller, None)
-    if slot is None:
-        return Slot(tensor.dtype, need, dims.free(need))
-    idle.remove(slot)
-    slot.size = dims.maximum(slot.size, need)
-    return slot
+        then, otherwise = side(op.then), side(op.otherwise)
+        shared = tuple(self._from_outside([*then, *otherwise]))
+        steps.append(Choose(self._storage[op.condition], then, otherwise, tuple(results), shared))
+        self._storage.update(zip(results, results, strict=True))
+        return results

@@ -8,8 +8,10 @@ from typing import TypeVar
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim, Poly, Shape, Symbol
 from convertkit.ir.expr import Expr
-from convertkit.ir.program import Refusal, has_hole, require, same_size
-from convertkit.ir.tensor import Input, Loop, Map, Rank, Result, Scan, Tensor, indices
+from convertkit.ir.nodes import Const, Number, ReduceKind
+from convertkit.ir.program import Refusal as Refusal
+from convertkit.ir.program import has_hole, require, same_size
+from convertkit.ir.tensor import If, Input, Loop, Map, Result, Scan, Tensor, TopK, indices
 
 T = TypeVar("T")
 Element = Callable[[Shape], Expr]
@@ -28,8 +30,8 @@ def compute(shape: Sequence[Dim], element: Element, *, view: bool = False) -> Te
     body = element(indices(axes))
     if 0 in shape:
         body = expr.const(0, body.dtype)
-    view = (view or body.op in ("const", "number")) and body.size <= _LARGEST_VIEW
-    view = view and not body.folds
+    view = (view or isinstance(body, Const | Number)) and body.size <= _LARGEST_VIEW
+    view = view and not body.reduces
     return Tensor(shape, body.dtype, Map(axes, body, view))
 
 
@@ -174,14 +176,16 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return compute(put(shape, axis, total), lambda at: pick(parts, at))
 
 
-def over(kind: str, shape: Sequence[Dim], element: Element) -> Expr:
+def over(kind: ReduceKind, shape: Sequence[Dim], element: Element) -> Expr:
     """The `sum`, `prod`, `max` or `min` of `element(at)` for every `at` within `shape`."""
     axes = tuple(map(Axis, shape))
-    return expr.fold(kind, element(indices(axes)), *axes)
+    return expr.reduce(kind, element(indices(axes)), *axes)
 
 
-def along(kind: str, x: Tensor, at: Shape, axes: Sequence[int], term: Callable[..., Expr]) -> Expr:
-    """A fold of `term(x[...])` over some axes of `x`, with the others held at `at`."""
+def along(
+    kind: ReduceKind, x: Tensor, at: Shape, axes: Sequence[int], term: Callable[..., Expr]
+) -> Expr:
+    """A reduction of `term(x[...])` over some axes of `x`, with the others held at `at`."""
 
     def element(inner: Shape) -> Expr:
         moving = dict(zip(axes, inner, strict=True))
@@ -204,11 +208,14 @@ def bounded_index(value: Expr, size: Dim, mode: str, uses: Dim) -> Dim:
     return index % size if mode in ("wrap", "raise") else dims.clamp(index, 0, size - 1)
 
 
-def rank(x: Tensor, count: Dim, descending: bool = False) -> Tensor:
+def top_k(x: Tensor, count: Dim, descending: bool = False) -> Tensor:
     """Positions of each row's first `count` elements in sorted order. Ties keep their order."""
     *rows, last = axes = tuple(map(Axis, x.shape))
-    op = Rank(tuple(rows), last, x[indices(axes)], descending)
+    op = TopK(tuple(rows), last, x[indices(axes)], descending)
     return Tensor((*x.shape[:-1], count), "int32", op)
+
+
+rank = top_k  # another name, which plug-ins may use
 
 
 def running_sum(x: Tensor) -> Tensor:
@@ -221,7 +228,7 @@ def true_positions(mask: Tensor) -> Tensor:
     (size,) = mask.shape
     total = over("sum", [size], lambda at: expr.cast(mask[at], "int64"))
     count = Symbol("count", 0, size, Tensor([1], "int64", Map((Axis(1),), total)))
-    return window(rank(cast(mask, "uint8"), size, descending=True), 0, 0, count.dim)
+    return window(top_k(cast(mask, "uint8"), size, descending=True), 0, 0, count.dim)
 
 
 def with_short_sizes(x: Tensor, names: dict[Dim, Dim]) -> Tensor:
@@ -247,18 +254,56 @@ def position(load: Expr, size: Dim) -> Dim:
 def loop(
     count: Dim, initial: Sequence[Tensor], body: LoopBody, alive: int | None = None
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Runs `body(step, states) -> (emits, new states)`. Gives stacked emits and final states."""
+    """Runs `body(step, states) -> (emits, new states)`. Gives stacked emits and final states.
+
+    With `alive`, it stops early once the state of that number is false. See also `while_loop`.
+    """
     step = Symbol("step", 0, dims.maximum(count - 1, 0))
-    states = [Tensor(x.shape, x.dtype, Input()) for x in initial]
-    emits, updates = body(step.dim, states)
+    states = tuple(Tensor(x.shape, x.dtype, Input()) for x in initial)
+    emits, updates = body(step.dim, list(states))
     for state, update in zip(states, updates, strict=True):
         expect_shape(update, state.shape)
         if update.dtype != state.dtype:
             raise Refusal(f"a loop state starts as {state.dtype} and becomes {update.dtype}")
-    if any(getattr(atom, "source", None) for x in emits for atom in dims.free(x.count)):
+    sizes = (atom for x in emits for atom in dims.free(x.count))
+    if any(isinstance(atom, Symbol) and atom.source for atom in sizes):
         raise Refusal("a loop cannot give outputs whose size depends on data")
-    parts = (tuple(group) for group in (states, initial, updates, emits))
-    whole = Tensor((), "bool", Loop(count, step, *parts, alive))  # type: ignore[call-arg, arg-type]
-    types = [((count, *x.shape), x.dtype) for x in emits] + [(x.shape, x.dtype) for x in states]
-    results = [Tensor(shape, dtype, Result(whole, n)) for n, (shape, dtype) in enumerate(types)]
+    condition = None if alive is None else states[alive]
+    op = Loop(count, step, states, tuple(initial), tuple(updates), tuple(emits), condition)
+    stacks = [((count, *x.shape), x.dtype) for x in emits]
+    results = _results(op, stacks + [(x.shape, x.dtype) for x in states])
     return results[: len(emits)], results[len(emits) :]
+
+
+def while_loop(
+    most: Dim,
+    initial: Sequence[Tensor],
+    condition: Callable[[list[Tensor]], Tensor],
+    body: LoopBody,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Like `loop`, but only while `condition(states)`, which gives one bool, is true."""
+
+    def tested(step: Dim, carried: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        _, *states = carried
+        emits, updates = body(step, states)
+        return emits, [condition(updates), *updates]
+
+    emits, (_, *final) = loop(most, [condition(list(initial)), *initial], tested, alive=0)
+    return emits, final
+
+
+def conditional(
+    condition: Tensor, then: Sequence[Tensor], otherwise: Sequence[Tensor]
+) -> list[Tensor]:
+    """`then` if the one bool in `condition` is true, else `otherwise`. Only that side runs."""
+    for first, second in zip(then, otherwise, strict=True):
+        expect_shape(second, first.shape)
+        if first.dtype != second.dtype:
+            raise Refusal(f"one side gives {first.dtype}, and the other {second.dtype}")
+    op = If(condition, tuple(then), tuple(otherwise))
+    return _results(op, [(x.shape, x.dtype) for x in then])
+
+
+def _results(op: Loop | If, types: Sequence[tuple[Shape, str]]) -> list[Tensor]:
+    owner = Tensor((), "bool", op)
+    return [Tensor(shape, dtype, Result(owner, n)) for n, (shape, dtype) in enumerate(types)]

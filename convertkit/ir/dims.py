@@ -9,12 +9,17 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 from weakref import WeakValueDictionary
+
+if TYPE_CHECKING:
+    from convertkit.ir.nodes import Expr
+    from convertkit.ir.tensor import Tensor
 
 Dim: TypeAlias = "int | Poly"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
+DerivedKind = Literal["div", "mod", "min", "max"]
 
 # Every position up to here is exact in float32, which MXNet graphs use to count positions.
 MAX_SIZE = 2**24
@@ -40,7 +45,9 @@ class Atom:
 class Symbol(Atom):
     """A size known only at run time. `source` is the tensor that holds it, if data decides it."""
 
-    def __init__(self, name: str, lo: int = 0, hi: Dim = MAX_SIZE, source: Any = None) -> None:
+    def __init__(
+        self, name: str, lo: int = 0, hi: Dim = MAX_SIZE, source: Tensor | None = None
+    ) -> None:
         super().__init__(lo, hi)
         self.name, self.source = name, source
 
@@ -64,30 +71,52 @@ class Axis(Atom):
 
 
 class Derived(Atom):
-    """`div`, `mod`, `min` or `max` of two dims, or the `value` of an integer expression."""
+    """The floor quotient, remainder, minimum or maximum of two dims."""
 
-    def __init__(self, kind: str, args: tuple[Any, ...], lo: Dim, hi: Dim) -> None:
+    def __init__(self, kind: DerivedKind, left: Dim, right: Dim, lo: Dim, hi: Dim) -> None:
         super().__init__(lo, hi)
-        self.kind, self.args = kind, args
-        self.free = frozenset().union(*map(free, args))
-        self.size = 1 + sum(getattr(arg, "size", 0) for arg in args)
-        self.depth = 1 + max(getattr(arg, "depth", 0) for arg in args)
+        self.kind, self.left, self.right = kind, left, right
+        parts = [part for part in (left, right) if isinstance(part, Poly)]
+        self.free = free(left) | free(right)
+        self.size = 1 + sum(part.size for part in parts)
+        self.depth = 1 + max((part.depth for part in parts), default=0)
 
     def __repr__(self) -> str:
-        return f"{self.kind}({', '.join(map(repr, self.args))})"
+        return f"{self.kind}({self.left!r}, {self.right!r})"
 
 
-_derived: WeakValueDictionary[tuple[Any, ...], Derived] = WeakValueDictionary()
+class DataIndex(Atom):
+    """Data that is used as an index, such as a token's id: truncated, and saturated to `lo..hi`."""
+
+    def __init__(self, value: Expr, lo: int, hi: int) -> None:
+        super().__init__(lo, hi)
+        self.value = value
+        self.free, self.size, self.depth = value.free, 1 + value.size, 1 + value.depth
+
+    def __repr__(self) -> str:
+        return f"value({self.value!r})"
 
 
-def derived(kind: str, args: tuple[Any, ...], lo: Dim, hi: Dim) -> Poly:
-    atom = _derived.get((kind, args))
+# Atoms compare by identity, so equal ones must be one object.
+_derived: WeakValueDictionary[tuple[DerivedKind, Dim, Dim], Derived] = WeakValueDictionary()
+_data_indices: WeakValueDictionary[Expr, DataIndex] = WeakValueDictionary()
+
+
+def derived(kind: DerivedKind, left: Dim, right: Dim, lo: Dim, hi: Dim) -> Poly:
+    atom = _derived.get((kind, left, right))
     if atom is None:
-        atom = _derived[kind, args] = Derived(kind, args, lo, hi)
+        atom = _derived[kind, left, right] = Derived(kind, left, right, lo, hi)
     return atom.dim
 
 
-def _rank(monomial: Monomial) -> tuple[int, list[int]]:
+def data_index(value: Expr, lo: int, hi: int) -> Poly:
+    atom = _data_indices.get(value)
+    if atom is None:
+        atom = _data_indices[value] = DataIndex(value, lo, hi)
+    return atom.dim
+
+
+def _order(monomial: Monomial) -> tuple[int, list[int]]:
     return len(monomial), [atom.serial for atom in monomial]
 
 
@@ -105,7 +134,7 @@ class Poly:
         self._hash = hash(frozenset(terms.items()))
 
     def ordered(self) -> list[tuple[Monomial, int]]:
-        return sorted(self.terms.items(), key=lambda term: _rank(term[0]), reverse=True)
+        return sorted(self.terms.items(), key=lambda term: _order(term[0]), reverse=True)
 
     def __hash__(self) -> int:
         return self._hash
@@ -170,9 +199,9 @@ def degree(dim: Dim) -> int:
     return max(map(len, terms(dim)), default=0)
 
 
-def free(value: Any) -> frozenset[Atom]:
+def free(value: Dim | Expr) -> frozenset[Atom]:
     """The axes and symbols that a dim or an expression depends on."""
-    return getattr(value, "free", frozenset())
+    return frozenset() if isinstance(value, int) else value.free
 
 
 def single_atom(dim: Dim) -> Atom | None:
@@ -188,6 +217,15 @@ def product(dims: Iterable[Dim]) -> Dim:
     for dim in dims:
         result = result * dim
     return result
+
+
+def fixed(shape: Iterable[Dim]) -> tuple[int, ...]:
+    """Sizes that are known to be constant, as plain numbers."""
+    sizes = []
+    for size in shape:
+        assert isinstance(size, int), f"the size {size} is not constant"
+        sizes.append(size)
+    return tuple(sizes)
 
 
 def ceil_div(a: Dim, b: Dim) -> Dim:
@@ -241,7 +279,8 @@ def nonnegative(dim: Dim, effort: int = 8) -> bool:
         return False
     if isinstance(atom, Derived) and atom.kind in ("min", "max"):
         quantifier = all if rising == (atom.kind == "min") else any
-        return quantifier(nonnegative(slope * arg + rest, effort - 1) for arg in atom.args)
+        sides = atom.left, atom.right
+        return quantifier(nonnegative(slope * side + rest, effort - 1) for side in sides)
     return nonnegative(slope * (atom.lo if rising else atom.hi) + rest, effort - 1)
 
 
@@ -296,23 +335,23 @@ def _divide_rest(a: Dim, b: Dim) -> tuple[Dim, Dim]:
             if nonnegative(fine) and nonnegative(unit - 1 - fine):
                 quotient, remainder = divide(coarse, b // unit)
                 return quotient, remainder * unit + fine
-    remainder = derived("mod", (a, b), 0, b - 1)
+    remainder = derived("mod", a, b, 0, b - 1)
     inner = single_atom(a)
     if isinstance(inner, Derived) and inner.kind == "div":
-        return inner.args[0] // (inner.args[1] * b), remainder
+        return inner.left // (inner.right * b), remainder
     lo, hi = interval(a)
     count, spare = _long_division(_ceiling(a) + 1, b)
     least = max(interval(b)[0], 1)
     top = count - 1 if spare == 0 else max(hi, 0) // least
-    return derived("div", (a, b), min(lo, 0) // least, top), remainder
+    return derived("div", a, b, min(lo, 0) // least, top), remainder
 
 
-def _extreme(kind: str, a: Dim, b: Dim) -> Dim:
+def _extreme(kind: Literal["min", "max"], a: Dim, b: Dim) -> Dim:
     for low, high in ((a, b), (b, a)):
         if nonnegative(high - low):
             return low if kind == "min" else high
     lo, hi = map(min if kind == "min" else max, zip(interval(a), interval(b), strict=True))
-    return derived(kind, (a, b), lo, hi)
+    return derived(kind, a, b, lo, hi)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
@@ -332,21 +371,22 @@ def flatten(indices: Iterable[Dim], shape: Iterable[Dim]) -> Dim:
     offset: Dim = 0
     for index, extent in zip(indices, shape, strict=True):
         offset = offset * extent + index
-    for atom in sorted(_derived_atoms(offset), key=lambda atom: -atom.serial):
-        if atom.kind == "mod" and (split := linear(offset, atom)):
-            a, b = atom.args
+    for atom in sorted(_computed_atoms(offset), key=lambda atom: -atom.serial):
+        if isinstance(atom, Derived) and atom.kind == "mod" and (split := linear(offset, atom)):
+            a, b = atom.left, atom.right
             joined = split[0] * (a - a // b * b) + split[1]
             if _weight(joined) < _weight(offset):
                 offset = joined
     return offset
 
 
-def _derived_atoms(dim: Dim) -> list[Derived]:
-    return [atom for atom in getattr(dim, "atoms", ()) if isinstance(atom, Derived)]
+def _computed_atoms(dim: Dim) -> list[Atom]:
+    atoms = dim.atoms if isinstance(dim, Poly) else ()
+    return [atom for atom in atoms if isinstance(atom, Derived | DataIndex)]
 
 
 def _weight(dim: Dim) -> int:
-    return sum(atom.size for atom in _derived_atoms(dim))
+    return sum(atom.size for atom in _computed_atoms(dim))
 
 
 def unflatten(offset: Dim, shape: Shape) -> Shape:

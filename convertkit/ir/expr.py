@@ -1,116 +1,50 @@
-"""Scalar expressions: what one element of a tensor is, in terms of other tensors' elements.
+"""Builds scalar expressions, and simplifies them on the way. `nodes.py` declares the operations.
 
-Nodes are interned, so equal expressions are one object. Operands must share a dtype; Python numbers
-take the dtype of the other operand. float16 arithmetic runs in float32 and rounds after each step.
+Operands must share a dtype; Python numbers take the dtype of the other operand. float16 arithmetic
+runs in float32 and rounds after each step.
 """
 
 from __future__ import annotations
 
 import operator
-from typing import Any, TypeAlias
-from weakref import WeakValueDictionary
+from collections.abc import Callable
+from typing import Literal, get_args
 
 import numpy as np
 
 from convertkit.ir import dims
-from convertkit.ir.dims import Atom, Axis, Dim, Poly
+from convertkit.ir.dims import Axis, Dim, Poly
+from convertkit.ir.nodes import (
+    Binary,
+    BinaryKind,
+    Call,
+    Cast,
+    Compare,
+    CompareKind,
+    Const,
+    Load,
+    Number,
+    Positive,
+    Reduce,
+    ReduceKind,
+    Reinterpret,
+    Threshold,
+)
+from convertkit.ir.nodes import Expr as Expr
+from convertkit.ir.nodes import Operand as Operand
+from convertkit.ir.nodes import node as node
 
-Operand: TypeAlias = "Expr | int | float"
-
-FOLDS = ("fold", "dot")
 LARGEST_INDEX = 2**40  # data that is used as an index saturates here
 # Rewrites and code generation recurse over expressions, so passes build none deeper than this.
 DEEPEST = 120
-_CALL_DEPTH = 24  # a backend may expand a function into a polynomial
 _HIGHEST_DEGREE = 8  # of a product of indices that is kept as a polynomial
-_ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_ARITHMETIC: dict[BinaryKind, Callable[[Dim, Dim], Dim]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+}
+_ON_BOOLS: dict[BinaryKind, BinaryKind] = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 _COMPARISONS = {"less": operator.lt, "less_equal": operator.le, "equal": operator.eq}
-
-
-class Expr:
-    """One node. `args` holds expressions, dims, tensors and plain values, as `op` decides."""
-
-    __slots__ = ("__weakref__", "args", "depth", "dtype", "folds", "free", "op", "size")
-
-    def __init__(self, op: str, dtype: str, args: tuple[Any, ...]) -> None:
-        self.op, self.dtype, self.args = op, dtype, args
-        parts = [arg for arg in args if isinstance(arg, Expr | Poly)]
-        self.free: frozenset[Atom] = frozenset().union(*(part.free for part in parts))
-        self.size: int = 1 + sum(part.size for part in parts)
-        own = _CALL_DEPTH if op == "call" else 1
-        self.depth: int = own + max((part.depth for part in parts), default=0)
-        self.folds: bool = op in FOLDS or any(getattr(part, "folds", False) for part in parts)
-        for bound in (arg for arg in args if isinstance(arg, Axis)):
-            self.free = self.free - {bound} | dims.free(bound.extent)
-
-    def __add__(self, other: Operand) -> Expr:
-        return binary("add", self, other)
-
-    def __radd__(self, other: Operand) -> Expr:
-        return binary("add", other, self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return binary("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Expr:
-        return binary("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return binary("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Expr:
-        return binary("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return binary("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Expr:
-        return binary("div", other, self)
-
-    def __neg__(self) -> Expr:
-        return self * -1 if is_float(self.dtype) else 0 - self
-
-    def __and__(self, other: Operand) -> Expr:
-        return binary("and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return binary("or", self, other)
-
-    def __xor__(self, other: Operand) -> Expr:
-        return binary("xor", self, other)
-
-    def __invert__(self) -> Expr:
-        return self ^ (1 if self.dtype == "bool" else -1)
-
-    def __lt__(self, other: Operand) -> Expr:
-        return compare("less", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return compare("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return compare("less", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return compare("less_equal", other, self)
-
-    def __bool__(self) -> bool:
-        raise TypeError("an expression has no value while converting; use select()")
-
-    def __repr__(self) -> str:
-        return f"{self.op}({', '.join(map(repr, self.args))})"
-
-
-_nodes: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
-
-
-def node(op: str, dtype: str, *args: Any) -> Expr:
-    # repr keeps 0.0 apart from -0.0, and makes NaN equal to itself.
-    key = (op, dtype, repr(args) if op == "const" else args)
-    found = _nodes.get(key)
-    if found is None:
-        found = _nodes[key] = Expr(op, dtype, args)
-    return found
 
 
 def is_float(dtype: str) -> bool:
@@ -144,7 +78,7 @@ def _holds(dtype: str, dim: Dim) -> bool:
 
 def const(value: float, dtype: str) -> Expr:
     with np.errstate(all="ignore"):
-        return node("const", dtype, np.array(value).astype(dtype).item())
+        return Const(dtype, np.array(value).astype(dtype).item())
 
 
 def number(dim: Dim, dtype: str = "int64") -> Expr:
@@ -152,15 +86,15 @@ def number(dim: Dim, dtype: str = "int64") -> Expr:
     if isinstance(dim, int):
         return const(dim, dtype)
     if dtype == "int64" or (dtype != "bool" and _holds(dtype, dim)):
-        return node("number", dtype, dim)
-    return node("cast", dtype, number(dim))
+        return Number(dtype, dim)
+    return Cast(dtype, number(dim))
 
 
 def _known_integer(x: Expr) -> Dim | None:
-    if x.op == "number":
-        return x.args[0]
-    if x.op == "const" and abs(x.args[0]) < 2**62 and x.args[0] == int(x.args[0]):
-        return int(x.args[0])
+    if isinstance(x, Number):
+        return x.dim
+    if isinstance(x, Const) and abs(x.value) < 2**62 and x.value == int(x.value):
+        return int(x.value)
     return None
 
 
@@ -168,21 +102,23 @@ def to_dim(x: Expr) -> Dim:
     """Data as an index, truncated toward zero. The caller still has to bring it into range."""
     if (known := _known_integer(x)) is not None:
         return known
-    if x.op == "threshold":  # rounds up; only compared with positions, so large values may be off
-        inner = x.args[0].args[0] if x.args[0].op == "cast" else x.args[0]
-        if not is_float(inner.dtype) or _known_integer(inner) is not None:
-            return to_dim(inner)
-    if x.op == "add" and _known_integer(x.args[1]) == 0:
-        return to_dim(x.args[0])
-    if not is_float(x.dtype):
-        if x.op == "cast" and _keeps_integers(x.args[0].dtype, x.dtype):
-            return to_dim(x.args[0])
+    match x:
+        case Threshold(source=Cast(source=inner)) | Threshold(source=inner):
+            if not is_float(inner.dtype) or _known_integer(inner) is not None:
+                return to_dim(inner)
+        case Binary(kind="add") if _known_integer(x.right) == 0:
+            return to_dim(x.left)
+        case Cast() if not is_float(x.dtype) and _keeps_integers(x.source.dtype, x.dtype):
+            return to_dim(x.source)
         # Passes need to see through `length - 1`. Other sums may overflow, and stay as data.
-        if x.op in ("add", "sub") and x.args[1] is const(-1 if x.op == "add" else 1, "int32"):
-            return to_dim(x.args[0]) - 1
+        case (
+            Binary(kind="add", right=Const(dtype="int32", value=-1))
+            | Binary(kind="sub", right=Const(dtype="int32", value=1))
+        ):
+            return to_dim(x.left) - 1
     # Saturating keeps later index arithmetic far from overflow. NaN becomes the lower end.
     lo, hi = (-LARGEST_INDEX, LARGEST_INDEX) if is_float(x.dtype) else exact_range(x.dtype)
-    return dims.derived("value", (x,), max(lo, -LARGEST_INDEX), min(hi, LARGEST_INDEX))
+    return dims.data_index(x, max(lo, -LARGEST_INDEX), min(hi, LARGEST_INDEX))
 
 
 def _keeps_integers(source: str, target: str) -> bool:
@@ -195,17 +131,24 @@ def _keeps_integers(source: str, target: str) -> bool:
 def cast(x: Expr, dtype: str) -> Expr:
     if x.dtype == dtype:
         return x
-    if x.op == "const":
-        return const(x.args[0], dtype)
-    if x.op == "number" and dtype != "bool" and _holds(dtype, x.args[0]):
-        return number(x.args[0], dtype)
-    if x.op == "cast" and x.args[0].dtype == "bool":
-        return cast(x.args[0], dtype)
+    match x:
+        case Const():
+            return const(x.value, dtype)
+        case Number() if dtype != "bool" and _holds(dtype, x.dim):
+            return number(x.dim, dtype)
+        case Cast() if x.source.dtype == "bool":
+            return cast(x.source, dtype)
     if dtype == "bool":
         return ~compare("equal", x, 0)
     if "float16" in (x.dtype, dtype) and "float32" not in (x.dtype, dtype):
         x = cast(x, "float32")
-    return node("cast", dtype, x)
+    return Cast(dtype, x)
+
+
+def _expect(name: str, choices: object) -> None:
+    """Plug-ins are not type-checked, so a misspelt name is caught here."""
+    if name not in get_args(choices):
+        raise ValueError(f"'{name}' is not one of: {', '.join(get_args(choices))}")
 
 
 def _pair(a: Operand, b: Operand) -> tuple[Expr, Expr]:
@@ -219,16 +162,17 @@ def _pair(a: Operand, b: Operand) -> tuple[Expr, Expr]:
 
 def _truth(x: Expr) -> Expr | None:
     """The condition behind a value that can only be 0 or 1."""
-    if x.op == "cast" and x.args[0].dtype == "bool":
-        return x.args[0]
-    return cast(x, "bool") if x.op == "const" and x.args[0] in (0, 1) else None
+    if isinstance(x, Cast) and x.source.dtype == "bool":
+        return x.source
+    return cast(x, "bool") if isinstance(x, Const) and x.value in (0, 1) else None
 
 
-def binary(op: str, left: Operand, right: Operand) -> Expr:
+def binary(op: BinaryKind, left: Operand, right: Operand) -> Expr:
     """`div` and `rem` truncate integers, and their divisor must not be 0."""
+    _expect(op, BinaryKind)
     a, b = _pair(left, right)
     if a.dtype == "bool":
-        return _logical({"add": "or", "max": "or", "mul": "and", "min": "and"}.get(op, op), a, b)
+        return _logical(_ON_BOOLS.get(op, op), a, b)
     if op in _ARITHMETIC:
         x, y = _known_integer(a), _known_integer(b)
         # A product of floats is left alone, since integers have no -0.0.
@@ -240,39 +184,40 @@ def binary(op: str, left: Operand, right: Operand) -> Expr:
         p, q = _truth(a), _truth(b)
         if p is not None and q is not None:
             return cast(p & q, a.dtype)
-    if op in ("mul", "div") and b.op == "const" and b.args[0] == 1:
+    if op in ("mul", "div") and isinstance(b, Const) and b.value == 1:
         return a
     if a.dtype == "float16":
         return cast(binary(op, cast(a, "float32"), cast(b, "float32")), "float16")
-    return node(op, a.dtype, a, b)
+    return Binary(a.dtype, op, a, b)
 
 
-def _logical(op: str, a: Expr, b: Expr) -> Expr:
+def _logical(op: BinaryKind, a: Expr, b: Expr) -> Expr:
     if op not in ("and", "or", "xor"):
         return cast(binary(op, cast(a, "int32"), cast(b, "int32")), "bool")
     for known, other in ((a, b), (b, a)):
-        if known.op == "const" and op != "xor":
-            return other if known.args[0] == (op == "and") else known
-    if a.op == b.op == "const":
+        if isinstance(known, Const) and op != "xor":
+            return other if known.value == (op == "and") else known
+    if isinstance(a, Const) and isinstance(b, Const):
         return const(a is not b, "bool")
-    if op == "xor" and a.op == "xor" and a.args[1] is b:
-        return a.args[0]
-    return node(op, "bool", a, b)
+    if op == "xor" and isinstance(a, Binary) and a.kind == "xor" and a.right is b:
+        return a.left
+    return Binary("bool", op, a, b)
 
 
 def _compared_integer(x: Expr, other: Dim | None) -> Dim | None:
     """`x` as a dim, where comparing that with `other` gives what comparing the data would."""
     if other is None or isinstance(other, int) or not _holds("float32", other):
         return None
-    if x.op == "cast" and x.dtype in ("float32", "float64") and not is_float(x.args[0].dtype):
-        return to_dim(x.args[0])
-    return None if is_float(x.dtype) or x.op != "load" else to_dim(x)
+    if isinstance(x, Cast) and x.dtype in ("float32", "float64") and not is_float(x.source.dtype):
+        return to_dim(x.source)
+    return to_dim(x) if isinstance(x, Load) and not is_float(x.dtype) else None
 
 
-def compare(op: str, left: Operand, right: Operand) -> Expr:
+def compare(op: CompareKind, left: Operand, right: Operand) -> Expr:
+    _expect(op, CompareKind)
     a, b = _pair(left, right)
-    if a.op == b.op == "const":
-        return const(_COMPARISONS[op](a.args[0], b.args[0]), "bool")
+    if isinstance(a, Const) and isinstance(b, Const):
+        return const(_COMPARISONS[op](a.value, b.value), "bool")
     x, y = _known_integer(a), _known_integer(b)
     if x is None:
         x = _compared_integer(a, y)
@@ -282,13 +227,13 @@ def compare(op: str, left: Operand, right: Operand) -> Expr:
         if op == "equal":
             return below(x, y + 1) & below(y, x + 1)
         return below(x, y + (op == "less_equal"))
-    if op == "less" and isinstance(x, Poly) and a.op == "number" and is_float(b.dtype):
-        return below(x, to_dim(node("threshold", b.dtype, b)))
+    if op == "less" and isinstance(x, Poly) and isinstance(a, Number) and is_float(b.dtype):
+        return below(x, to_dim(Threshold(b.dtype, b)))
     if op == "equal" and (truth := _truth(a)) is not None and y in (0, 1):
         return truth if y else ~truth
     if a.dtype in ("bool", "float16"):
         a, b = cast(a, "float32"), cast(b, "float32")
-    return node(op, "bool", a, b)
+    return Compare("bool", op, a, b)
 
 
 def below(a: Dim, b: Dim) -> Expr:
@@ -297,7 +242,7 @@ def below(a: Dim, b: Dim) -> Expr:
         return const(True, "bool")
     if dims.nonnegative(a - b):
         return const(False, "bool")
-    return node("positive", "bool", b - a)
+    return Positive("bool", b - a)
 
 
 def equal(a: Operand, b: Operand) -> Expr:
@@ -308,11 +253,15 @@ def is_nan(x: Expr) -> Expr:
     return ~equal(x, x) if is_float(x.dtype) else const(False, "bool")
 
 
-def select(condition: Expr, then: Operand, otherwise: Operand, op: str = "select") -> Expr:
+def select(
+    condition: Expr, then: Operand, otherwise: Operand, op: Literal["select", "branch"] = "select"
+) -> Expr:
     """Both sides are computed, so both must read within bounds."""
     a, b = _pair(then, otherwise)
-    if condition.op == "const" or a is b:
-        return a if a is b or condition.args[0] else b
+    if a is b:
+        return a
+    if isinstance(condition, Const):
+        return a if condition.value else b
     return node(op, a.dtype, condition, a, b)
 
 
@@ -339,7 +288,7 @@ def call(name: str, *args: Expr) -> Expr:
     As in MXNet, integers pass through float64 for one argument, and through float32 for two.
     """
     wide = widened(args[0].dtype) if is_float(args[0].dtype) or len(args) > 1 else "float64"
-    return cast(node("call", wide, name, *(cast(x, wide) for x in args)), args[0].dtype)
+    return cast(Call(wide, name, tuple(cast(x, wide) for x in args)), args[0].dtype)
 
 
 def absolute(x: Expr) -> Expr:
@@ -347,24 +296,30 @@ def absolute(x: Expr) -> Expr:
 
 
 def reinterpret(x: Expr, dtype: str) -> Expr:
-    return node("reinterpret", dtype, x)
+    return Reinterpret(dtype, x)
 
 
-def identity(kind: str, dtype: str) -> Expr:
-    """What a fold of nothing gives."""
+def identity(kind: ReduceKind, dtype: str) -> Expr:
+    """What a reduction of nothing gives."""
     if kind in ("sum", "prod"):
         return const(kind == "prod", dtype)
     lo, hi = (-np.inf, np.inf) if is_float(dtype) else exact_range(dtype)
     return const(lo if kind == "max" else hi, dtype)
 
 
-def combine(kind: str, a: Expr, b: Expr) -> Expr:
-    functions = {"sum": operator.add, "prod": operator.mul, "max": maximum, "min": minimum}
+def combine(kind: ReduceKind, a: Expr, b: Expr) -> Expr:
+    functions: dict[ReduceKind, Callable[[Expr, Expr], Expr]] = {
+        "sum": operator.add,
+        "prod": operator.mul,
+        "max": maximum,
+        "min": minimum,
+    }
     return functions[kind](a, b)
 
 
-def fold(kind: str, body: Expr, *axes: Axis) -> Expr:
+def reduce(kind: ReduceKind, body: Expr, *axes: Axis) -> Expr:
     """The `sum`, `prod`, `max` or `min` of `body` over the axes."""
+    _expect(kind, ReduceKind)
     axes = tuple(axis for axis in axes if axis.extent != 1)
     if any(axis.extent == 0 for axis in axes):
         return identity(kind, body.dtype)
@@ -372,5 +327,10 @@ def fold(kind: str, body: Expr, *axes: Axis) -> Expr:
         return body
     if body.dtype in ("float16", "bool"):
         wide = "float32" if body.dtype == "float16" else "int64" if kind == "sum" else "uint8"
-        return cast(fold(kind, cast(body, wide), *axes), body.dtype)
-    return node("fold", body.dtype, kind, body, *axes)
+        return cast(reduce(kind, cast(body, wide), *axes), body.dtype)
+    return Reduce(body.dtype, kind, body, axes)
+
+
+# Other names, which plug-ins may use.
+fold = reduce
+FOLDS = ("fold", "dot")  # the `op` of a Reduce and of a Dot

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from convertkit.ir import dims
 from convertkit.ir.dims import Atom, Dim, Symbol
-from convertkit.ir.tensor import Loop, Tensor
+from convertkit.ir.tensor import Tensor
 
 HoleKey = tuple[int, int]  # a node's identity, since 1.x graphs repeat names, and an axis
 
@@ -25,6 +25,9 @@ class Check:
     slack: Dim
     message: str
 
+    def symbols(self) -> set[Symbol]:
+        return {atom for atom in dims.free(self.slack) if isinstance(atom, Symbol)}
+
 
 @dataclass
 class Function:
@@ -38,12 +41,18 @@ class Function:
     padded: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
 
     def roots(self) -> list[Tensor]:
-        symbols = [atom for check in self.checks for atom in dims.free(check.slack)]
-        measured = sorted((s for s in symbols if isinstance(s, Symbol)), key=lambda s: s.serial)
+        symbols = [symbol for check in self.checks for symbol in check.symbols()]
+        measured = sorted(symbols, key=lambda s: s.serial)
         return [*(s.source for s in measured if s.source), *self.outputs, *self.writes]
 
     def tensors(self) -> list[Tensor]:
         return ordered(self.roots())
+
+    def measured(self) -> dict[Tensor, Symbol]:
+        """The sizes that data decides, by the tensor that holds each."""
+        symbols = [symbol for tensor in self.tensors() for symbol in tensor.symbols()]
+        symbols += [symbol for check in self.checks for symbol in check.symbols()]
+        return {symbol.source: symbol for symbol in symbols if symbol.source}
 
 
 def ordered(
@@ -70,21 +79,6 @@ def consumers(tensors: list[Tensor]) -> dict[Tensor, list[Tensor]]:
         for operand in tensor.operands():
             users[operand].append(tensor)
     return users
-
-
-def varying(tensors: list[Tensor]) -> dict[Tensor, frozenset[Symbol]]:
-    """For each tensor, the step counters of the loops in which it changes from run to run."""
-    loops = [tensor.op for tensor in tensors if isinstance(tensor.op, Loop)]
-    counters = frozenset(loop.step for loop in loops)
-    found = {state: frozenset([loop.step]) for loop in loops for state in loop.states}
-    for tensor in tensors:
-        if not loops:
-            found[tensor] = counters
-        elif tensor not in found:
-            steps = counters.intersection(tensor.symbols())
-            steps = steps.union(*(found[operand] for operand in tensor.operands()))
-            found[tensor] = steps - {tensor.op.step} if isinstance(tensor.op, Loop) else steps
-    return found
 
 
 class Hole(Symbol):

@@ -2,33 +2,59 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import TypeVar, overload
 
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Atom, Axis, Derived, Dim, Poly
-from convertkit.ir.expr import Expr
+from convertkit.ir.dims import Atom, Axis, DataIndex, Derived, DerivedKind, Dim, Poly
+from convertkit.ir.nodes import (
+    Binary,
+    Branch,
+    Cast,
+    Compare,
+    Expr,
+    Load,
+    Node,
+    Number,
+    Positive,
+    Reduce,
+    Select,
+    node,
+)
 
-_BINARY = {"add", "sub", "mul", "div", "rem", "and", "or", "xor", "min", "max"}
-_DERIVED: dict[str, Callable[..., Dim]] = {
-    "div": lambda a, b: a // b,
-    "mod": lambda a, b: a % b,
+AnyAtom = TypeVar("AnyAtom", bound=Atom)
+Other = TypeVar("Other")
+
+_DERIVED: dict[DerivedKind, Callable[[Dim, Dim], Dim]] = {
+    "div": operator.floordiv,
+    "mod": operator.mod,
     "min": dims.minimum,
     "max": dims.maximum,
-    "value": expr.to_dim,
 }
 
 
-def children(value: Any) -> Iterable[Any]:
-    if isinstance(value, Expr | Derived):
-        return value.args
-    if isinstance(value, Poly):
-        return sorted(value.atoms, key=lambda atom: atom.serial)
-    return (value.extent,) if isinstance(value, Axis) else ()
+def _atoms(poly: Poly) -> list[Atom]:
+    return sorted(poly.atoms, key=lambda atom: atom.serial)
 
 
-def walk(*roots: Any) -> Iterator[Any]:
-    """Every distinct expression and atom under the roots, parents first."""
+def children(value: object) -> Iterable[object]:
+    match value:
+        case Expr():
+            return value.args
+        case Poly():
+            return _atoms(value)
+        case Axis():
+            return (value.extent,)
+        case Derived():
+            return value.left, value.right
+        case DataIndex():
+            return (value.value,)
+    return ()
+
+
+def walk(*roots: object) -> Iterator[Expr | Poly | Atom]:
+    """Every distinct expression, polynomial and atom under the roots, parents first."""
     seen: set[int] = set()
     pending = list(reversed(roots))
     while pending:
@@ -39,52 +65,66 @@ def walk(*roots: Any) -> Iterator[Any]:
             pending.extend(reversed(list(children(value))))
 
 
-def find(op: str, *roots: Any) -> list[Expr]:
-    return [value for value in walk(*roots) if isinstance(value, Expr) and value.op == op]
-
-
-def _rebuild(old: Expr, args: list[Any]) -> Expr:
-    if old.op in _BINARY:
-        return expr.binary(old.op, *args)
-    if old.op in ("less", "less_equal", "equal"):
-        return expr.compare(old.op, *args)
-    if old.op in ("select", "branch"):
-        return expr.select(args[0], args[1], args[2], old.op)
-    if old.op == "cast":
-        return expr.cast(args[0], old.dtype)
-    if old.op == "number":
-        return expr.number(args[0], old.dtype)
-    if old.op == "positive":
-        return expr.below(0, args[0])
-    return expr.node(old.op, old.dtype, *args)
+def find(operation: type[Node], *roots: object) -> list[Node]:
+    return [value for value in walk(*roots) if isinstance(value, operation)]
 
 
 class Rewriter:
     """Replaces atoms by `values`, and each rebuilt expression by what `rule` makes of it."""
 
     def __init__(
-        self, values: Mapping[Any, Dim] | None = None, rule: Callable[[Expr], Expr] | None = None
+        self,
+        values: Mapping[AnyAtom, Dim] | None = None,
+        rule: Callable[[Expr], Expr] | None = None,
     ) -> None:
-        self.values, self.rule = values or {}, rule
-        self.done: dict[Any, Any] = {}
+        self._values: dict[Atom, Dim] = dict(values.items()) if values else {}
+        self._rule = rule
+        self.expressions: dict[Expr, Expr] = {}  # what each has become
+        self._polynomials: dict[Poly, Dim] = {}
 
-    def __call__(self, value: Any) -> Any:
+    @overload
+    def __call__(self, value: Expr) -> Expr: ...
+    @overload
+    def __call__(self, value: Dim) -> Dim: ...
+    @overload
+    def __call__(self, value: Other) -> Other: ...
+
+    def __call__(self, value: object) -> object:
         if not isinstance(value, Expr | Poly):
             return value
-        if self.rule is None and value.free.isdisjoint(self.values):
+        if self._rule is None and value.free.isdisjoint(self._values):
             return value
-        if value not in self.done:
-            self.done[value] = self._expr(value) if isinstance(value, Expr) else self._poly(value)
-        return self.done[value]
+        if isinstance(value, Poly):
+            if value not in self._polynomials:
+                self._polynomials[value] = self._poly(value)
+            return self._polynomials[value]
+        if value not in self.expressions:
+            changed = [self(arg) is not arg for arg in value.args]
+            new = self._rebuilt(value) if any(changed) else value
+            self.expressions[value] = self._rule(new) if self._rule else new
+        return self.expressions[value]
 
-    def _expr(self, old: Expr) -> Expr:
-        args = [self(arg) for arg in old.args]
-        same = all(new is arg for new, arg in zip(args, old.args, strict=True))
-        new = old if same else _rebuild(old, args)
-        return self.rule(new) if self.rule else new
+    def _rebuilt(self, old: Expr) -> Expr:
+        """With new operands, it may simplify."""
+        match old:
+            case Binary():
+                return expr.binary(old.kind, self(old.left), self(old.right))
+            case Compare():
+                return expr.compare(old.kind, self(old.left), self(old.right))
+            case Select():
+                return expr.select(self(old.condition), self(old.then), self(old.otherwise))
+            case Branch():
+                return expr.branch(self(old.condition), self(old.then), self(old.otherwise))
+            case Cast():
+                return expr.cast(self(old.source), old.dtype)
+            case Number():
+                return expr.number(self(old.dim), old.dtype)
+            case Positive():
+                return expr.below(0, self(old.dim))
+        return node(old.op, old.dtype, *map(self, old.args))
 
     def _poly(self, old: Poly) -> Dim:
-        new = {atom: self._atom(atom) for atom in children(old)}
+        new = {atom: self._atom(atom) for atom in _atoms(old)}
         if all(dims.single_atom(value) is atom for atom, value in new.items()):
             return old
         parts = (
@@ -95,18 +135,37 @@ class Rewriter:
 
     def _atom(self, atom: Atom) -> Dim:
         if isinstance(atom, Derived):
-            args = [self(arg) for arg in atom.args]
-            if any(new is not arg for new, arg in zip(args, atom.args, strict=True)):
-                return _DERIVED[atom.kind](*args)
-        return self.values.get(atom, atom.dim)
+            left, right = self(atom.left), self(atom.right)
+            if left is not atom.left or right is not atom.right:
+                return _DERIVED[atom.kind](left, right)
+        elif isinstance(atom, DataIndex) and (value := self(atom.value)) is not atom.value:
+            return expr.to_dim(value)
+        return self._values.get(atom, atom.dim)
 
 
-def substitute(value: Any, values: Mapping[Any, Dim]) -> Any:
+@overload
+def substitute(value: Load, values: Mapping[AnyAtom, Dim]) -> Load: ...
+@overload
+def substitute(value: Reduce, values: Mapping[AnyAtom, Dim]) -> Reduce: ...
+@overload
+def substitute(value: Expr, values: Mapping[AnyAtom, Dim]) -> Expr: ...
+@overload
+def substitute(value: Dim, values: Mapping[AnyAtom, Dim]) -> Dim: ...
+
+
+def substitute(value: Expr | Dim, values: Mapping[AnyAtom, Dim]) -> Expr | Dim:
+    """`value` with dims in the place of some axes or symbols."""
     return Rewriter(values)(value)
 
 
-def replace(value: Any, replacements: Mapping[Expr, Expr]) -> Any:
+@overload
+def replace(value: Expr, replacements: Mapping[Expr, Expr]) -> Expr: ...
+@overload
+def replace(value: Dim, replacements: Mapping[Expr, Expr]) -> Dim: ...
+
+
+def replace(value: Expr | Dim, replacements: Mapping[Expr, Expr]) -> Expr | Dim:
     """`value` with whole subexpressions exchanged."""
     rewriter = Rewriter(rule=lambda same: same)
-    rewriter.done.update(replacements)
+    rewriter.expressions.update(replacements)
     return rewriter(value)

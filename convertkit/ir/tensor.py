@@ -1,37 +1,41 @@
-"""Tensors, and the few operations that define them."""
+"""Tensors, and the operations that define them. These are all of them."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from convertkit.ir import dims, expr
+from convertkit.ir import dims
 from convertkit.ir.dims import Axis, Dim, Shape, Symbol
-from convertkit.ir.expr import Expr
-from convertkit.ir.rewrite import substitute, walk
+from convertkit.ir.nodes import Dot, Expr, Load, Product
+from convertkit.ir.rewrite import Rewriter, substitute, walk
 
-AnyOp = TypeVar("AnyOp", bound="Op")
+Array: TypeAlias = NDArray[np.generic]
 
 
 @dataclass(frozen=True, eq=False)
 class Op:
     """How a tensor gets its elements. Fields are found by reflection, so subclasses stay plain."""
 
-    def parts(self) -> Iterator[Any]:
+    def parts(self) -> Iterator[object]:
+        """The values of all fields, with tuples spread out."""
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             yield from value if isinstance(value, tuple) else (value,)
 
-    def rewritten(self: AnyOp, change: Callable[[Any], Any]) -> AnyOp:
-        values: dict[str, Any] = {
-            name: tuple(map(change, value)) if isinstance(value, tuple) else change(value)
-            for name, value in vars(self).items()
-        }
-        return type(self)(**values)
+    def rewritten(self, rewriter: Rewriter) -> Self:
+        """The same operation, with every expression and dim in it rewritten."""
+        return type(self)(
+            *(
+                tuple(map(rewriter, value)) if isinstance(value, tuple) else rewriter(value)
+                for value in vars(self).values()
+            )
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class Input(Op):
 class Constant(Op):
     """A weight. It is made on demand, so that packed copies are never all in memory at once."""
 
-    make: Callable[[], np.ndarray]
+    make: Callable[[], Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +81,11 @@ class Softmax(Op):
 
 
 @dataclass(frozen=True, eq=False)
-class Rank(Op):
-    """Positions of the first elements of each row of `key` in stable sorted order."""
+class TopK(Op):
+    """For each row of `key`, the positions of its first k elements in stable sorted order.
+
+    k is the tensor's last size. NaN counts as largest.
+    """
 
     rows: tuple[Axis, ...]
     over: Axis
@@ -121,15 +128,16 @@ class Attention(Op):
     place: Shape
 
 
-PRODUCT = expr.node("product", "float32")
+PRODUCT = Product("float32")
 
 
 @dataclass(frozen=True, eq=False)
 class Loop(Op):
-    """Runs `count` times, or until the state numbered `alive` is false.
+    """Runs `count` times, or only while `condition`, which is one of the states, is true.
 
-    Each run turns `states` into `updates`, and gives one row of each of `emits`. The results are
-    the stacked emits, then the final states. Rows that were never reached are zeros.
+    The body is whatever depends on `step` or on `states`. Each run turns `states` into `updates`,
+    and gives one row of each of `emits`. The results are the stacked emits, then the final states.
+    Rows that were never reached are zeros.
     """
 
     count: Dim
@@ -138,15 +146,36 @@ class Loop(Op):
     initial: tuple[Tensor, ...]
     updates: tuple[Tensor, ...]
     emits: tuple[Tensor, ...]
-    alive: int | None
+    condition: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class If(Op):
+    """Its results are `then` if the one bool in `condition` is true, and `otherwise` if not.
+
+    What only one side needs is computed only when that side is chosen.
+    """
+
+    condition: Tensor
+    then: tuple[Tensor, ...]
+    otherwise: tuple[Tensor, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Result(Op):
-    """One result of the loop that defines the tensor `loop`."""
+    """One result of the `Loop` or `If` that defines `owner`, which has no elements itself."""
 
-    loop: Tensor
+    owner: Tensor
     position: int
+
+
+@dataclass(frozen=True)
+class _Uses:
+    """What one operation mentions. Every pass asks, so it is found once."""
+
+    op: Op
+    symbols: list[Symbol]
+    reads: list[Tensor]
 
 
 class Tensor:
@@ -155,6 +184,7 @@ class Tensor:
     def __init__(self, shape: Sequence[Dim], dtype: str, op: Op, name: str = "") -> None:
         self.shape: Shape = tuple(shape)
         self.dtype, self.op, self.name = dtype, op, name
+        self._found: _Uses | None = None
 
     @property
     def ndim(self) -> int:
@@ -168,21 +198,36 @@ class Tensor:
         indices = tuple(indices) if isinstance(indices, Sequence) else (indices,)
         if isinstance(self.op, Map) and self.op.view:
             return self.inlined(indices)
+        return self.load(indices)
+
+    def load(self, indices: Sequence[Dim]) -> Load:
+        """The element as it is stored, even if the tensor is a view."""
         at = (0 if size == 1 else index for index, size in zip(indices, self.shape, strict=True))
-        return expr.node("load", self.dtype, self, *at)
+        return Load(self.dtype, self, tuple(at))
 
     def inlined(self, indices: Sequence[Dim]) -> Expr:
         assert isinstance(self.op, Map)
         return substitute(self.op.body, dict(zip(self.op.axes, indices, strict=True)))
 
+    def _uses(self) -> _Uses:
+        if self._found is None or self._found.op is not self.op:
+            parts = list(self.op.parts())
+            nodes = list(walk(*parts, *self.shape))
+            named = [arg for x in nodes if isinstance(x, Load | Dot) for arg in x.args]
+            reads = dict.fromkeys(x for x in named + parts if isinstance(x, Tensor))
+            self._found = _Uses(self.op, [x for x in nodes if isinstance(x, Symbol)], list(reads))
+        return self._found
+
     def symbols(self) -> list[Symbol]:
-        return [x for x in walk(*self.op.parts(), *self.shape) if isinstance(x, Symbol)]
+        return list(self._uses().symbols)
+
+    def size_symbols(self) -> list[Symbol]:
+        """Those of the symbols that its shape has."""
+        return [x for x in walk(*self.shape) if isinstance(x, Symbol)]
 
     def reads(self) -> list[Tensor]:
         """The tensors that the operation names, in order of appearance."""
-        parts = list(self.op.parts())
-        named = [arg for x in walk(*parts) if isinstance(x, Expr) for arg in x.args]
-        return list(dict.fromkeys(x for x in named + parts if isinstance(x, Tensor)))
+        return list(self._uses().reads)
 
     def operands(self) -> list[Tensor]:
         """Everything that must be computed first."""
@@ -193,13 +238,13 @@ class Tensor:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-def constant(array: np.ndarray, name: str = "") -> Tensor:
+def constant(array: Array, name: str = "") -> Tensor:
     return Tensor(array.shape, array.dtype.name, Constant(lambda: array), name)
 
 
-def offset(load: Expr) -> Dim:
+def offset(load: Load) -> Dim:
     """Where a load reads, in elements from the start of its tensor."""
-    return dims.flatten(load.args[1:], load.args[0].shape)
+    return dims.flatten(load.indices, load.tensor.shape)
 
 
 def indices(axes: Sequence[Axis]) -> Shape:

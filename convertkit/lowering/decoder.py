@@ -101,12 +101,15 @@ def _recurrent_step(
     )
 
 
-def _rank(vocabulary: int) -> Function:
-    """Each row's best log-probabilities and their tokens. The second input only says how many."""
+def _top_k(vocabulary: int) -> Function:
+    """Each row's best log-probabilities and their tokens. The second input only says how many.
+
+    The bundle format names this function `rank`.
+    """
     count = Symbol("count", 1, vocabulary).dim
     logits = Tensor([Symbol("rows").dim, vocabulary], "float32", Input())
     with collecting(Conditions()):
-        order = build.rank(logits, count, descending=True)
+        order = build.top_k(logits, count, descending=True)
         return Function(
             "rank",
             [logits, Tensor([count], "int8", Input())],
@@ -149,7 +152,7 @@ def lower(
     if not decoder_only:
         sides = zip(ids, lengths, strict=True)
         settings["argument_order"] = [main.inputs.index(x) for side in sides for x in side]
-    return [*first, *functions, _rank(vocabulary)], settings | {
+    return [*first, *functions, _top_k(vocabulary)], settings | {
         "search": source.card.generation.search,
         "vocabulary": vocabulary,
         "positions": min(signature.bounds["seq" if decoder_only else "tgt"][1], _LONGEST),

@@ -10,6 +10,7 @@ from convertkit.graph.attributes import DType
 from convertkit.ir import build, dims, expr
 from convertkit.ir.dims import Axis, Shape
 from convertkit.ir.expr import Expr, call, cast, const, select
+from convertkit.ir.nodes import ReduceKind
 from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Softmax, Tensor, indices
 from convertkit.ops import dtypes
@@ -128,7 +129,7 @@ def _normalized(
         return build.cast(Tensor(data.shape, wide, op), dtype)
 
     def element(at: Shape) -> Expr:
-        def fold(kind: str, term: Rule) -> Expr:
+        def reduce(kind: ReduceKind, term: Rule) -> Expr:
             def kept(inner: Shape) -> Expr:
                 there = build.put(at, axis, *inner)
                 if by_length:
@@ -141,8 +142,8 @@ def _normalized(
             """Scaling last keeps huge scores finite, and their differences exact."""
             return (x - top) * abs(scale)
 
-        top = fold("max", lambda x: x)
-        result = shifted(score(at)) - call("log", fold("sum", lambda x: call("exp", shifted(x))))
+        top = reduce("max", lambda x: x)
+        result = shifted(score(at)) - call("log", reduce("sum", lambda x: call("exp", shifted(x))))
         return cast(select(keep(at), result, 0 if by_length else -math.inf), dtype)
 
     return build.compute(data.shape, element)

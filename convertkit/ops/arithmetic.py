@@ -12,6 +12,7 @@ from functools import reduce
 
 from convertkit.ir import build, expr
 from convertkit.ir.expr import Expr, cast, const, equal, is_float, select
+from convertkit.ir.nodes import Const
 from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
@@ -62,9 +63,9 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
 
 
 def _power(a: Expr, b: Expr) -> Expr:
-    if is_float(a.dtype) and b.op == "const" and b.args[0] in (1, 2, 3, 4):
+    if is_float(a.dtype) and isinstance(b, Const) and b.value in (1, 2, 3, 4):
         wide = cast(a, expr.widened(a.dtype))
-        return cast(reduce(operator.mul, [wide] * int(b.args[0])), a.dtype)
+        return cast(reduce(operator.mul, [wide] * int(b.value)), a.dtype)
     return expr.call("pow", a, b)
 
 

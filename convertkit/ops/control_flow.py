@@ -87,13 +87,12 @@ def while_loop(
     def going_on(variables: list[Tensor]) -> Tensor:
         return _truth(context.run(0, _chosen(holding(variables), cond_input_locs)))
 
-    def body(_: Dim, states: list[Tensor]) -> Step:
-        results = context.run(1, _chosen(holding(states[1:]), func_input_locs))
-        emits, variables = _split(results, num_out_data, len(initial))
-        return emits, [going_on(variables), *variables]
+    def body(_: Dim, variables: list[Tensor]) -> Step:
+        results = context.run(1, _chosen(holding(variables), func_input_locs))
+        return _split(results, num_out_data, len(initial))
 
-    outputs, final = build.loop(max_iterations, [going_on(initial), *initial], body, alive=0)
-    return outputs + final[1:]
+    outputs, final = build.while_loop(max_iterations, initial, going_on, body)
+    return outputs + final
 
 
 @converter("_cond", "_npx_cond", ignore=_COUNTS)
@@ -104,15 +103,7 @@ def cond(
     else_input_locs: Ints,
     context: Context,
 ) -> list[Tensor]:
-    """Each side is a loop that runs once or not at all, so only the chosen one is computed."""
     test = _truth(context.run(0, _chosen(inputs, cond_input_locs)))
     then = context.run(1, _chosen(inputs, then_input_locs))
-    otherwise = _split(context.run(2, _chosen(inputs, else_input_locs)), len(then), 0)[0]
-
-    def when(alive: Tensor, values: list[Tensor], before: list[Tensor]) -> list[Tensor]:
-        return build.loop(1, [alive, *before], lambda _, old: ([], [old[0], *values]), alive=0)[1][
-            1:
-        ]
-
-    blank = [build.full(x.shape, 0, x.dtype) for x in then]
-    return when(build.elementwise(lambda x: ~x, test), otherwise, when(test, then, blank))
+    otherwise, _ = _split(context.run(2, _chosen(inputs, else_input_locs)), len(then), 0)
+    return build.conditional(test, then, otherwise)

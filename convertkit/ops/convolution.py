@@ -11,6 +11,7 @@ from convertkit.graph.attributes import Ints
 from convertkit.ir import build, dims, expr
 from convertkit.ir.dims import Dim, Shape
 from convertkit.ir.expr import Expr, cast
+from convertkit.ir.nodes import ReduceKind
 from convertkit.ir.program import Refusal, require, same_size
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
@@ -184,7 +185,8 @@ def pooling(
     for size, k, s, p in zip(sizes, reach, stride, pad, strict=True):
         require(size + 2 * p - k, f"the window of {k} must fit into the padded size {size + 2 * p}")
         space.append((size + 2 * p - k + (s - 1) * (pooling_convention == "full")) // s + 1)
-    kind, power = "max" if pool_type == "max" else "sum", p_value if pool_type == "lp" else 1
+    kind: ReduceKind = "max" if pool_type == "max" else "sum"
+    power = p_value if pool_type == "lp" else 1
 
     def element(at: Shape) -> Expr:
         starts = [o * s - p for o, s, p in zip(at[2:], stride, pad, strict=True)]

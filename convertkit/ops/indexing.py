@@ -9,6 +9,7 @@ from convertkit.ir import build, dims, expr
 from convertkit.ir.build import axis_of, bounded_index, insert, put
 from convertkit.ir.dims import Dim, Shape
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Branch
 from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Map, Tensor
 from convertkit.ops.registry import at_least, converter
@@ -43,7 +44,7 @@ def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
         raise Refusal(f"the first size of {indices} must be a constant from 1 to {data.ndim}")
     lead, uses = indices.ndim - 1, indices.count
     # Reading through a stack of indices lets passes see what each index is.
-    stacked = isinstance(indices.op, Map) and indices.op.body.op == "branch"
+    stacked = isinstance(indices.op, Map) and isinstance(indices.op.body, Branch)
     read = indices.inlined if stacked else indices.__getitem__
 
     def element(at: Shape) -> Expr:

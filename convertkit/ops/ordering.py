@@ -42,7 +42,7 @@ def sort(
 ) -> Tensor:
     """Exports spell the attribute `is_ascend_s`."""
     rows = _rows(data, axis)
-    order = build.rank(rows, rows.shape[-1], descending=not (is_ascend and is_ascend_s))
+    order = build.top_k(rows, rows.shape[-1], descending=not (is_ascend and is_ascend_s))
     return _restored(picked(rows, order), axis)
 
 
@@ -57,7 +57,7 @@ def argsort(
 ) -> Tensor:
     """Exports spell the attribute `is_ascend_s`."""
     rows = _rows(data, axis)
-    order = build.rank(rows, rows.shape[-1], descending=not (is_ascend and is_ascend_s))
+    order = build.top_k(rows, rows.shape[-1], descending=not (is_ascend and is_ascend_s))
     return _restored(_as_indices(order, rows.shape[-1], dtype), axis)
 
 
@@ -75,7 +75,7 @@ def topk(
     size = rows.shape[-1]
     count = k if k > 0 else size
     require(size - count, f"k={k} must be at most the size of the axis, {size}")
-    order = build.rank(rows, count, descending=not is_ascend)
+    order = build.top_k(rows, count, descending=not is_ascend)
     if ret_typ == "mask":
 
         def chosen(at: Shape) -> Expr:
@@ -121,7 +121,7 @@ def unique(
         results.append(build.cast(first, "int64"))
     if return_inverse:
         groups = build.elementwise(lambda n: n - 1, build.running_sum(build.cast(fresh, "int64")))
-        results.append(picked(groups, build.rank(order, size)))
+        results.append(picked(groups, build.top_k(order, size)))
     if return_counts:
         end = build.view([1], lambda _: expr.number(size, "int32"))
         edges = build.cast(build.concatenate([starts, end], 0), "int64")
@@ -133,11 +133,12 @@ def _lexicographic_order(items: Tensor) -> Tensor:
     """Stable sorts by each column, from the last to the first."""
     size, width = items.shape
     if width == 1:
-        return build.rank(build.ravel(items), size)
+        return build.top_k(build.ravel(items), size)
 
     def by_column(step: Dim, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         column = build.view([size], lambda at: items[at[0], width - 1 - step])
-        return [], [picked(states[0], build.rank(picked(column, states[0]), size))]
+        return [], [picked(states[0], build.top_k(picked(column, states[0]), size))]
 
     start = build.view([size], lambda at: expr.number(at[0], "int32"))
-    return build.loop(width, [start], by_column)[1][0]
+    _, (order,) = build.loop(width, [start], by_column)
+    return order

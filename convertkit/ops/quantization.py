@@ -9,6 +9,7 @@ from typing import Literal
 
 from convertkit.ir import build, expr
 from convertkit.ir.expr import Expr, call, cast
+from convertkit.ir.nodes import ReduceKind
 from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Tensor
 from convertkit.ops.registry import converter
@@ -36,7 +37,7 @@ def quantize(
     if data.dtype != "float32":
         raise Refusal(f"the data must be float32, int8 or uint8, not {data.dtype}")
 
-    def extreme(kind: str) -> Tensor:
+    def extreme(kind: ReduceKind) -> Tensor:
         return build.compute([1], lambda _: build.over(kind, data.shape, data.__getitem__))
 
     lo, hi = given if calibrated else (extreme("min"), extreme("max"))

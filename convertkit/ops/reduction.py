@@ -10,11 +10,14 @@ from convertkit.ir import build, dims, expr
 from convertkit.ir.build import along, axes_of
 from convertkit.ir.dims import Dim, Shape
 from convertkit.ir.expr import Expr, cast
+from convertkit.ir.nodes import ReduceKind
 from convertkit.ir.program import Refusal, require
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
 from convertkit.ops.registry import converter
 from convertkit.ops.shape import at_least_1d
+
+_Kind = ReduceKind | Literal["mean"]
 
 
 def _reduced(data: Tensor, axes: Sequence[int], keepdims: bool, element: build.Element) -> Tensor:
@@ -40,7 +43,7 @@ def mean_at(data: Tensor, at: Shape, axes: Sequence[int], term: Callable[[Expr],
     return total / expr.number(dims.product(data.shape[n] for n in axes), total.dtype)
 
 
-def _fold(kind: str, data: Tensor, axes: list[int], keepdims: bool, dtype: str) -> Tensor:
+def _aggregate(kind: _Kind, data: Tensor, axes: list[int], keepdims: bool, dtype: str) -> Tensor:
     count = dims.product(data.shape[n] for n in axes)
     wide = _wide(dtypes.promoted(data.dtype, dtype), count)
     if kind in ("max", "min"):
@@ -48,7 +51,7 @@ def _fold(kind: str, data: Tensor, axes: list[int], keepdims: bool, dtype: str) 
         require(count - 1, f"the {kind} of no elements is undefined")
 
     def element(at: Shape) -> Expr:
-        total = along(kind.replace("mean", "sum"), data, at, axes, lambda x: cast(x, wide))
+        total = along("sum" if kind == "mean" else kind, data, at, axes, lambda x: cast(x, wide))
         if kind != "mean":
             return cast(total, dtype)
         divisor = count if expr.is_float(wide) else dims.maximum(count, 1)
@@ -57,14 +60,14 @@ def _fold(kind: str, data: Tensor, axes: list[int], keepdims: bool, dtype: str) 
     return _reduced(data, axes, keepdims, element)
 
 
-def _legacy(kind: str, *aliases: str) -> None:
+def _legacy(kind: _Kind, *aliases: str) -> None:
     @converter(kind, *aliases)
     def convert(
         data: Tensor, *, axis: Ints | None = None, keepdims: bool = False, exclude: bool = False
     ) -> Tensor:
         named = axes_of(axis or (), data.ndim)
         axes = [n for n in range(data.ndim) if not named or (n in named) != exclude]
-        return at_least_1d(_fold(kind, data, axes, keepdims, data.dtype))
+        return at_least_1d(_aggregate(kind, data, axes, keepdims, data.dtype))
 
 
 _legacy("sum", "sum_axis")
@@ -80,7 +83,7 @@ def _numpy_axes(data: Tensor, axis: Ints | None) -> list[int]:
     return sorted(axes_of(range(data.ndim) if axis is None else axis, data.ndim))
 
 
-def _numpy(kind: str, *aliases: str) -> None:
+def _numpy(kind: _Kind, *aliases: str) -> None:
     @converter(f"_npi_{kind}", *aliases)
     def convert(
         data: Tensor,
@@ -92,7 +95,7 @@ def _numpy(kind: str, *aliases: str) -> None:
     ) -> Tensor:
         default = "int64" if data.dtype == "bool" and kind in ("sum", "prod") else data.dtype
         default = dtypes.real(default) if kind == "mean" else default
-        return _fold(kind, data, _numpy_axes(data, axis), keepdims, dtype or default)
+        return _aggregate(kind, data, _numpy_axes(data, axis), keepdims, dtype or default)
 
 
 _numpy("sum", "_np_sum")
@@ -179,7 +182,9 @@ def norm(
     return at_least_1d(_reduced(data, axes, keepdims, element))
 
 
-def _position_of(kind: str, data: Tensor, axis: int | None, keepdims: bool, dtype: str) -> Tensor:
+def _position_of(
+    kind: ReduceKind, data: Tensor, axis: int | None, keepdims: bool, dtype: str
+) -> Tensor:
     """The first position of the extreme, or of a NaN."""
     rows = build.ravel(data) if axis is None else data
     n = build.axis_of(axis or 0, rows.ndim)
@@ -200,7 +205,7 @@ def _position_of(kind: str, data: Tensor, axis: int | None, keepdims: bool, dtyp
     return build.reshape(result, [1] * data.ndim) if keepdims and axis is None else result
 
 
-def _arg(kind: str) -> None:
+def _arg(kind: ReduceKind) -> None:
     @converter(f"arg{kind}")
     def legacy(data: Tensor, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
         return at_least_1d(_position_of(kind, data, axis, keepdims, data.dtype))

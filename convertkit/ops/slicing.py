@@ -135,7 +135,9 @@ def _pad_axis(data: Tensor, axis: int, before: int, after: int, mode: str, value
             return data[put(at, axis, dims.clamp(dims.minimum(turn, back), 0, size - 1))]
         outside = expr.const(value, data.dtype)
         if mode != "constant":
-            outside = build.along(mode[:3], data, at, [axis], lambda x: x)
+            outside = build.along(
+                "max" if mode == "maximum" else "min", data, at, [axis], lambda x: x
+            )
         inside = expr.below(-1, index) & expr.below(index, size)
         return expr.branch(inside, data[put(at, axis, index)], outside)
 

@@ -2,28 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from convertkit.ir.program import Function
 from convertkit.passes.attention import fuse_attention
 from convertkit.passes.constants import fold_constants
 from convertkit.passes.dense import pack_dense_layers
 from convertkit.passes.fusion import fuse_elementwise
-from convertkit.passes.packing import WeightFormat
+from convertkit.passes.options import Options
 from convertkit.passes.padding import skip_padded_rows
 from convertkit.passes.softmax import expand_softmax
 
+__all__ = ["PASSES", "Options", "Pass", "optimize"]
 
-def optimize(
-    functions: Sequence[Function], weights: WeightFormat, largest_head: int, skip_padding: bool
-) -> None:
-    """Rewrites the functions in place. They may share weights, and nothing else."""
-    for function in functions:
-        fold_constants(function)
-        fuse_attention(function, largest_head)
-        expand_softmax(function)
-    pack_dense_layers(functions, weights)
-    for function in functions:
-        fuse_elementwise(function)
-        if skip_padding:
-            skip_padded_rows(function)
+
+@dataclass(frozen=True)
+class Pass:
+    """It rewrites a model's functions in place. They may share weights, and nothing else."""
+
+    name: str
+    run: Callable[[Sequence[Function], Options], None]
+
+
+def _on_each(rewrite: Callable[[Function, Options], None]) -> Pass:
+    def run(functions: Sequence[Function], options: Options) -> None:
+        for function in functions:
+            rewrite(function, options)
+
+    return Pass(rewrite.__name__, run)
+
+
+PASSES = (
+    _on_each(fold_constants),
+    _on_each(fuse_attention),
+    _on_each(expand_softmax),
+    # On all functions at once, so that they share each packed matrix.
+    Pass("pack_dense_layers", pack_dense_layers),
+    _on_each(fuse_elementwise),
+    _on_each(skip_padded_rows),
+)
+
+
+def optimize(functions: Sequence[Function], options: Options, after: Callable[[str], None]) -> None:
+    """Runs every pass, and calls `after` with the name of each that has run."""
+    for each in PASSES:
+        each.run(functions, options)
+        after(each.name)

@@ -14,46 +14,57 @@ import numpy as np
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Derived, Dim
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Binary, Branch, Const, Load, Positive, Reduce
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import Rewriter, children, find, replace, substitute, walk
 from convertkit.ir.tensor import PRODUCT, Attention, Map, Softmax, Tensor, extents, indices, offset
 from convertkit.passes.inlining import inline_into, inliner, is_pointwise
+from convertkit.passes.options import Options
 from convertkit.passes.softmax import split_scale
 
 _LARGEST_EXPRESSION = 2000
 
 
 def sum_of_products(body: Expr) -> tuple[Axis, Expr, Expr] | None:
-    if body.op == "fold" and body.dtype == "float32" and len(body.args) == 3:
-        kind, term, axis = body.args
-        if kind == "sum" and term.op == "mul" and not term.folds:
-            return axis, term.args[0], term.args[1]
+    """The axis and the two factors of a plain dot product in float32."""
+    match body:
+        case Reduce(dtype="float32", kind="sum", axes=(axis,), term=Binary(kind="mul") as term):
+            return None if term.reduces else (axis, term.left, term.right)
     return None
 
 
-def _expanded(body: Expr, wanted: Callable[[Expr], bool]) -> Expr:
+def _expanded(body: Expr, wanted: Callable[[Load], bool]) -> Expr:
+    """`body`, with the elementwise tensors behind the wanted loads written out."""
     while body.size < _LARGEST_EXPRESSION:
-        wider = inliner(lambda load: is_pointwise(load.args[0]) and wanted(load))(body)
+        wider = inliner(lambda load: is_pointwise(load.tensor) and wanted(load))(body)
         if wider is body or wider.depth > expr.DEEPEST // 2:
             break
         body = wider
     return body
 
 
-def _only_scales(load: Expr) -> bool:
-    body = load.args[0].op.body
-    return body.op in ("mul", "div") and [x.op for x in body.args] == ["load", "const"]
+def _only_scales(load: Load) -> bool:
+    match load.tensor.op:
+        case Map(body=Binary(kind="mul" | "div", left=Load(), right=Const())):
+            return True
+    return False
 
 
 def can_mask(score: Expr) -> bool:
     """Whether a score does more than scale the product, and so could be minus infinity."""
-    while score.op in ("mul", "div") and score.args[1].op == "const":
-        score = score.args[0]
+    while (
+        isinstance(score, Binary)
+        and score.kind in ("mul", "div")
+        and isinstance(score.right, Const)
+    ):
+        score = score.left
     return score is not PRODUCT
 
 
 def _conjuncts(mask: Expr) -> list[Expr]:
-    return [x for arg in mask.args for x in _conjuncts(arg)] if mask.op == "and" else [mask]
+    if isinstance(mask, Binary) and mask.kind == "and":
+        return _conjuncts(mask.left) + _conjuncts(mask.right)
+    return [mask]
 
 
 def _solved(mask: Expr, j: Axis) -> tuple[Dim, Expr]:
@@ -62,8 +73,8 @@ def _solved(mask: Expr, j: Axis) -> tuple[Dim, Expr]:
     for part in _conjuncts(mask):
         if j not in part.free:
             limit = dims.minimum(limit, expr.to_dim(expr.select(part, expr.number(j.extent), 0)))
-        elif part.op == "positive" and dims.stride(part.args[0], j) == -1:
-            limit = dims.minimum(limit, dims.maximum(part.args[0] + j.dim, 0))
+        elif isinstance(part, Positive) and dims.stride(part.dim, j) == -1:
+            limit = dims.minimum(limit, dims.maximum(part.dim + j.dim, 0))
         else:
             rest &= part
     return dims.maximum(limit, 0), rest
@@ -72,8 +83,8 @@ def _solved(mask: Expr, j: Axis) -> tuple[Dim, Expr]:
 def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
     """Stores the parts that depend on `j - i` alone, such as T5's bias, once per distance."""
     distance = Axis(i.extent + j.extent)
-    tables = {}
-    pending = [score]
+    tables: dict[Expr, Expr] = {}
+    pending: list[object] = [score]
     while pending:
         part = pending.pop()
         if not isinstance(part, Expr) or j not in part.free or part.size < 12:
@@ -82,7 +93,7 @@ def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
         if (
             i in shifted.free
             or PRODUCT in set(walk(part))
-            or find("branch", part)
+            or find(Branch, part)
             or _strays(shifted, distance)
         ):
             pending.extend(children(part))
@@ -102,30 +113,29 @@ def _strays(part: Expr, distance: Axis) -> bool:
     return any(
         distance in dims.free(index)
         and not 0 <= dims.interval(index)[0] <= dims.interval(index)[1] < dims.interval(size)[0]
-        for load in find("load", part)
-        for index, size in zip(load.args[1:], load.args[0].shape, strict=True)
+        for load in find(Load, part)
+        for index, size in zip(load.indices, load.tensor.shape, strict=True)
     )
 
 
-def _weights(body: Expr) -> tuple[Expr, Expr] | None:
-    """The load of a softmax, and what it is multiplied by."""
+def _weights(body: Expr) -> tuple[Load, Softmax, Expr] | None:
+    """The load of a softmax, that softmax, and what it is multiplied by."""
     body = _expanded(body, lambda load: load.free >= {x for x in body.free if isinstance(x, Axis)})
-    pairs = (
-        [body.args, body.args[::-1]] if body.op == "mul" else [(body, expr.const(1, body.dtype))]
-    )
-    found = (
-        pair for pair in pairs if pair[0].op == "load" and isinstance(pair[0].args[0].op, Softmax)
-    )
-    return next(((load, gate) for load, gate in found), None)
+    pairs = [(body, expr.const(1, body.dtype))]
+    if isinstance(body, Binary) and body.kind == "mul":
+        pairs = [(body.left, body.right), (body.right, body.left)]
+    for load, gate in pairs:
+        if isinstance(load, Load) and isinstance(load.tensor.op, Softmax):
+            return load, load.tensor.op, gate
+    return None
 
 
 def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
     features = [axis for axis in op.axes if axis in value.free and axis not in weights.free]
     if len(features) != 1 or not (found := _weights(weights)):
         return None
-    load, gate = found
-    softmax = load.args[0].op
-    at = dict(zip(softmax.axes, load.args[1:], strict=True))
+    load, softmax, gate = found
+    at = dict(zip(softmax.axes, load.indices, strict=True))
     if at[softmax.over] != j.dim or softmax.over.extent != j.extent:
         return None
     if any(j in dims.free(index) for axis, index in at.items() if axis is not softmax.over):
@@ -133,18 +143,19 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
     queries = [axis for axis in op.axes if axis in load.free and axis not in value.free]
     i = queries[-1] if queries else Axis(1)
 
-    def square(x: Expr) -> bool:
+    def per_pair(x: Expr) -> bool:
+        """Whether it has a value for each pair of a query and a key."""
         return j in x.free and (i in x.free or i.extent == 1)
 
-    score = _expanded(substitute(softmax.score, at), square)
+    score = _expanded(substitute(softmax.score, at), per_pair)
     # The kernel multiplies every query with every key. A product that was padded, or joined to
     # another, has only some of them.
-    partial = set(find("load", *find("branch", score)))
+    partial = set(find(Load, *find(Branch, score)))
     products = [
         (x, parts)
-        for x in find("load", score)
-        if square(x) and isinstance(x.args[0].op, Map) and x not in partial
-        if (parts := sum_of_products(x.args[0].inlined(x.args[1:])))
+        for x in find(Load, score)
+        if per_pair(x) and isinstance(x.tensor.op, Map) and x not in partial
+        if (parts := sum_of_products(x.tensor.inlined(x.indices)))
     ]
     if not products or score.dtype != "float32":
         return None
@@ -170,7 +181,7 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
         value=value,
         score=score,
         mask=rest,
-        gate=_expanded(gate, square),
+        gate=_expanded(gate, per_pair),
         limit=limit,
         masked=mask is not expr.const(True, "bool"),
         queries=i.extent,
@@ -182,10 +193,10 @@ def _split_merged_axes(op: Attention, at: dict[Axis, Dim]) -> Attention:
     """Takes an axis of batch * heads apart again. `at` learns where the new axes are."""
     for axis in op.outer:
         for atom in walk(op.query):
-            if isinstance(atom, Derived) and atom.kind == "div" and atom.args[0] == axis.dim:
-                count, spare = dims.divide(axis.extent, atom.args[1])
+            if isinstance(atom, Derived) and atom.kind == "div" and atom.left == axis.dim:
+                count, spare = dims.divide(axis.extent, atom.right)
                 if spare == 0:
-                    major, minor = Axis(count), Axis(atom.args[1])
+                    major, minor = Axis(count), Axis(atom.right)
                     at[major], at[minor] = dims.divide(axis.dim, minor.extent)
                     op = op.rewritten(Rewriter({axis: major.index * minor.extent + minor.index}))
                     rest = (x for x in op.outer if x is not axis)
@@ -199,25 +210,27 @@ def _stored(context: Tensor, op: Attention) -> Map:
     assert isinstance(context.op, Map)
     at: dict[Axis, Dim] = {axis: axis.index for axis in (*context.op.axes, op.i)}
     op = _split_merged_axes(op, at)
-    where = offset(next(iter(find("load", op.query)))) if find("load", op.query) else 0
+    where = offset(next(iter(find(Load, op.query)))) if find(Load, op.query) else 0
 
-    def pace(axis: Axis) -> float:
+    def stride(axis: Axis) -> float:
         return dims.interval(dims.stride(where, axis) or 0)[1] if axis.extent != 1 else float("inf")
 
-    order = (*sorted((*op.outer, op.i), key=pace, reverse=True), op.e)
+    order = (*sorted((*op.outer, op.i), key=stride, reverse=True), op.e)
     op = dataclasses.replace(op, place=indices(order), score=_tabulated(op.score, op.i, op.j))
     result = Tensor(extents(order), "float32", op, context.name)
     return Map(context.op.axes, result[[at[axis] for axis in order]], view=True)
 
 
-def fuse_attention(function: Function, largest_head: int) -> None:
+def fuse_attention(function: Function, options: Options) -> None:
     fused = set()
     for tensor in function.tensors():
         if not isinstance(tensor.op, Map) or not (parts := sum_of_products(tensor.op.body)):
             continue
         j, a, b = parts
         op = _match(tensor.op, j, a, b) or _match(tensor.op, j, b, a)
-        if op and all(isinstance(n, int) and n <= largest_head for n in extents([op.d, op.e])):
+        if op and all(
+            isinstance(n, int) and n <= options.largest_head for n in extents([op.d, op.e])
+        ):
             tensor.op = _stored(tensor, op)
             fused.add(tensor)
     inline_into(function.tensors(), fused)

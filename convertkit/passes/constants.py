@@ -7,35 +7,46 @@ other.
 from __future__ import annotations
 
 import functools
+import math
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from convertkit.ir import dims
-from convertkit.ir.dims import Atom, Axis, Derived, Poly
+from convertkit.ir.dims import Atom, Axis, Derived, DerivedKind, Dim, Poly
 from convertkit.ir.expr import Expr, is_float
+from convertkit.ir.nodes import (
+    Binary,
+    BinaryKind,
+    Branch,
+    Call,
+    Cast,
+    Const,
+    Load,
+    Number,
+    Positive,
+    Select,
+)
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import find, walk
-from convertkit.ir.tensor import Constant, Map, extents, indices, offset
+from convertkit.ir.tensor import Array, Constant, Map, Tensor, extents, indices, offset
+from convertkit.passes.options import Options
+
+Indices = NDArray[np.int64]
+
+_MOST_RECOMPUTED = 32  # tensors behind one constant
 
 # Only what NumPy computes exactly as the kernels would.
-_EXPRESSIONS: dict[str, Callable[..., Any]] = {
-    "const": lambda value: value,
-    "number": lambda value: value,
-    "cast": lambda value: value,
+_BINARY: dict[BinaryKind, np.ufunc] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
     "and": np.bitwise_and,
-    "select": np.where,
-    "branch": np.where,
-    "positive": lambda value: value > 0,
-    "call": lambda _, value: np.sqrt(value),
 }
-_ATOMS: dict[str, np.ufunc] = {
+_DERIVED: dict[DerivedKind, np.ufunc] = {
     "div": np.floor_divide,
     "mod": np.mod,
     "min": np.minimum,
@@ -43,56 +54,88 @@ _ATOMS: dict[str, np.ufunc] = {
 }
 
 
-def _supported(part: Any) -> bool:
-    if isinstance(part, Expr):
-        if part.op == "load":
-            return isinstance(part.args[0].op, Constant) and part.args[0].count != 0
-        if part.op in ("div", "cast") and not is_float(part.dtype):
-            return False
-        return part.op in _EXPRESSIONS and (part.op != "call" or part.args[0] == "sqrt")
-    return part.kind in _ATOMS if isinstance(part, Derived) else isinstance(part, Axis | Poly)
+def _supported(part: Expr | Poly | Atom) -> bool:
+    match part:
+        case Load():
+            return isinstance(part.tensor.op, Constant) and part.tensor.count != 0
+        case Binary(kind="div") | Cast():
+            return is_float(part.dtype)
+        case Binary():
+            return part.kind in _BINARY
+        case Call():
+            return part.function == "sqrt"
+    return isinstance(part, Const | Number | Select | Branch | Positive | Poly | Axis | Derived)
 
 
 def is_constant(body: Expr) -> bool:
-    return all(map(_supported, walk(body))) and bool(find("load", body))
+    return all(map(_supported, walk(body))) and bool(find(Load, body))
 
 
-def evaluator(axes: tuple[Axis, ...], body: Expr) -> Callable[[], np.ndarray]:
-    """Gives the array of a body that `is_constant`, from the weights as they are now."""
-    makers = {load.args[0]: load.args[0].op.make for load in find("load", body)}
-    shape: Any = extents(axes)
-    if body.op == "load" and offset(body) == dims.flatten(indices(axes), shape):
-        return lambda: (
-            makers[body.args[0]]().reshape(-1)[: np.prod(shape, dtype=int)].reshape(shape)
+class _Evaluation:
+    """An expression for all values of its axes at once. Each axis is a sparse grid of indices."""
+
+    def __init__(self, grids: Mapping[Atom, Indices], sources: Mapping[Tensor, Array]) -> None:
+        self.grids, self.sources = grids, sources
+
+    def _atom(self, atom: Atom) -> Indices:
+        if isinstance(atom, Derived):
+            return np.asarray(_DERIVED[atom.kind](self.dim(atom.left), self.dim(atom.right)))
+        return self.grids[atom]
+
+    def dim(self, dim: Dim) -> Indices:
+        terms = (
+            functools.reduce(operator.mul, map(self._atom, atoms), np.asarray(factor))
+            for atoms, factor in dims.terms(dim).items()
         )
+        return np.asarray(sum(terms))
 
-    def make() -> np.ndarray:
-        grids: dict[Atom, Any] = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
+    def _uncast(self, x: Expr) -> object:
+        match x:
+            case Const():
+                return x.value
+            case Number():
+                return self.dim(x.dim)
+            case Load():  # a branch that is not taken may be out of range
+                return np.take(self.sources[x.tensor], self.dim(offset(x)), mode="clip")
+            case Cast():
+                return self.value(x.source)
+            case Binary():
+                return _BINARY[x.kind](self.value(x.left), self.value(x.right))
+            case Select() | Branch():
+                return np.where(
+                    self.value(x.condition), self.value(x.then), self.value(x.otherwise)
+                )
+            case Positive():
+                return self.dim(x.dim) > 0
+            case Call(function="sqrt", operands=(operand,)):
+                return np.sqrt(self.value(operand))
+        raise TypeError(f"{x.op} is not computed while converting")
 
+    def value(self, x: Expr) -> Array:
+        return np.asarray(self._uncast(x)).astype(x.dtype, copy=False)
+
+
+def evaluator(axes: tuple[Axis, ...], body: Expr) -> Callable[[], Array]:
+    """Gives the array of a body that `is_constant`, from the weights as they are now."""
+    tensors = (load.tensor for load in find(Load, body))
+    makers = {x: x.op.make for x in tensors if isinstance(x.op, Constant)}
+    shape = dims.fixed(extents(axes))
+    if isinstance(body, Load) and offset(body) == dims.flatten(indices(axes), shape):
+        whole = makers[body.tensor]
+        return lambda: whole().reshape(-1)[: math.prod(shape)].reshape(shape)
+
+    def make() -> Array:
+        grids: dict[Atom, Indices] = dict(zip(axes, np.indices(shape, sparse=True), strict=True))
         # Each source is made once, however often it is read: it may be the end of a long chain.
         sources = {tensor: maker() for tensor, maker in makers.items()}
-
-        def value(part: Any) -> Any:
-            if isinstance(part, Poly):
-                monomials = (map(value, (factor, *atoms)) for atoms, factor in part.terms.items())
-                return sum(functools.reduce(operator.mul, factors) for factors in monomials)
-            if isinstance(part, Derived):
-                return _ATOMS[part.kind](*map(value, part.args))
-            if isinstance(part, Expr) and part.op == "load":
-                # A branch not taken may be out of range.
-                return np.take(sources[part.args[0]], value(offset(part)), mode="clip")
-            if isinstance(part, Expr):
-                return np.asarray(_EXPRESSIONS[part.op](*map(value, part.args))).astype(part.dtype)
-            return grids[part] if isinstance(part, Axis) else part
-
         with np.errstate(all="ignore"):
-            return np.broadcast_to(value(body), shape)
+            return np.broadcast_to(_Evaluation(grids, sources).value(body), shape)
 
     return make
 
 
-def fold_constants(function: Function) -> None:
-    depths: dict[Any, int] = {}
+def fold_constants(function: Function, _: Options) -> None:
+    depths: dict[Tensor, int] = {}
     for tensor in function.tensors():
         op = tensor.op
         if (
@@ -105,5 +148,5 @@ def fold_constants(function: Function) -> None:
             # Values are recomputed on demand, so long chains and broadcasts are left to run time.
             depths[tensor] = 1 + sum(depths.get(source, 0) for source in sources)
             spare = 2 * sum(source.count for source in sources) - tensor.count
-            if depths[tensor] <= 32 and dims.nonnegative(spare):
+            if depths[tensor] <= _MOST_RECOMPUTED and dims.nonnegative(spare):
                 tensor.op = Constant(evaluator(op.axes, op.body))

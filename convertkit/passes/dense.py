@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -15,14 +14,16 @@ from convertkit.errors import CheckFailed
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim, Shape
 from convertkit.ir.expr import Expr, cast
+from convertkit.ir.nodes import Dot, Load, ReduceKind, Truncate
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import find, substitute
-from convertkit.ir.tensor import Constant, Map, Tensor, extents, indices, offset
+from convertkit.ir.tensor import Array, Constant, Map, Tensor, extents, indices, offset
 from convertkit.passes import packing
 from convertkit.passes.attention import sum_of_products
 from convertkit.passes.constants import evaluator, is_constant
 from convertkit.passes.inlining import inline_into
-from convertkit.passes.packing import WeightFormat
+from convertkit.passes.options import Options
+from convertkit.passes.packing import Floats, WeightFormat
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,15 @@ class _Packer:
 
     def matrix(self, weight: Expr, n: Axis, k: Axis) -> _Matrix:
         """Written over shared axes, two uses of one matrix are one expression."""
-        shape: Any = extents([n, k])
+        shape = dims.fixed(extents([n, k]))
         axes = self.axes.setdefault(shape, (Axis(n.extent), Axis(k.extent)))
         weight = substitute(weight, {n: axes[0].index, k: axes[1].index})
         if (shape, weight) not in self.matrices:
-            make, name = evaluator(axes, weight), find("load", weight)[0].args[0].name
+            values, name = evaluator(axes, weight), find(Load, weight)[0].tensor.name
+
+            def make() -> Floats:
+                return np.asarray(values(), np.float32)
+
             self.matrices[shape, weight] = _Matrix(
                 Tensor(
                     self.layout.shape(*shape),
@@ -74,7 +79,7 @@ class _Packer:
             )
         return self.matrices[shape, weight]
 
-    def _pack(self, matrix: np.ndarray, name: str) -> np.ndarray:
+    def _pack(self, matrix: Floats, name: str) -> Array:
         largest = {"float16": 65504.0, "int8": float(np.finfo(np.float32).max)}.get(
             self.layout.weights
         )
@@ -87,24 +92,29 @@ class _Packer:
     def rewrite(self, tensor: Tensor, op: Map, k: Axis, x: Expr, weight: Expr) -> None:
         *rows, n = op.axes
         matrix, at, layout = self.matrix(weight, n, k), indices(rows), self.layout
-        size: Any = k.extent
+        (size,) = dims.fixed([k.extent])
         depth = Axis(layout.depth(size))
 
         def source(row: Shape, position: Dim) -> Expr:
             return substitute(x, {**dict(zip(rows, row, strict=True)), k: position})
 
-        def prepared(convert: Callable[[Expr, Shape], Expr]) -> Expr:
+        def prepared(convert: Callable[[Expr, Shape], Expr]) -> Load:
+            """Reads a converted copy of the input, padded with zeros to the packed depth."""
+
             def element(where: Shape) -> Expr:
                 value = convert(source(where[:-1], where[-1]), where[:-1])
                 return expr.branch(expr.below(where[-1], size), value, 0)
 
-            return _tensor((*extents(rows), depth.extent), element, tensor.name)[*at, depth.dim]
+            return _tensor((*extents(rows), depth.extent), element, tensor.name).load(
+                [*at, depth.dim]
+            )
 
-        if layout.coded:
-            # Each row is coded from its own least to its own greatest value.
-            def extreme(kind: str, row: Shape) -> Expr:
+        body: Expr
+        if layout.quantized:
+            # Each row is quantized from its own least to its own greatest value.
+            def extreme(kind: ReduceKind, row: Shape) -> Expr:
                 along = Axis(size)
-                return expr.fold(kind, source(row, along.index), along)
+                return expr.reduce(kind, source(row, along.index), along)
 
             levels = layout.levels(size)
             least = _tensor(extents(rows), lambda row: extreme("min", row), tensor.name)
@@ -112,23 +122,24 @@ class _Packer:
                 extents(rows), lambda row: (extreme("max", row) - least[row]) / levels, tensor.name
             )
 
-            def code(value: Expr, row: Shape) -> Expr:
+            def quantize(value: Expr, row: Shape) -> Expr:
                 scaled = (value - least[row]) * (1 / expr.binary("max", step[row], 1e-30)) + 0.5
-                return cast(expr.node("truncate", "int32", scaled), layout.activations)
+                return cast(Truncate("int32", scaled), layout.activations)
 
-            total = packing.dot(depth, prepared(code), matrix.packed, n.index, "int32")
+            total = Dot("int32", depth, prepared(quantize), matrix.packed, n.index)
             body = cast(total, "float32") * step[at] * matrix.scales[n.index]
             body += least[at] * matrix.sums[n.index]
         else:
-            direct = x.op == "load" and dims.stride(offset(x), k) == 1 and depth.extent == size
             if layout.activations == "bfloat16":
                 row = prepared(lambda value, _: packing.bfloat16_bits(value))
             elif layout.activations == "float16":
                 row = prepared(lambda value, _: _saturated_half(value))
+            elif isinstance(x, Load) and dims.stride(offset(x), k) == 1 and depth.extent == size:
+                row = substitute(x, {**dict(zip(rows, at, strict=True)), k: depth.dim})
             else:
-                row = source(at, depth.dim) if direct else prepared(lambda value, _: value)
-            self.read_in_place.add(row.args[0])
-            body = packing.dot(depth, row, matrix.packed, n.index, "float32")
+                row = prepared(lambda value, _: value)
+            self.read_in_place.add(row.tensor)
+            body = Dot("float32", depth, row, matrix.packed, n.index)
             if layout.weights == "int8":
                 body *= matrix.scales[n.index]
         tensor.op = Map(op.axes, body)
@@ -142,14 +153,14 @@ class _Packer:
         for (shape, weight), matrix in self.matrices.items():
             n, k = axes = self.axes[shape]
             if (
-                weight.op == "load"
-                and weight.args[1:] == indices(axes)
-                and weight.args[0].shape == shape
-                and weight.args[0] not in self.read_in_place
+                isinstance(weight, Load)
+                and weight.indices == indices(axes)
+                and weight.tensor.shape == shape
+                and weight.tensor not in self.read_in_place
             ):
                 panel, column = dims.divide(n.index, self.layout.panel)
-                weight.args[0].op = Map(axes, matrix.packed[panel, k.index, column], view=True)
-                tied.add(weight.args[0])
+                weight.tensor.op = Map(axes, matrix.packed[panel, k.index, column], view=True)
+                tied.add(weight.tensor)
         return tied
 
 
@@ -157,8 +168,8 @@ def _saturated_half(x: Expr) -> Expr:
     return cast(expr.minimum(expr.maximum(x, -65504), 65504), "float16")
 
 
-def pack_dense_layers(functions: Sequence[Function], layout: WeightFormat) -> None:
-    packer = _Packer(layout)
+def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
+    packer = _Packer(options.weights)
     for tensor in (tensor for function in functions for tensor in function.tensors()):
         op = tensor.op
         if not isinstance(op, Map) or not op.axes or not (parts := sum_of_products(op.body)):
@@ -169,7 +180,7 @@ def pack_dense_layers(functions: Sequence[Function], layout: WeightFormat) -> No
             if static and n not in x.free and weight.free <= {n, k} and is_constant(weight):
                 packer.rewrite(tensor, op, k, x, weight)
                 break
-    if layout.weights == "float32":
+    if options.weights.weights == "float32":
         tied = packer.tie()
         for function in functions:
             inline_into(function.tensors(), tied)

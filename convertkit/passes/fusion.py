@@ -9,36 +9,57 @@ from __future__ import annotations
 import math
 
 from convertkit.ir import dims
-from convertkit.ir.dims import Axis
+from convertkit.ir.dims import Atom, Axis, Poly
 from convertkit.ir.expr import DEEPEST, Expr, is_float
-from convertkit.ir.program import Function, consumers, varying
+from convertkit.ir.nodes import (
+    Binary,
+    Branch,
+    Call,
+    Cast,
+    Const,
+    Dot,
+    Load,
+    Number,
+    Positive,
+    Reduce,
+)
+from convertkit.ir.program import Function, consumers
+from convertkit.ir.regions import varying
 from convertkit.ir.rewrite import find, walk
 from convertkit.ir.tensor import Loop, Map, Tensor, indices, offset
 from convertkit.passes.inlining import inline_into
+from convertkit.passes.options import Options
 
 _LARGEST_KERNEL = 3000
 _LARGEST_TRIVIAL = 60
-_MOVES = {"load", "branch", "positive", "and", "const", "cast", "number"}
+_MOVES = Load, Branch, Positive, Const, Cast, Number
 
 
 def _only_moves(body: Expr) -> bool:
-    return all(part.op in _MOVES for part in walk(body) if isinstance(part, Expr))
+    """Whether it copies and converts elements, and computes only which."""
+    return all(
+        isinstance(x, _MOVES) or (isinstance(x, Binary) and x.kind == "and")
+        for x in find(Expr, body)
+    )
 
 
-def _is_exact_product(product: Expr) -> bool:
-    """Whether a factor is a power of two."""
-    return any(x.op == "const" and abs(math.frexp(x.args[0])[0]) == 0.5 for x in product.args)
+def _is_rounded_product(x: Expr) -> bool:
+    """Whether it multiplies floats, and neither is a power of two."""
+    if not isinstance(x, Binary) or x.kind != "mul" or not is_float(x.dtype):
+        return False
+    constants = (factor.value for factor in (x.left, x.right) if isinstance(factor, Const))
+    return not any(abs(math.frexp(value)[0]) == 0.5 for value in constants)
 
 
 def _is_trivial(op: Map) -> bool:
     """Whether it is cheaper to compute again than to store: a cast, or a mask made of lengths."""
-    if op.body.folds or op.body.size > _LARGEST_TRIVIAL or find("call", op.body):
+    if op.body.reduces or op.body.size > _LARGEST_TRIVIAL or find(Call, op.body):
         return False
-    if op.body.op == "mul" and is_float(op.body.dtype) and not _is_exact_product(op.body):
+    if _is_rounded_product(op.body):
         # A reader may fuse the product into a multiply-add and skip its rounding. Two readers
         # would then disagree, and the maximum of `x - max(x)` would not be 0.
         return False
-    loads = find("load", op.body)
+    loads = find(Load, op.body)
     moving = {axis for axis in op.axes if axis.extent != 1}
     if len(loads) == 1 and _only_moves(op.body) and op.axes:
         return dims.stride(offset(loads[0]), op.axes[-1]) in (0, 1)
@@ -46,21 +67,22 @@ def _is_trivial(op: Map) -> bool:
 
 
 def _reads_each_once(reader: Map, load: Expr) -> bool:
-    around = [fold for fold in find("fold", reader.body) if load in set(walk(fold))]
-    axes: list[Axis] = [*reader.axes, *(axis for fold in around for axis in fold.args[2:])]
+    around = [x for x in find(Reduce, reader.body) if load in set(walk(x))]
+    axes: list[Axis] = [*reader.axes, *(axis for x in around for axis in x.axes)]
     return all(axis in load.free for axis in axes if axis.extent != 1)
 
 
 def _fits(tensor: Tensor, op: Map, reader: Tensor, alone: bool) -> bool:
     parts = list(reader.op.parts())
-    loads = [load for load in find("load", *parts) if load.args[0] is tensor]
+    loads = [load for load in find(Load, *parts) if load.tensor is tensor]
     if isinstance(reader.op, Loop) or not loads or any(part is tensor for part in parts):
         return False
-    if any(dot.args[1] in loads for dot in find("dot", *parts)):
+    if any(dot.row in loads for dot in find(Dot, *parts)):
         return False
-    if sum(getattr(part, "size", 0) for part in parts) + op.body.size > _LARGEST_KERNEL:
+    trees = [part for part in parts if isinstance(part, Expr | Poly | Atom)]
+    if sum(tree.size for tree in trees) + op.body.size > _LARGEST_KERNEL:
         return False
-    if max(getattr(part, "depth", 0) for part in parts) + op.body.depth > DEEPEST:
+    if max(tree.depth for tree in trees) + op.body.depth > DEEPEST:
         return False
     if _is_trivial(op):
         return True
@@ -68,24 +90,26 @@ def _fits(tensor: Tensor, op: Map, reader: Tensor, alone: bool) -> bool:
         return False
     if not isinstance(reader.op, Map):
         return _only_moves(op.body)
-    if not op.body.folds:
+    if not op.body.reduces:
         return _reads_each_once(reader.op, loads[0])
-    in_step = reader.shape == tensor.shape and loads[0].args[1:] == indices(reader.op.axes)
-    return in_step and not reader.op.body.folds and not find("branch", reader.op.body)
+    in_step = reader.shape == tensor.shape and loads[0].indices == indices(reader.op.axes)
+    return in_step and not reader.op.body.reduces and not find(Branch, reader.op.body)
 
 
-def fuse_elementwise(function: Function) -> None:
+def fuse_elementwise(function: Function, _: Options) -> None:
     tensors = function.tensors()
-    users, loops = consumers(tensors), varying(tensors)
+    # Ordered sets: a weight of an unrolled network has a reader in every step.
+    users = {tensor: dict.fromkeys(readers) for tensor, readers in consumers(tensors).items()}
+    loops = varying(tensors)
     kept = {*function.roots(), *(s.source for tensor in tensors for s in tensor.symbols())}
     for tensor in reversed(tensors):
         op, readers = tensor.op, users[tensor]
         if tensor in kept or not isinstance(op, Map):
             continue
-        if op.body.folds and any(loops[reader] != loops[tensor] for reader in readers):
+        if op.body.reduces and any(loops[reader] != loops[tensor] for reader in readers):
             continue
         if all(_fits(tensor, op, reader, len(readers) == 1) for reader in readers):
             inline_into(readers, {tensor})
             for operand in tensor.operands():
-                others = (user for user in users[operand] if user is not tensor)
-                users[operand] = list(dict.fromkeys([*others, *readers]))
+                del users[operand][tensor]
+                users[operand].update(readers)

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
-from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Load
 from convertkit.ir.rewrite import Rewriter
 from convertkit.ir.tensor import Map, Tensor
 
 
 def is_pointwise(tensor: Tensor) -> bool:
-    return isinstance(tensor.op, Map) and not tensor.op.body.folds and tensor.op.place is None
+    return isinstance(tensor.op, Map) and not tensor.op.body.reduces and tensor.op.place is None
 
 
-def inliner(chosen: Callable[[Expr], bool]) -> Rewriter:
+def inliner(chosen: Callable[[Load], bool]) -> Rewriter:
     """Inlines one level: the loads that `chosen` accepts."""
     return Rewriter(
-        rule=lambda x: x.args[0].inlined(x.args[1:]) if x.op == "load" and chosen(x) else x
+        rule=lambda x: x.tensor.inlined(x.indices) if isinstance(x, Load) and chosen(x) else x
     )
 
 
 def inline_into(readers: Iterable[Tensor], sources: Collection[Tensor]) -> None:
     for reader in readers:
         if any(tensor in sources for tensor in reader.reads()):
-            reader.op = reader.op.rewritten(inliner(lambda load: load.args[0] in sources))
+            reader.op = reader.op.rewritten(inliner(lambda load: load.tensor in sources))

@@ -12,10 +12,13 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
-from convertkit.ir import dims, expr
-from convertkit.ir.dims import Axis
+from convertkit.ir import expr
 from convertkit.ir.expr import Expr, cast
+from convertkit.ir.tensor import Array
+
+Floats = NDArray[np.float32]
 
 _STORED = {
     "float32": np.float32,
@@ -29,10 +32,10 @@ _STORED = {
 class WeightFormat:
     panel: int
     weights: str = "float32"  # or float16, bfloat16, int8
-    activations: str = "float32"  # or float16, bfloat16, or the codes uint8, int16
+    activations: str = "float32"  # or float16, bfloat16, or quantized: uint8, int16
     group: int = 1
     depth_multiple: int = 1
-    narrow: bool = False  # 7-bit codes on both sides, so that four products fit in 16 bits
+    narrow: bool = False  # 7-bit integers on both sides, so that four products fit in 16 bits
 
     @property
     def word(self) -> str:
@@ -40,8 +43,8 @@ class WeightFormat:
         return self.weights if self.group == 1 else f"int{8 * size * self.group}"
 
     @property
-    def coded(self) -> bool:
-        """Whether activations are quantised, so that products are summed as integers."""
+    def quantized(self) -> bool:
+        """Whether activations are quantized, so that products are summed as integers."""
         return "int" in self.activations
 
     def depth(self, inputs: int) -> int:
@@ -51,38 +54,37 @@ class WeightFormat:
     def shape(self, outputs: int, inputs: int) -> tuple[int, int, int]:
         return -(-outputs // self.panel), self.depth(inputs) // self.group, self.panel
 
-    def pack(self, matrix: np.ndarray) -> np.ndarray:
+    def pack(self, matrix: Floats) -> Array:
         panels, words, _ = self.shape(*matrix.shape)
         padded = np.zeros((panels * self.panel, words * self.group), _STORED[self.weights])
         padded[: len(matrix), : matrix.shape[1]] = (
-            self.codes(matrix) if self.weights == "int8" else matrix
+            self.quantize(matrix) if self.weights == "int8" else matrix
         )
         return padded.view(self.word).reshape(panels, self.panel, words).transpose(0, 2, 1)
 
     def levels(self, inputs: int) -> int:
-        """The largest activation code for which a whole sum still fits in int32."""
+        """The largest quantized activation for which a whole sum still fits in int32."""
         most = 127 if self.narrow else expr.exact_range(self.activations)[1]
         return min(most, (2**31 - 1) // (127 * inputs))
 
-    def scales(self, matrix: np.ndarray) -> np.ndarray:
+    def scales(self, matrix: Floats) -> Floats:
         """One int8 step of each output channel."""
-        largest = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
+        largest: Floats = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
         return largest / np.float32(63 if self.narrow else 127)
 
-    def codes(self, matrix: np.ndarray) -> np.ndarray:
-        scaled = matrix / np.maximum(self.scales(matrix), np.finfo(np.float32).tiny)[:, None]
-        return np.rint(scaled, out=scaled)
+    def quantize(self, matrix: Floats) -> Floats:
+        scaled: Floats = (
+            matrix / np.maximum(self.scales(matrix), np.finfo(np.float32).tiny)[:, None]
+        )
+        np.rint(scaled, out=scaled)
+        return scaled
 
-    def rounded_sums(self, matrix: np.ndarray) -> np.ndarray:
-        return self.codes(matrix).sum(axis=1) * self.scales(matrix)
+    def rounded_sums(self, matrix: Floats) -> Floats:
+        sums: Floats = self.quantize(matrix).sum(axis=1)
+        return sums * self.scales(matrix)
 
 
 def bfloat16_bits(x: Expr) -> Expr:
     """Rounds to nearest, with ties to even."""
     bits = expr.reinterpret(x, "uint32")
     return cast((bits + 0x7FFF + (bits / 0x10000 & 1)) / 0x10000, "uint16")
-
-
-def dot(k: Axis, row: Expr, packed: object, column: dims.Dim, dtype: str) -> Expr:
-    """The sum over `k` of the load `row`, which is contiguous in `k`, times one packed column."""
-    return expr.node("dot", dtype, k, row, packed, column)

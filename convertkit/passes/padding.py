@@ -13,11 +13,13 @@ import dataclasses
 from dataclasses import dataclass, field
 
 from convertkit.ir import build, dims, expr
-from convertkit.ir.dims import Axis, Derived, Dim, Shape
+from convertkit.ir.dims import Axis, DataIndex, Dim, Shape
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Dot, Load, Select, Threshold
 from convertkit.ir.program import Function, consumers
 from convertkit.ir.rewrite import Rewriter, find, replace, substitute, walk
 from convertkit.ir.tensor import Attention, Map, Tensor, indices, offset
+from convertkit.passes.options import Options
 
 _BATCH = Axis(dims.MAX_SIZE)
 
@@ -41,14 +43,14 @@ def _candidates(op: Attention, inputs: list[Tensor]) -> dict[Dim, Dim]:
     """
     found: dict[Dim, Dim] = {}
     for atom in walk(op.limit):
-        if not isinstance(atom, Derived) or atom.kind != "value":
+        if not isinstance(atom, DataIndex):
             continue
-        load = atom.args[0].args[0] if atom.args[0].op == "threshold" else atom.args[0]
-        if load.op != "load" or load.args[0] not in inputs:
+        load = atom.value.source if isinstance(atom.value, Threshold) else atom.value
+        if not isinstance(load, Load) or load.tensor not in inputs:
             continue
-        if load.args[0].count == 1:
+        if load.tensor.count == 1:
             found[atom.dim] = atom.dim
-        elif (batch := dims.single_atom(offset(load))) in op.outer:
+        elif (batch := dims.single_atom(offset(load))) and batch in op.outer:
             found[atom.dim] = substitute(atom.dim, {batch: _BATCH.dim})
     return found
 
@@ -67,9 +69,9 @@ def _is_self_attention(op: Attention) -> bool:
     """Whether query n and key n come from the same position of the same tensor."""
 
     def rows(x: Expr, position: Axis) -> set[tuple[Tensor, Shape]]:
-        loads = (load for load in find("load", x) if position in load.free)
+        loads = (load for load in find(Load, x) if position in load.free)
         moved = (substitute(load, {position: op.j.index}) for load in loads)
-        return {(load.args[0], load.args[1:3]) for load in moved}
+        return {(load.tensor, load.indices[:2]) for load in moved}
 
     return op.i.extent == op.j.extent and bool(rows(op.query, op.i) & rows(op.key, op.j))
 
@@ -77,7 +79,7 @@ def _is_self_attention(op: Attention) -> bool:
 def _query_lengths(op: Attention, inputs: list[Tensor]) -> list[Dim]:
     """The inputs from which on this attention's queries are padding."""
     candidates = _candidates(op, inputs)
-    if any(op.i in x.free for x in find("select", op.limit)):  # a condition on the query alone
+    if any(op.i in x.free for x in find(Select, op.limit)):  # a condition on the query alone
         return [n for n in candidates if _hides_queries(op, n)]
     return [n for n in candidates if _is_self_attention(op) and _hides_keys(op, n)]
 
@@ -89,8 +91,8 @@ def _place(tensor: Tensor) -> Shape | None:
     return op.place if isinstance(op, Attention) and op.i.index in op.place[:2] else None
 
 
-def _loads(tensor: Tensor) -> list[Expr]:
-    return [load for load in find("load", *tensor.op.parts()) if load.args[0].ndim >= 2]
+def _loads(tensor: Tensor) -> list[Load]:
+    return [load for load in find(Load, *tensor.op.parts()) if load.tensor.ndim >= 2]
 
 
 def _positional(
@@ -105,8 +107,8 @@ def _positional(
         if isinstance(op, Attention):
             known = {(n, op.i.index): op.i.extent for n in _query_lengths(op, inputs)}
         else:
-            sources = ((x, found[x.args[0]]) for x in _loads(tensor) if x.args[0] in found)
-            known = {rows.of(x.args[1:]): x.args[0].shape[1 - rows.batch] for x, rows in sources}
+            sources = ((x, found[x.tensor]) for x in _loads(tensor) if x.tensor in found)
+            known = {rows.of(x.indices): x.tensor.shape[1 - rows.batch] for x, rows in sources}
         fitting = [rows for rows in choices if rows.of(at) in known]
         # A tensor that mixes two sequences, or has more positions than they do, runs over neither.
         if len(fitting) == 1:
@@ -116,10 +118,10 @@ def _positional(
     return found
 
 
-def _stays_valid(load: Expr, rows: _Rows, reader: Tensor, need: _Rows | None) -> bool:
+def _stays_valid(load: Load, rows: _Rows, reader: Tensor, need: _Rows | None) -> bool:
     """Whether the load matters only where it reads a valid position."""
-    length, position = rows.of(load.args[1:])
-    op, size = reader.op, load.args[0].shape[1 - rows.batch]
+    length, position = rows.of(load.indices)
+    op, size = reader.op, load.tensor.shape[1 - rows.batch]
     if position in (0, (length - 1) % size):
         return True
     if need and need.of(_place(reader) or ()) == (length, position):
@@ -127,8 +129,10 @@ def _stays_valid(load: Expr, rows: _Rows, reader: Tensor, need: _Rows | None) ->
     if isinstance(op, Attention):
         return position == op.j.dim and _hides_keys(op, length)
     guard = expr.below(position, length)
-    unguarded = Rewriter(rule=lambda x: x.args[2] if x.op == "select" and x.args[0] is guard else x)
-    return load not in find("load", *map(unguarded, op.parts()))
+    unguarded = Rewriter(
+        rule=lambda x: x.otherwise if isinstance(x, Select) and x.condition is guard else x
+    )
+    return load not in find(Load, *map(unguarded, op.parts()))
 
 
 @dataclass
@@ -171,7 +175,9 @@ class _Skipper:
         )
 
 
-def skip_padded_rows(function: Function) -> None:
+def skip_padded_rows(function: Function, options: Options) -> None:
+    if not options.skip_padding:
+        return
     tensors = function.tensors()
     users = consumers(tensors)
     attentions = [tensor.op for tensor in tensors if isinstance(tensor.op, Attention)]
@@ -180,22 +186,17 @@ def skip_padded_rows(function: Function) -> None:
     positional = _positional(tensors, choices, function.inputs)
     needs: dict[Tensor, _Rows] = {}
     for tensor in reversed(tensors):
-        if _place(tensor) is None or (tensor.ndim == 2 and find("dot", *tensor.op.parts())):
+        if _place(tensor) is None or (tensor.ndim == 2 and find(Dot, *tensor.op.parts())):
             continue
-        reads = [(x, user) for user in users[tensor] for x in _loads(user) if x.args[0] is tensor]
+        reads = [(x, user) for user in users[tensor] for x in _loads(user) if x.tensor is tensor]
         if {user for _, user in reads} != set(users[tensor]):
             continue
-        options = (
-            [positional[tensor]]
-            if tensor in positional
-            else []
-            if tensor in function.outputs
-            else choices
-        )
-        for rows in options:
-            sized = all(
-                x.args[0].count == tensor.shape[rows.batch] for x in find("load", rows.length)
-            )
+        if tensor in positional:
+            candidates = [positional[tensor]]
+        else:
+            candidates = [] if tensor in function.outputs else choices
+        for rows in candidates:
+            sized = all(x.tensor.count == tensor.shape[rows.batch] for x in find(Load, rows.length))
             if sized and all(_stays_valid(x, rows, user, needs.get(user)) for x, user in reads):
                 needs[tensor] = rows
                 break
@@ -203,4 +204,4 @@ def skip_padded_rows(function: Function) -> None:
     for tensor, rows in needs.items():
         skipper.restrict(tensor, rows, tensor in function.outputs)
         if tensor in function.outputs:
-            function.padded[tensor] = find("load", rows.length)[0].args[0], rows.batch
+            function.padded[tensor] = find(Load, rows.length)[0].tensor, rows.batch

@@ -7,9 +7,11 @@ import numpy as np
 from convertkit.ir import expr
 from convertkit.ir.dims import Axis
 from convertkit.ir.expr import Expr, select
+from convertkit.ir.nodes import Binary, Const, ReduceKind
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import Map, Softmax
+from convertkit.passes.options import Options
 
 
 def split_scale(score: Expr) -> tuple[Expr, float]:
@@ -17,30 +19,31 @@ def split_scale(score: Expr) -> tuple[Expr, float]:
 
     Subtracting the maximum before scaling keeps huge scores finite, and their differences exact.
     """
-    if score.op == "mul" and score.args[1].op == "const" and 0 < score.args[1].args[0] < np.inf:
-        return score.args[0], score.args[1].args[0]
+    match score:
+        case Binary(kind="mul", right=Const(value=factor)) if 0 < factor < np.inf:
+            return score.left, factor
     return score, 1.0
 
 
 def _expanded(op: Softmax) -> Map:
-    def fold(kind: str, term: Expr) -> Expr:
+    def reduce(kind: ReduceKind, term: Expr) -> Expr:
         axis = Axis(op.over.extent)
-        return expr.fold(kind, substitute(term, {op.over: axis.index}), axis)
+        return expr.reduce(kind, substitute(term, {op.over: axis.index}), axis)
 
     score, scale = split_scale(op.score)
     hidden = expr.const(-np.inf, score.dtype)
     if not op.by_length:
         hidden = select(expr.equal(score, hidden), hidden, expr.lowest(score.dtype))
-    top = fold("max", select(op.mask, score, hidden))
+    top = reduce("max", select(op.mask, score, hidden))
     weight = select(op.mask, expr.call("exp", (score - top) * scale), 0)
-    total = fold("sum", weight)
+    total = reduce("sum", weight)
     if op.by_length:
         return Map(op.axes, select(op.mask, weight * (1 / total), 0))
     shown = (op.mask | expr.equal(top, -np.inf)) & ~expr.equal(total, 0)
     return Map(op.axes, select(shown, weight * (1 / total), 0))
 
 
-def expand_softmax(function: Function) -> None:
+def expand_softmax(function: Function, _: Options) -> None:
     for tensor in function.tensors():
         if isinstance(tensor.op, Softmax):
             tensor.op = _expanded(tensor.op)

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import subprocess
 
@@ -7,7 +8,8 @@ from tvm import tirx
 
 import convertkit
 from convertkit.backends import cpu
-from convertkit.backends.cpu import tile
+from convertkit.backends.cpu import microkernels
+from convertkit.backends.cpu.microkernels.base import broadcast_word, instruction
 from convertkit.runtime.host import cpu_flags
 from tests.attention_graphs import LENGTHS, SPELLINGS, arbitrary_mask, gluonnlp_1
 from tests.graphs import Graph, assert_close, launches
@@ -79,7 +81,7 @@ def _lanes_of(emit, word, count, signed):
 
 def spelt_out_bytes(emit, total, first, weights):
     pairs = zip(
-        _lanes_of(emit, tile._word(emit, first, 4), 4, False),
+        _lanes_of(emit, broadcast_word(emit, first, 4), 4, False),
         _lanes_of(emit, emit.value(weights), 4, True),
         strict=True,
     )
@@ -90,7 +92,7 @@ def spelt_out_bf16(emit, total, first, weights):
     def halves(word):
         return [tirx.reinterpret("float32x16", x * 65536) for x in _lanes_of(emit, word, 2, True)]
 
-    pairs = zip(halves(tile._word(emit, first, 2)), halves(emit.value(weights)), strict=True)
+    pairs = zip(halves(broadcast_word(emit, first, 2)), halves(emit.value(weights)), strict=True)
     return sum((a * b for a, b in pairs), emit.value(total))
 
 
@@ -100,10 +102,10 @@ def avx512_layouts(monkeypatch):
     wide = cpu.Machine(frozenset(["avx2", "avx512bw", "avx512vnni", "avx512bf16"]))
     monkeypatch.setattr(cpu.Machine, "of", lambda _: wide)
     monkeypatch.setattr(cpu.Machine, "linux_flags", [])
-    monkeypatch.setattr(tile, "BF16_HELPER", None)
-    monkeypatch.setattr(
-        tile, "INSTRUCTIONS", {"uint8": spelt_out_bytes, "bfloat16": spelt_out_bf16}
-    )
+    known = microkernels.available()
+    for name, spelt_out in {"int8_vnni": spelt_out_bytes, "bf16_avx512": spelt_out_bf16}.items():
+        changes = {"accumulate": (instruction(spelt_out),), "llvm_functions": None}
+        monkeypatch.setitem(known, name, dataclasses.replace(known[name], **changes))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8"])
@@ -114,8 +116,8 @@ def test_avx512_layouts(avx512_layouts, precision):
 @pytest.mark.parametrize("extras", [[], ["avxvnni"], ["avx512bw", "avx512vnni"]])
 def test_int8_generation_keeps_16_bit_activations(extras):
     machine = cpu.Machine(frozenset(["avx", "avx2", *extras]))
-    assert machine.weight_format("int8", decoding=False).activations == "uint8"
-    assert machine.weight_format("int8", decoding=True).activations == "int16"
+    assert machine.microkernel("int8", decoding=False).activations == "uint8"
+    assert machine.microkernel("int8", decoding=True).activations == "int16"
 
 
 def test_avx512_attention(avx512_layouts):

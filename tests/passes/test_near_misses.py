@@ -8,6 +8,7 @@ from convertkit.graph.symbol import parse_graph
 from convertkit.ir.dims import Symbol
 from convertkit.ir.program import Function
 from convertkit.ir.tensor import Input, Tensor, constant
+from convertkit.ir.verifier import verify
 from convertkit.ops.importer import import_graph
 from convertkit.passes.packing import WeightFormat
 from tests.attention_graphs import gluonnlp_1
@@ -38,7 +39,8 @@ def pads_its_output(g):
     weights = {name: constant(array, name) for name, array in g.weights.items()}
     outputs, checks = import_graph(parse_graph(g.document()), inputs | weights)
     function = Function("main", list(inputs.values()), outputs, checks)
-    passes.optimize([function], WeightFormat(16), largest_head=512, skip_padding=True)
+    options = passes.Options(WeightFormat(16), largest_head=512, skip_padding=True)
+    passes.optimize([function], options, lambda _: verify(function))
     return bool(function.padded)
 
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from convertkit.ir import expr
 from convertkit.ir.expr import Expr, select
+from convertkit.ir.nodes import Call
 from convertkit.ir.rewrite import Rewriter
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.00836871, 0.0013814613)
@@ -54,16 +55,19 @@ def _odd_ratio(x: Expr, limit: float, above: Sequence[float], below: Sequence[fl
     return select(x > limit, 1, select(x < -limit, -1, ratio))
 
 
-FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
     "erf": lambda x: _odd_ratio(x, 3.9, *_ERF),
     "tanh": lambda x: _odd_ratio(x, 9.0, *_TANH),
 }
 
 
+def is_approximated(call: Call) -> bool:
+    return call.dtype == "float32" and call.function in _FUNCTIONS
+
+
 def _rule(x: Expr) -> Expr:
-    replaceable = x.op == "call" and x.dtype == "float32" and x.args[0] in FUNCTIONS
-    return FUNCTIONS[x.args[0]](x.args[1]) if replaceable else x
+    return _FUNCTIONS[x.function](*x.operands) if isinstance(x, Call) and is_approximated(x) else x
 
 
 def approximator() -> Rewriter:

@@ -10,32 +10,42 @@ they are.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from convertkit.backends.cpu import tile
+from convertkit.backends.cpu.microkernels import fp32
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.backends.cpu.work_stealing import runs
 from convertkit.codegen.attention import normalizer
+from convertkit.codegen.backend import Match
 from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr, const, select
-from convertkit.ir.rewrite import replace, substitute
+from convertkit.ir.nodes import Reduce
+from convertkit.ir.rewrite import Rewriter, replace, substitute
 from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents
-from convertkit.passes.packing import WeightFormat
 from convertkit.passes.softmax import split_scale
 
 _BLOCK = 256
 _FEW = 5
+_ROWS = fp32.MICROKERNEL.rows
 
 
-def write_attention(b: CpuBuilder, op: Attention, panel: int) -> None:
+def attention(b: CpuBuilder) -> Match | None:
+    op = b.kernel.op
+    return Match(b, lambda _: _write(b, op)) if isinstance(op, Attention) else None
+
+
+def _write(b: CpuBuilder, op: Attention) -> None:
+    panel = b.panel
     blocks = Axis(dims.ceil_div(op.i.extent, _BLOCK))
     tasks = dims.product(extents([*op.outer, blocks]))
     with runs(b, tasks, lambda _: 1) as (task, _):
         at = assigned([*op.outer, blocks], task)
-        head = _Head(b, op.rewritten(lambda part: substitute(part, at)), panel)
+        head = _Head(b, op.rewritten(Rewriter(at)), panel)
         first = b.hold_dim(at[blocks] * _BLOCK)
         count = b.hold_dim(dims.clamp(head.op.queries - first, 0, _BLOCK))
 
@@ -50,7 +60,7 @@ class _Head:
     def __init__(self, b: CpuBuilder, op: Attention, panel: int) -> None:
         self.b, self.op, self.panel = b, op, panel
         self.key_panels = dims.ceil_div(op.j.extent, panel)
-        self.scores = b.scratch([tile.ROWS, self.key_panels * panel])
+        self.scores = b.scratch([_ROWS, self.key_panels * panel])
 
     def _limit(self, i: Dim) -> Dim:
         return self.b.hold_dim(substitute(self.op.limit, {self.op.i: i}))
@@ -58,7 +68,7 @@ class _Head:
     def _widest(self, first: Dim, count: Dim) -> Dim:
         n = Axis(count)
         limit = expr.number(substitute(self.op.limit, {self.op.i: first + n.index}))
-        widest = self.b.resolved(expr.fold("max", limit, n), self.b.serial_fold)
+        widest = self.b.resolved(expr.reduce("max", limit, n), self.b.serial_reduce)
         return self.b.hold_dim(dims.clamp(expr.to_dim(widest), 0, self.op.j.extent))
 
     def _softmax(self, row: Dim, i: Dim, limit: Dim, width: Dim) -> Expr:
@@ -73,7 +83,9 @@ class _Head:
         with b.loop(vectors * b.lanes - limit) as n:
             b.store(self.scores[row, limit + n], const(-np.inf, "float32"))
 
-        def each_vector(kind: str, start: float, change: Callable[[Expr], Expr]) -> Expr:
+        def each_vector(
+            kind: Literal["sum", "max"], start: float, change: Callable[[Expr], Expr]
+        ) -> Expr:
             total = b.variable(const(start, "float32"), b.lane)
             with b.loop(vectors) as n:
                 x = change(self.scores[row, n * b.lanes + b.lane.dim])
@@ -106,10 +118,10 @@ class _Head:
             limit = self._limit(first + n)
             self._query(query, 0, first + n)
             with b.loop(limit) as j:
-                product = expr.fold(
+                product = expr.reduce(
                     "sum", query[0, op.d.index] * substitute(op.key, {op.j: j}), op.d
                 )
-                b.store(self.scores[0, j], b.resolved(product, b.fold))
+                b.store(self.scores[0, j], b.resolved(product, b.reduce))
             factor = self._softmax(0, first + n, limit, limit)
             total = mixed[op.e.index]
             b.assign(op.e, total, const(0, "float32"))
@@ -133,14 +145,17 @@ class _Head:
                 self._query(queries, row, query(row))
             with b.loop(width) as j:
                 key = substitute(op.key, {op.j: j})
-                products = [expr.fold("sum", queries[n, op.d.index] * key, op.d) for n in range(4)]
-                for line, product in enumerate(b.folds(products)):
+                products = [
+                    Reduce("float32", "sum", queries[n, op.d.index] * key, (op.d,))
+                    for n in range(4)
+                ]
+                for line, product in enumerate(b.reduce_together(products)):
                     b.store(self.scores[line, j], product)
             with b.loop(4) as row:
                 b.store(
                     factors[row], self._softmax(row, query(row), self._limit(query(row)), width)
                 )
-            with b.apart(), b.loop(op.e.extent // panel) as n:
+            with b.outlined(), b.loop(op.e.extent // panel) as n:
                 self._product(
                     width,
                     self.scores,
@@ -160,9 +175,9 @@ class _Head:
         with b.loop(depth) as k:
             tile.multiply(
                 b,
-                WeightFormat(self.panel),
+                fp32.MICROKERNEL,
                 sums,
-                lambda r, at: left[r, at],
+                lambda r, at: left.load([r, at]),
                 right,
                 k,
             )
@@ -193,20 +208,20 @@ class _Head:
     def tiled(self, first: Dim, count: Dim) -> None:
         b, op, panel = self.b, self.op, self.panel
         keys, values = self._packed(self._widest(first, count))
-        queries, factors = b.scratch([tile.ROWS, op.d.extent]), b.scratch([tile.ROWS])
-        mixed = b.scratch([tile.ROWS, values.shape[0] * panel])
-        with b.loop(dims.ceil_div(count, tile.ROWS)) as number:
-            top = b.hold_dim(first + dims.minimum(number * tile.ROWS, count - tile.ROWS))
-            width = self._widest(top, tile.ROWS)
-            with b.loop(tile.ROWS) as row:
+        queries, factors = b.scratch([_ROWS, op.d.extent]), b.scratch([_ROWS])
+        mixed = b.scratch([_ROWS, values.shape[0] * panel])
+        with b.loop(dims.ceil_div(count, _ROWS)) as number:
+            top = b.hold_dim(first + dims.minimum(number * _ROWS, count - _ROWS))
+            width = self._widest(top, _ROWS)
+            with b.loop(_ROWS) as row:
                 self._query(queries, row, top + row)
-            with b.apart(), b.loop(dims.ceil_div(width, panel)) as n:
+            with b.outlined(), b.loop(dims.ceil_div(width, panel)) as n:
                 self._product(
                     op.d.extent, queries, lambda d, c: keys[n, d, c], self.scores, n * panel
                 )
-            with b.loop(tile.ROWS) as row:
+            with b.loop(_ROWS) as row:
                 b.store(factors[row], self._softmax(row, top + row, self._limit(top + row), width))
-            with b.apart(), b.loop(values.shape[0]) as n:
+            with b.outlined(), b.loop(values.shape[0]) as n:
                 self._product(width, self.scores, lambda j, c: values[n, j, c], mixed, n * panel)
-            with b.loop(tile.ROWS) as row:
+            with b.loop(_ROWS) as row:
                 self._store(top + row, mixed[row, op.e.index] * factors[row])

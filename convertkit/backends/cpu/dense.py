@@ -9,7 +9,6 @@ prefetched one slab ahead.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import chain
 
@@ -18,30 +17,34 @@ import numpy as np
 from convertkit.backends.cpu import tile
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.backends.cpu.work_stealing import runs
+from convertkit.codegen.backend import Choices, Knobs, Match
 from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
-from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Dot, Load
 from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Map, Tensor, extents, offset
-from convertkit.passes.packing import WeightFormat
 
 _LINE = 64  # bytes
 
 
-def dense_knobs(layout: WeightFormat) -> dict[str, list[int]]:
-    return {
-        "slab": [256 if layout.panel <= 16 else 96, 64, 128, 192, 384, 768],  # words
+def dense_layer(b: CpuBuilder) -> Match | None:
+    """A map that holds a `Dot`. The rest of its body is the epilogue."""
+    op = b.kernel.op
+    if not isinstance(op, Map) or not find(Dot, op.body):
+        return None
+    knobs: Knobs = {
+        "slab": [256 if b.panel <= 16 else 96, 64, 128, 192, 384, 768],  # words
         "block_columns": [384, 64, 128, 192, 768],
         "block_rows": [192, 48, 96, 384],
-        # LLVM regroups unrolled integer additions, and runs out of registers.
-        "unroll": [1, 2] if layout.narrow or layout.activations == "int16" else [4, 1, 2, 8],
+        "unroll": list(b.microkernel.unrolls),
     }
+    return Match(b, lambda choices: _DenseKernel(b, op, choices).write(), knobs)
 
 
-def _flat(tensor: Tensor, position: Dim) -> Expr:
+def _flat(tensor: Tensor, position: Dim) -> Load:
     """The load at an offset from the start of a tensor."""
-    return expr.node("load", tensor.dtype, tensor, *[0] * (tensor.ndim - 1), position)
+    return Load(tensor.dtype, tensor, (*[0] * (tensor.ndim - 1), position))
 
 
 def _divisor(number: int, at_most: int) -> int:
@@ -60,32 +63,30 @@ class _Slab:
     ahead: Dim  # the offset to prefetch from
 
 
-class DenseKernel:
-    def __init__(
-        self, b: CpuBuilder, op: Map, layout: WeightFormat, choices: Mapping[str, int]
-    ) -> None:
-        self.b, self.op, self.layout = b, op, layout
-        (self.dot,) = find("dot", op.body)
-        self.depth, self.input, self.packed, _ = self.dot.args
-        self.panels, self.words, _ = self.packed.shape
+class _DenseKernel:
+    def __init__(self, b: CpuBuilder, op: Map, choices: Choices) -> None:
+        self.b, self.op = b, op
+        (self.dot,) = find(Dot, op.body)
+        self.input, self.packed = self.dot.row, self.dot.weights
+        self.panels, self.words, _ = dims.fixed(self.packed.shape)
         self.rows = dims.product(extents(op.axes[:-1]))
-        self.tile_rows, self.pace = tile.tile_rows(layout), tile.words_per_step(layout)
-        self.unroll = _divisor(self.words // self.pace, choices["unroll"]) * self.pace
+        self.tile_rows, self.step = b.microkernel.rows, b.microkernel.words_per_step
+        self.unroll = _divisor(self.words // self.step, choices["unroll"]) * self.step
         self.slabs = -(-self.words // choices["slab"])
         self.slab = -(-self.words // (self.slabs * self.unroll)) * self.unroll
-        self.block_panels = min(max(choices["block_columns"] // layout.panel, 1), self.panels)
+        self.block_panels = min(max(choices["block_columns"] // b.panel, 1), self.panels)
         self.block_rows = min(choices["block_rows"], max(dims.interval(self.rows)[1], 1))
-        self.line = _LINE // np.dtype(layout.word).itemsize
+        self.line = _LINE // np.dtype(self.packed.dtype).itemsize
 
     def write(self) -> None:
         b = self.b
         height = self._height()
         units = dims.ceil_div(self.rows, height) * self.panels
-        helper = tile.BF16_HELPER if self.layout.activations == "bfloat16" else None
-        with runs(b, units, self._longest) as (unit, count), b.linking(helper):
-            self.sums = b.scratch(
-                [self.block_rows, self.block_panels * self.layout.panel], self.dot.dtype
-            )
+        with (
+            runs(b, units, self._longest) as (unit, count),
+            b.linking(b.microkernel.llvm_functions),
+        ):
+            self.sums = b.scratch([self.block_rows, self.block_panels * b.panel], self.dot.dtype)
             top = b.hold_dim(unit // self.panels * height)
             rows = b.hold_dim(dims.clamp(self.rows - top, 0, height))
             self._block(top, rows, b.hold_dim(unit % self.panels), count)
@@ -100,7 +101,7 @@ class DenseKernel:
         return dims.minimum(self.panels - unit % self.panels, self.block_panels)
 
     def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
-        b, width = self.b, self.layout.panel
+        b, width = self.b, self.b.panel
         # With very few rows little is reused, and a panel is best read straight through.
         few = expr.below(height, 8)
         whole = expr.select(few, 0, expr.number(height // self.tile_rows))
@@ -125,25 +126,29 @@ class DenseKernel:
                 ahead = expr.select(condition, expr.number(position), ahead)
             rounds = b.hold_dim(dims.clamp(self.words - begin, 0, slab) // self.unroll)
             part = _Slab(top, panel * width, begin, rounds, here, b.hold_dim(expr.to_dim(ahead)))
-            with b.apart(), b.loop(tiles) as n:
+            with b.outlined(), b.loop(tiles) as n:
                 self._tile(part, n * self.tile_rows, self.tile_rows, quarter=dims.minimum(n, 3))
             for rows in (4, 2, 1):
                 left = rest % (2 * rows)
-                with b.when(expr.below(rows - 1, left)), b.apart():
+                with b.when(expr.below(rows - 1, left)), b.outlined():
                     self._tile(part, b.hold_dim(height - left), rows, quarter=None)
         self._epilogue(top, height, first * width, count * width)
 
     def _tile(self, slab: _Slab, row: Dim, rows: int, quarter: Dim | None) -> None:
-        """Whole tiles each prefetch a quarter of what comes next. The others prefetch all of it."""
-        b, layout = self.b, self.layout
-        first_input = substitute(self.input, {self.depth: slab.begin * layout.group})
+        """`rows` rows over one slab, while the weights of the next slab are prefetched.
+
+        When many tiles pass over a slab, the first four each fetch one `quarter` of the next, which
+        spreads the traffic. A tile of leftover rows may be the only one, so it fetches everything.
+        """
+        b = self.b
+        first_input = substitute(self.input, {self.dot.axis: slab.begin * b.microkernel.group})
         starts = [
             b.hold_dim(
                 offset(substitute(first_input, assigned(self.op.axes[:-1], slab.top + row + n)))
             )
             for n in range(rows)
         ]
-        columns = [slab.column + at + b.lane.dim for at in range(0, layout.panel, b.lanes)]
+        columns = [slab.column + at + b.lane.dim for at in range(0, b.panel, b.lanes)]
         waiting = [[self.sums[row + n, column] for column in columns] for n in range(rows)]
         sums = [
             [b.variable(expr.const(0, self.dot.dtype), b.lane) for _ in columns] for _ in waiting
@@ -152,18 +157,18 @@ class DenseKernel:
         with b.when(expr.below(0, slab.begin)):
             for cell, kept in pairs:
                 b.store(cell, kept, b.lane)
-        pace = self.unroll * layout.panel // (1 if quarter is None else 4)
-        fetch = b.hold_dim(slab.ahead + (quarter or 0) * slab.rounds * pace)
+        per_round = self.unroll * b.panel // (1 if quarter is None else 4)
+        fetch = b.hold_dim(slab.ahead + (quarter or 0) * slab.rounds * per_round)
         with b.loop(slab.rounds) as n:
-            for line in range(0, pace, self.line):
-                tile.prefetch(b, _flat(self.packed, fetch + n * pace + line))
-            for step in range(0, self.unroll, self.pace):
+            for line in range(0, per_round, self.line):
+                b.prefetch(_flat(self.packed, fetch + n * per_round + line))
+            for step in range(0, self.unroll, self.step):
                 tile.multiply(
                     b,
-                    layout,
+                    b.microkernel,
                     sums,
-                    lambda r, k: _flat(self.input.args[0], starts[r] + k),
-                    lambda word, c: _flat(self.packed, slab.here + word * layout.panel + c),
+                    lambda r, k: _flat(self.input.tensor, starts[r] + k),
+                    lambda word, c: _flat(self.packed, slab.here + word * b.panel + c),
                     n * self.unroll + step,
                 )
         for cell, kept in pairs:

@@ -6,17 +6,22 @@ checked when the bundle is loaded, or is known to need no check, or else is swit
 
 from __future__ import annotations
 
+import platform
 from dataclasses import dataclass
-from typing import Any
 
 import tvm
 from tvm.target import codegen
 
+from convertkit.backends.cpu import microkernels
+from convertkit.backends.cpu.microkernels.base import Microkernel
+from convertkit.codegen.tir import TvmTarget
 from convertkit.config.targets import Profile
 from convertkit.errors import BadInput, unknown
-from convertkit.passes.packing import WeightFormat
 from convertkit.runtime.host import cpu_flags
 
+_OF_MICROKERNELS = {
+    x.feature: x.flag for kernel in microkernels.available().values() for x in kernel.instructions
+}
 # LLVM's names for the features that generated code can use, and Linux's, which loading checks.
 _LINUX_NAMES = {
     **{name: name for name in ("ssse3", "popcnt", "avx", "avx2", "fma", "f16c", "movbe", "bmi2")},
@@ -28,6 +33,7 @@ _LINUX_NAMES = {
     **{"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "gfni": "gfni"},
     **{"avxvnni": "avx_vnni", "neon": "asimd", "dotprod": "asimddp", "fullfp16": "asimdhp"},
     **{"sve": "sve", "sve2": "sve2", "i8mm": "i8mm", "sse3": "pni"},
+    **_OF_MICROKERNELS,
 }
 # What every CPU of the architecture has.
 _BASELINE = frozenset("64bit 64bit-mode cmov cx8 fxsr mmx nopl sse sse2 x87 fp-armv8".split())
@@ -39,18 +45,17 @@ _HINTS = tuple(
     "prefer- sbb-dep- slow- store-pair- stp-aligned- strict-align tuning- use- vzeroupper "
     "zcm- zcz-".split()
 )
-_EXTRAS = ("avx512vnni", "avx512bf16", "avxvnni")
 
 
-def _enabled(target: dict[str, Any]) -> set[str]:
+def _enabled(target: TvmTarget) -> set[str]:
     return set(codegen.llvm_get_cpu_features(tvm.target.Target(target)))
 
 
-def _features(target: dict[str, Any]) -> set[str]:
+def _features(target: TvmTarget) -> set[str]:
     return _enabled(target) & _LINUX_NAMES.keys()
 
 
-def _unchecked(target: dict[str, Any]) -> list[str]:
+def _unchecked(target: TvmTarget) -> list[str]:
     """Kernels gain next to nothing from these, and virtual machines hide many of them.
 
     Checking them would refuse CPUs for no reason. Any feature that a later LLVM adds is among them.
@@ -59,18 +64,21 @@ def _unchecked(target: dict[str, Any]) -> list[str]:
     return sorted(name for name in others if not name.startswith(_HINTS))
 
 
-def llvm_target(profile: Profile) -> dict[str, Any]:
+def llvm_target(profile: Profile) -> TvmTarget:
     base = {"kind": "llvm", "mtriple": f"{profile.architecture}-linux-gnu"}
     x86 = profile.architecture == "x86_64"
     cpu, features = profile.cpu, list(profile.features)
-    if cpu == "native" and x86:
+    if cpu == "native":
         # Going by flags, not by the CPU's name, respects what a virtual machine hides.
-        present = {name for name, flag in _LINUX_NAMES.items() if flag in cpu_flags()}
-        levels = (f"x86-64{level}" for level in ("-v4", "-v3", "-v2", ""))
-        cpu = next(name for name in levels if _features({**base, "mcpu": name}) <= present)
-        features += [name for name in _EXTRAS if name in present]
-    elif cpu in ("native", "generic"):
-        cpu = "x86-64" if x86 else "generic"
+        present = [name for name, flag in _LINUX_NAMES.items() if flag in cpu_flags()]
+        levels = [f"x86-64{level}" for level in ("-v4", "-v3", "-v2", "")] if x86 else ["generic"]
+        offered = {level: _features({**base, "mcpu": level}) for level in levels}
+        cpu = next((level for level in levels if offered[level] <= set(present)), levels[-1])
+        extras = _OF_MICROKERNELS.keys() - offered[levels[0]]
+        if profile.architecture == platform.machine():
+            features += [name for name in present if name in extras]
+    elif cpu == "generic" and x86:
+        cpu = "x86-64"
     known = list(codegen.llvm_get_cpu_archlist(tvm.target.Target(base)))
     if cpu not in known:
         raise unknown("cpu", cpu, known)
@@ -89,7 +97,7 @@ class Machine:
     features: frozenset[str]
 
     @classmethod
-    def of(cls, target: dict[str, Any]) -> Machine:
+    def of(cls, target: TvmTarget) -> Machine:
         return cls(frozenset(_features(target)))
 
     @property
@@ -102,24 +110,12 @@ class Machine:
         return 16 if "avx512bw" in self.features else 8 if "avx" in self.features else 4
 
     @property
-    def vectors(self) -> int:
-        """The width of a tile. Six rows of it fill three quarters of the registers."""
-        return 4 if self.features & {"avx512bw", "neon"} else 2
+    def panel(self) -> int:
+        """The width of a tile, in sums. Six rows of it fill three quarters of the registers."""
+        return self.lanes * (4 if self.features & {"avx512bw", "neon"} else 2)
 
-    def weight_format(self, precision: str, decoding: bool) -> WeightFormat:
-        panel = self.lanes * self.vectors
-        if precision == "bf16":
-            native = "avx512bf16" in self.features
-            return WeightFormat(panel, "bfloat16", "bfloat16" if native else "float32", group=2)
-        if precision == "fp32":
-            return WeightFormat(panel)
-        if "avx2" not in self.features:
-            return WeightFormat(panel, "int8")
+    def microkernel(self, precision: str, decoding: bool) -> Microkernel:
         # Outliers spoil 8-bit activations, and generation compounds the errors. The multiply of
         # 16-bit pairs is slower, which costs little while a decoder waits for memory.
-        if precision == "int8x16" or decoding:
-            return WeightFormat(panel, "int8", "int16", group=2)
-        if ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features:
-            return WeightFormat(panel, "int8", "uint8", group=4)
-        # Without VNNI, the multiply of bytes saturates unless the codes are narrow.
-        return WeightFormat(panel, "int8", "uint8", group=4, depth_multiple=8, narrow=True)
+        precision = "int8x16" if precision == "int8" and decoding else precision
+        return microkernels.choose(precision, self.features, self.lanes)

@@ -1,49 +1,55 @@
 """Kernels for every map that is not a dense layer.
 
-Elementwise maps, and those whose folds hold for a whole row (norms, softmax), go row by row with
-vectors along the row. Maps with a fold per element (batched products, convolutions, pooling) go
-tile by tile, with the tile's sums in registers. A tile at an edge is moved back inside and repeats
-a few elements, which needs no extra code for tails. Short rows get narrower tiles.
+Elementwise maps, and those whose reductions hold for a whole row (norms, softmax), go row by row
+with vectors along the row. Maps with a reduction per element (batched products, convolutions,
+pooling) go tile by tile, with the tile's sums in registers. A tile at an edge is moved back inside
+and repeats a few elements, which needs no extra code for tails. Short rows get narrower tiles.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.codegen.backend import Choices, Knobs, Match
 from convertkit.codegen.builder import assigned, split_axes
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
-from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Load, Reduce
 from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Map, extents
 
 _CHUNK = 4096  # elements of one task, when a row is longer
 
 
-def write_map(b: CpuBuilder, op: Map, choices: Mapping[str, int]) -> None:
-    if tiling := _Tiling.of(b, op):
-        tiling.write(b, choices)
-    else:
-        _write_rows(b, op)
+def tiled_reduction(b: CpuBuilder) -> Match | None:
+    """A map with one reduction, which differs from element to element."""
+    op = b.kernel.op
+    if not isinstance(op, Map):
+        return None
+    reductions, (outer, inner) = find(Reduce, op.body), split_axes(op)
+    if len(reductions) != 1 or not outer or inner:
+        return None
+    tiling = _Tiling(op, reductions[0], outer)
+    return Match(b, lambda choices: tiling.write(b, choices), tiling.knobs(b))
 
 
-def map_knobs(b: CpuBuilder, op: Map) -> dict[str, list[int]]:
-    tiling = _Tiling.of(b, op)
-    return tiling.knobs(b) if tiling else {}
+def row_by_row(b: CpuBuilder) -> Match | None:
+    """Any map."""
+    op = b.kernel.op
+    return Match(b, lambda _: _write_rows(b, op)) if isinstance(op, Map) else None
 
 
 def _write_rows(b: CpuBuilder, op: Map) -> None:
     outer, inner = split_axes(op)
-    if not op.body.folds:
+    if not op.body.reduces:
         outer, inner = inner[:-1], inner[-1:]
     last = inner[-1] if inner else Axis(1)
-    long = not op.body.folds and dims.interval(last.extent)[1] > _CHUNK
+    long = not op.body.reduces and dims.interval(last.extent)[1] > _CHUNK
     chunks = Axis(dims.ceil_div(last.extent, _CHUNK) if long else 1)
     with b.tasks(dims.product(extents([*outer, chunks]))) as task:
         at = assigned([*outer, chunks], task)
-        body = b.resolved(substitute(op.body, at), b.fold)
+        body = b.resolved(substitute(op.body, at), b.reduce)
         start = at[chunks] * _CHUNK
         count = dims.minimum(last.extent - start, _CHUNK) if long else last.extent
         with b.loops(extents(inner[:-1])) as middle:
@@ -56,36 +62,31 @@ def _write_rows(b: CpuBuilder, op: Map) -> None:
 @dataclass(frozen=True)
 class _Tiling:
     op: Map
-    fold: Expr
+    reduction: Reduce
     axes: list[Axis]
 
-    @classmethod
-    def of(cls, b: CpuBuilder, op: Map) -> _Tiling | None:
-        folds, (outer, inner) = find("fold", op.body), split_axes(op)
-        return cls(op, folds[0], outer) if len(folds) == 1 and outer and not inner else None
-
-    def _sharing(self, axis: Axis) -> int:
+    def _reuse(self, axis: Axis) -> int:
         """How many loads stay the same along an axis."""
-        return sum(axis not in load.free for load in find("load", self.fold))
+        return sum(axis not in load.free for load in find(Load, self.reduction))
 
-    def knobs(self, b: CpuBuilder) -> dict[str, list[int]]:
-        """`direction` 0 puts vectors along the last axis of the result, and 1 along the fold."""
-        last, term = self.axes[-1], self.fold.args[1]
+    def knobs(self, b: CpuBuilder) -> Knobs:
+        """`direction` 0 puts vectors along the last axis of the result, and 1 along the sum."""
+        last, term = self.axes[-1], self.reduction.term
         directions = [0, 1]
-        if not b.is_contiguous(last, term) and b.is_contiguous(self.fold.args[-1], term):
+        if not b.is_contiguous(last, term) and b.is_contiguous(self.reduction.axes[-1], term):
             directions.reverse()
-        others = sorted(range(len(self.axes) - 1), key=lambda n: (self._sharing(self.axes[n]), n))[
-            ::-1
-        ]
-        shares = any(map(self._sharing, self.axes))
+        others = sorted(
+            range(len(self.axes) - 1), key=lambda n: (self._reuse(self.axes[n]), n), reverse=True
+        )
+        reuses = any(map(self._reuse, self.axes))
         return {
             "direction": directions,
             "row_axis": others or [-1],
-            "rows": [4, 1, 2, 3, 5, 6, 8, 10, 12] if shares else [1, 2, 4],
-            "columns": [2, 1, 3, 4] if shares or not directions[0] else [1, 2, 4],
+            "rows": [4, 1, 2, 3, 5, 6, 8, 10, 12] if reuses else [1, 2, 4],
+            "columns": [2, 1, 3, 4] if reuses or not directions[0] else [1, 2, 4],
         }
 
-    def write(self, b: CpuBuilder, choices: Mapping[str, int]) -> None:
+    def write(self, b: CpuBuilder, choices: Choices) -> None:
         last = self.axes[-1]
         row_axis = self.axes[choices["row_axis"]] if choices["row_axis"] >= 0 else Axis(1)
         rows = min(choices["rows"], max(dims.interval(row_axis.extent)[1], 1))
@@ -123,7 +124,7 @@ class _Tiling:
         cover(list(dict.fromkeys(shapes)))
 
     def _tile(self, b: CpuBuilder, elements: list[dict[Axis, Dim]], lane: Axis | None) -> None:
-        totals = b.folds([substitute(self.fold, at) for at in elements], lane)
+        totals = b.reduce_together([substitute(self.reduction, at) for at in elements], lane)
         for at, total in zip(elements, totals, strict=True):
-            body = substitute(replace(self.op.body, {self.fold: total}), at)
+            body = substitute(replace(self.op.body, {self.reduction: total}), at)
             b.store(substitute(b.target(self.op), at), body, lane)

@@ -1,20 +1,46 @@
-"""Stable ranking of one row: insertion into a short list for a small top-k, else a merge sort."""
+"""Top-k and running sums, a row to a task.
+
+A small k is found by insertion into a short list, and a larger one by a stable merge sort.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from convertkit.backends.cpu.vectors import CpuBuilder
+from convertkit.codegen.backend import Choices, Match
 from convertkit.codegen.builder import assigned
-from convertkit.codegen.ordering import precedes
+from convertkit.codegen.ordering import precedes, scan_row
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Dim
+from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import branch, const, number, to_dim
 from convertkit.ir.rewrite import substitute
-from convertkit.ir.tensor import Rank, Tensor
+from convertkit.ir.tensor import Scan, Tensor, TopK, extents
 
 _SHORT = 64
 
 
-def rank_row(b: CpuBuilder, op: Rank, row: Dim) -> None:
+def top_k(b: CpuBuilder) -> Match | None:
+    op = b.kernel.op
+    return (
+        _by_rows(b, op.rows, lambda row: _top_k_row(b, op, row)) if isinstance(op, TopK) else None
+    )
+
+
+def scan(b: CpuBuilder) -> Match | None:
+    op = b.kernel.op
+    return _by_rows(b, op.rows, lambda row: scan_row(b, op, row)) if isinstance(op, Scan) else None
+
+
+def _by_rows(b: CpuBuilder, rows: Sequence[Axis], write_row: Callable[[Dim], None]) -> Match:
+    def write(_: Choices) -> None:
+        with b.tasks(dims.product(extents(rows))) as row:
+            write_row(row)
+
+    return Match(b, write)
+
+
+def _top_k_row(b: CpuBuilder, op: TopK, row: Dim) -> None:
     at = assigned(op.rows, row)
     size, count = op.over.extent, b.output.shape[-1]
     keys, order = b.scratch([size], op.key.dtype), b.scratch([2, size], "int32")
@@ -29,21 +55,20 @@ def rank_row(b: CpuBuilder, op: Rank, row: Dim) -> None:
         b.store(b.result([*at.values(), n]), order[to_dim(side), n])
 
 
-def _insert(b: CpuBuilder, op: Rank, keys: Tensor, order: Tensor, count: Dim) -> None:
+def _insert(b: CpuBuilder, op: TopK, keys: Tensor, order: Tensor, count: Dim) -> None:
     with b.loop(keys.count) as j:
         free = b.variable(number(dims.minimum(j, count), "int32"))
         slot = to_dim(free)
         with b.repeating(
             branch(free > 0, precedes(op, keys[j], keys[to_dim(order[0, slot - 1])]), False)
         ):
-            b.store(
-                order[0, slot], order[0, slot - 1]
-            )  # the one pushed out lands just past the list
+            # The one that is pushed out lands just past the list.
+            b.store(order[0, slot], order[0, slot - 1])
             b.store(free, free - 1)
         b.store(order[0, slot], number(j, "int32"))
 
 
-def _merge(b: CpuBuilder, op: Rank, keys: Tensor, order: Tensor, side: expr.Expr) -> None:
+def _merge(b: CpuBuilder, op: TopK, keys: Tensor, order: Tensor, side: expr.Expr) -> None:
     """Merges runs of doubling length between the rows of `order`. `side` holds the result."""
     size, source = keys.count, to_dim(side)
     with b.loop(size) as j:

@@ -1,4 +1,4 @@
-"""Vector loops with scalar tails, vector folds, and parallel loops."""
+"""Vector loops with scalar tails, vector reductions, and parallel loops."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tvm import tirx
 
-from convertkit.backends.cpu.approximations import FUNCTIONS, approximator
+from convertkit.backends.cpu.approximations import approximator, is_approximated
+from convertkit.backends.cpu.machine import Machine
+from convertkit.backends.cpu.microkernels.base import Microkernel
 from convertkit.codegen.builder import Builder, is_long_sum
 from convertkit.codegen.emit import INSTRUCTIONS
 from convertkit.codegen.kernel import Kernel
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Branch, Call, Load, Reduce, ReduceKind
 from convertkit.ir.rewrite import substitute, walk
 from convertkit.ir.tensor import offset
 
@@ -22,9 +25,10 @@ _WORTH_THREADS = 8192
 
 
 class CpuBuilder(Builder):
-    def __init__(self, kernel: Kernel, lanes: int) -> None:
+    def __init__(self, kernel: Kernel, machine: Machine, microkernel: Microkernel) -> None:
         super().__init__(kernel)
-        self.lanes, self.lane = lanes, Axis(lanes)
+        self.lanes, self.lane, self.panel = machine.lanes, Axis(machine.lanes), machine.panel
+        self.microkernel = microkernel  # of dense layers
         self.prepare = approximator()
 
     @contextmanager
@@ -39,11 +43,14 @@ class CpuBuilder(Builder):
             return nullcontext()
         return self._wrapped(lambda body: tirx.AttrStmt(0, "pragma_import_llvm", llvm_text, body))
 
-    def apart(self) -> AbstractContextManager[None]:
+    def prefetch(self, load: Load) -> None:
+        """Asks for a line in the second-level cache. An address out of range is harmless."""
+        self.do(lambda at: tirx.call_llvm_intrin("void", "llvm.prefetch", at, 0, 2, 1), load)
+
+    def outlined(self) -> AbstractContextManager[None]:
         """Makes the statements inside a function of their own, which has all the registers."""
-        if (
-            not self.threaded
-        ):  # outside a parallel loop, TVM gives such a function broken debug data
+        if not self.threaded:
+            # Outside a parallel loop, TVM gives such a function broken debug data.
             return nullcontext()
         return self._wrapped(lambda body: tirx.AttrStmt(0, "compute_scope", "tile", body))
 
@@ -53,12 +60,13 @@ class CpuBuilder(Builder):
         for part in walk(*(substitute(body, {axis: position}) for body in bodies)):
             if not isinstance(part, Expr) or self.lane not in part.free:
                 continue
-            if part.op == "load" and dims.stride(offset(part), self.lane) not in (0, 1):
+            if isinstance(part, Load) and dims.stride(offset(part), self.lane) not in (0, 1):
                 return False
-            if part.op == "branch" and self.lane in part.args[0].free:
+            if isinstance(part, Branch) and self.lane in part.condition.free:
                 return False
-            needs_function = part.op == "call" and part.args[0] not in INSTRUCTIONS
-            if needs_function and (part.args[0] not in FUNCTIONS or part.dtype != "float32"):
+            if isinstance(part, Call) and not (
+                part.function in INSTRUCTIONS or is_approximated(part)
+            ):
                 return False
         return True
 
@@ -88,32 +96,33 @@ class CpuBuilder(Builder):
             axis.extent if count is None else count, step, self.is_contiguous(axis, target, value)
         )
 
-    def fold(self, fold: Expr) -> Expr:
-        return self.folds([fold])[0]
+    def reduce(self, reduction: Reduce) -> Expr:
+        (total,) = self.reduce_together([reduction])
+        return total
 
-    def folds(self, folds: Sequence[Expr], lane: Axis | None = None) -> list[Expr]:
-        """Computes folds of one kind over the same axes together, so that they share their loads.
+    def reduce_together(self, reductions: Sequence[Reduce], lane: Axis | None = None) -> list[Expr]:
+        """Reductions of one kind over the same axes, in one loop so that they share their loads.
 
-        With `lane` each is a vector of results. Otherwise vectors run along the last folded axis.
+        With `lane` each is a vector of results. Otherwise vectors run along the last reduced axis.
         """
-        kind, _, *axes = folds[0].args
-        terms = [fold.args[1] for fold in folds]
-        if any(term.folds for term in terms):
-            return [self.serial_fold(fold) for fold in folds]
-        if is_long_sum(folds[0]):
-            return self.in_blocks(folds, lambda parts: self.folds(parts, lane), lane)
-        start, last = expr.identity(kind, folds[0].dtype), axes[-1]
-        totals = [self.variable(start, lane) for _ in folds]
+        kind, axes = reductions[0].kind, reductions[0].axes
+        terms = [reduction.term for reduction in reductions]
+        if any(term.reduces for term in terms):
+            return [self.serial_reduce(reduction) for reduction in reductions]
+        if is_long_sum(reductions[0]):
+            return self.in_blocks(reductions, lambda parts: self.reduce_together(parts, lane), lane)
+        start, last = expr.identity(kind, reductions[0].dtype), axes[-1]
+        totals = [self.variable(start, lane) for _ in reductions]
         along = (
             lane is None
             and dims.interval(last.extent)[1] >= self.lanes
             and self.is_contiguous(last, *terms)
         )
         # Four chains of additions hide the latency that one alone would wait for.
-        chains = max(4 // len(folds), 1) if along else 0
-        partial = [[self.variable(start, self.lane) for _ in range(chains)] for _ in folds]
+        chains = max(4 // len(reductions), 1) if along else 0
+        partial = [[self.variable(start, self.lane) for _ in range(chains)] for _ in reductions]
 
-        def add(cells: list[Expr], at: dict[Axis, Dim], width: Axis | None) -> None:
+        def add(cells: list[Load], at: dict[Axis, Dim], width: Axis | None) -> None:
             for cell, term in zip(cells, terms, strict=True):
                 self.store(cell, expr.combine(kind, cell, substitute(term, at)), width)
 
@@ -139,9 +148,9 @@ class CpuBuilder(Builder):
                 self.store(total, expr.combine(kind, total, self.across(kind, cells[0])))
         return [self.hold(total, lane) for total in totals]
 
-    def across(self, kind: str, cell: Expr) -> Expr:
-        """Folds the lanes of a vector cell, which it overwrites."""
-        vector, width = cell.args[0], self.lanes
+    def across(self, kind: ReduceKind, cell: Load) -> Expr:
+        """Reduces the lanes of a vector cell, which it overwrites."""
+        vector, width = cell.tensor, self.lanes
         while width := width // 2:
             half = Axis(width)
             merged = expr.combine(kind, vector[half.index], vector[half.index + width])

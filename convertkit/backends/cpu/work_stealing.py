@@ -1,7 +1,7 @@
-"""Shares a range of work among threads whose speeds differ, as those of a shared machine do.
+"""Work stealing: shares a range of work among threads whose speeds differ, as on a shared host.
 
 Each thread has an equal part, which it claims from the front, a run at a time. When that is gone,
-it claims from its neighbours' parts in the same way. Reading thus stays sequential until near the
+it steals from its neighbours' parts in the same way. Reading thus stays sequential until near the
 end, which prefetching relies on.
 """
 
@@ -13,10 +13,12 @@ from contextlib import contextmanager
 from tvm import tirx
 
 from convertkit.backends.cpu.vectors import CpuBuilder
-from convertkit.codegen.emit import Emitter, Tir
+from convertkit.codegen.emit import Emitter
+from convertkit.codegen.tir import Tir
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Intrinsic, Load
 
 _SERIAL_WORK = 2**16
 _PARTS_VISITED = 4
@@ -32,7 +34,7 @@ define i64 @compare_and_swap(ptr %cell, i64 %old, i64 %new) alwaysinline {
 """
 
 
-def _swap(emit: Emitter, cell: Expr, old: Expr, new: Expr) -> Tir:
+def _swap(emit: Emitter, cell: Load, old: Expr, new: Expr) -> Tir:
     operands = emit.address(cell), emit.value(old), emit.value(new)
     return tirx.call_extern("int64", "compare_and_swap", *operands)
 
@@ -40,7 +42,7 @@ def _swap(emit: Emitter, cell: Expr, old: Expr, new: Expr) -> Tir:
 def _thread_count(b: CpuBuilder) -> Dim:
     if dims.interval(b.kernel.work())[1] <= _SERIAL_WORK:
         return 1
-    count = expr.node("raw", "int32", lambda _: tirx.call_packed("runtime.NumThreads"))
+    count = Intrinsic("int32", lambda _: tirx.call_packed("runtime.NumThreads"), ())
     return b.hold_dim(dims.clamp(expr.to_dim(count), 1, 4096))
 
 
@@ -65,7 +67,7 @@ def runs(b: CpuBuilder, units: Dim, longest: Callable[[Dim], Dim]) -> Iterator[t
             # A third is left for others, so that the last runs are short.
             length = b.hold_dim(dims.clamp((stop - start) * 2 // 3, 1, longest(start)))
             old, new = expr.number(start), expr.number(start + length)
-            b.store(seen, expr.node("raw", "int64", _swap, cursors[part, 0], old, new))
+            b.store(seen, Intrinsic("int64", _swap, (cursors[part, 0], old, new)))
             with b.when(expr.equal(seen, old)):
                 b.store(seen, new)
                 yield start, length

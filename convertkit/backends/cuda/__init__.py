@@ -9,26 +9,24 @@ from pathlib import Path
 import tvm
 
 from convertkit.backends.cpu.machine import Machine, llvm_target
-from convertkit.backends.cuda import maps, toolchain
-from convertkit.backends.cuda.attention import write_attention
+from convertkit.backends.cuda import attention, dense, maps, sorting, toolchain
 from convertkit.backends.cuda.grid import GpuBuilder
-from convertkit.codegen.backend import Choices, Knobs, completed
-from convertkit.codegen.builder import Builder
+from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.callbacks import original_errors
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.linking import find_linker, runtime_libraries
-from convertkit.codegen.ordering import scan_row
 from convertkit.config.targets import Profile
 from convertkit.errors import BadInput
-from convertkit.ir import dims
-from convertkit.ir.tensor import Attention, Map, Rank, Scan, extents
 from convertkit.passes.packing import WeightFormat
 from convertkit.runtime.cuda import local_gpu
 
 _OLDEST = 75  # for CUDA 13
 
+# A kernel is written by the first rule that takes it.
+RULES = (dense.dense_layer, maps.any_map, attention.attention, sorting.top_k, sorting.scan)
 
-class CudaBackend:
+
+class CudaBackend(Backend):
     largest_head = 128  # keeps attention within the 48 KB of shared memory that every card has
 
     def __init__(self, profile: Profile, precision: str) -> None:
@@ -53,38 +51,8 @@ class CudaBackend:
             "ptx": self.ptx,
         }
 
-    def knobs(self, kernel: Kernel) -> Knobs:
-        op = kernel.op
-        if kernel.kind == "dense":
-            return {
-                "few_height": [32, 64],
-                "few_width": [32, 64, 128],
-                "height": [64, 32],
-                "width": [128, 64],
-            }
-        if isinstance(op, Map):
-            shares = [int(maps.folds_rows(op))]
-            by_element = op.body.folds and not maps.split_axes(op)[1]
-            return {
-                "threads": [128, 32, 64, 256, 512],
-                "block_per_row": shares + [1 - shares[0]] * by_element,
-            }
-        return {"queries": [8, 4, 16]} if isinstance(op, Attention) else {}
-
-    def write(self, kernel: Kernel, choices: Choices) -> Builder:
-        b, op = GpuBuilder(kernel), kernel.op
-        choices = completed(self.knobs(kernel), choices)
-        if isinstance(op, Map):
-            (maps.write_dense if kernel.kind == "dense" else maps.write_map)(b, op, choices)
-        elif isinstance(op, Attention):
-            write_attention(b, op, choices["queries"])
-        elif isinstance(op, Rank):
-            maps.write_rank(b, op)
-        else:
-            assert isinstance(op, Scan)
-            with b.each(dims.product(extents(op.rows))) as row:
-                scan_row(b, op, row)
-        return b
+    def match(self, kernel: Kernel) -> Match:
+        return first_match(RULES, GpuBuilder(kernel))
 
     def _compile(self, source: str) -> bytearray:
         header = (

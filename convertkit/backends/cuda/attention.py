@@ -7,17 +7,17 @@ lanes take one key each for the scores, then one feature in every 32 for the val
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from convertkit.backends.cuda.grid import THREADS, GpuBuilder
 from convertkit.codegen.attention import normalizer
+from convertkit.codegen.backend import Match
 from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr, below, branch, call, const
-from convertkit.ir.rewrite import replace, substitute
+from convertkit.ir.nodes import Load
+from convertkit.ir.rewrite import Rewriter, replace, substitute
 from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents
 from convertkit.passes.softmax import split_scale
 
@@ -25,13 +25,20 @@ _KEYS = 32
 _WARPS = THREADS // _KEYS
 
 
-def write_attention(b: GpuBuilder, op: Attention, queries: int) -> None:
+def attention(b: GpuBuilder) -> Match | None:
+    op = b.kernel.op
+    if not isinstance(op, Attention):
+        return None
+    return Match(b, lambda choices: _write(b, op, choices["queries"]), {"queries": [8, 4, 16]})
+
+
+def _write(b: GpuBuilder, op: Attention, queries: int) -> None:
     strips = Axis(dims.ceil_div(op.i.extent, queries))
     with b.blocks(dims.product(extents([*op.outer, strips]))) as block:
         at = {
             axis: b.hold_dim(index) for axis, index in assigned([*op.outer, strips], block).items()
         }
-        head = op.rewritten(lambda part: substitute(part, at))
+        head = op.rewritten(Rewriter(at))
         with b.when(below(at[strips] * queries, head.queries)):
             _Strip(b, head, at[strips] * queries, queries).write()
 
@@ -44,21 +51,17 @@ class _Strip:
         self.rows = [warp + n for n in range(0, queries, _WARPS)]
         self.features = [self.lane + n for n in range(0, dims.interval(op.e.extent)[1], _KEYS)]
 
-    def _for_row(self, value: Expr | Dim, row: Dim, **others: Dim) -> Any:
+    def _query(self, row: Dim) -> dict[Axis, Dim]:
         """Rows past the last query repeat it."""
-        axes = {getattr(self.op, name): at for name, at in others.items()}
-        return substitute(
-            value, {self.op.i: dims.minimum(self.first + row, self.op.queries - 1), **axes}
-        )
+        return {self.op.i: dims.minimum(self.first + row, self.op.queries - 1)}
 
     def _if_seen(self, row: Dim, j: Dim, value: Expr, otherwise: float) -> Expr:
-        seen = below(j, self._for_row(self.op.limit, row))
-        return branch(seen, self._for_row(value, row, j=j), otherwise)
+        seen = below(j, substitute(self.op.limit, self._query(row)))
+        return branch(seen, substitute(value, self._query(row) | {self.op.j: j}), otherwise)
 
     def _shared(self, lines: int, axis: Axis) -> Tensor:
-        return self.b.scratch(
-            [lines, axis.extent + 1], scope="shared"
-        )  # + 1 spreads a column over banks
+        """One spare element in each line spreads a column over the banks."""
+        return self.b.scratch([lines, axis.extent + 1], scope="shared")
 
     def write(self) -> None:
         b, op = self.b, self.op
@@ -70,10 +73,12 @@ class _Strip:
         scores, weights = (b.scratch([self.count, _KEYS], scope="shared") for _ in range(2))
         with b.together(self.count * op.d.extent) as number:
             row, d = dims.divide(number, op.d.extent)
-            b.store(queries[row, d], self._for_row(op.query, row, d=d))
+            b.store(queries[row, d], substitute(op.query, self._query(row) | {op.d: d}))
         every = Axis(self.count)
-        widest = expr.fold("max", self._for_row(expr.number(op.limit), every.dim), every)
-        width = b.hold_dim(dims.maximum(expr.to_dim(b.resolved(widest, b.serial_fold)), 0))
+        widest = expr.reduce(
+            "max", substitute(expr.number(op.limit), self._query(every.dim)), every
+        )
+        width = b.hold_dim(dims.maximum(expr.to_dim(b.resolved(widest, b.serial_reduce)), 0))
         tops = [b.variable(const(expr.lowest("float32"), "float32")) for _ in self.rows]
         totals = [b.variable(const(0, "float32")) for _ in self.rows]
         mixed = [[b.variable(const(0, "float32")) for _ in self.features] for _ in self.rows]
@@ -127,8 +132,8 @@ class _Strip:
         self,
         weights: Tensor,
         values: Tensor,
-        totals: list[Expr],
-        mixed: list[list[Expr]],
+        totals: list[Load],
+        mixed: list[list[Load]],
         start: Dim,
     ) -> None:
         b, op = self.b, self.op

@@ -12,6 +12,7 @@ from convertkit.codegen.kernel import Kernel
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr
+from convertkit.ir.nodes import Reduce
 from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import extents
 
@@ -54,20 +55,20 @@ class GpuBuilder(Builder):
     def barrier(self) -> None:
         self.do(lambda: tirx.call_extern("void", "__syncthreads"))
 
-    def block_fold(self, fold: Expr) -> Expr:
-        """A fold that all threads of the block compute together, and all get."""
-        kind, term, *axes = fold.args
-        if is_long_sum(fold, self.width):
-            wide = expr.fold("sum", expr.cast(term, "float64"), *axes)
-            return self.hold(expr.cast(self.block_fold(wide), "float32"))
-        total = self.variable(expr.identity(kind, fold.dtype))
+    def block_reduce(self, reduction: Reduce) -> Expr:
+        """A reduction that all threads of the block compute together, and all get."""
+        kind, term, axes = reduction.kind, reduction.term, reduction.axes
+        if is_long_sum(reduction, self.width):
+            wide = Reduce("float64", "sum", expr.cast(term, "float64"), axes)
+            return self.hold(expr.cast(self.block_reduce(wide), "float32"))
+        total = self.variable(expr.identity(kind, reduction.dtype))
         with self.together(dims.product(extents(axes))) as number:
             at = dict(zip(axes, dims.unflatten(number, extents(axes)), strict=True))
             self.store(
                 total,
-                expr.combine(kind, total, self.resolved(substitute(term, at), self.serial_fold)),
+                expr.combine(kind, total, self.resolved(substitute(term, at), self.serial_reduce)),
             )
-        parts = self.scratch([self.width], fold.dtype, "shared")
+        parts = self.scratch([self.width], reduction.dtype, "shared")
         self.store(parts[self.thread], total)
         half = self.width
         while half := half // 2:

@@ -17,6 +17,7 @@ import numpy as np
 from convertkit.bundle.samples import Sizes, within_bounds
 from convertkit.ir import dims
 from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.nodes import Reduce
 from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import Constant, Loop, Map, Tensor
 from convertkit.lowering.program import Program
@@ -45,8 +46,8 @@ class Plan:
 
 def _work(tensor: Tensor) -> Dim:
     """Roughly, in multiplications."""
-    folds = find("fold", tensor.op.body) if isinstance(tensor.op, Map) else []
-    axes = ([x for x in (*fold.free, *fold.args) if isinstance(x, Axis)] for fold in folds)
+    reductions = find(Reduce, tensor.op.body) if isinstance(tensor.op, Map) else []
+    axes = ([x for x in (*each.free, *each.axes) if isinstance(x, Axis)] for each in reductions)
     return sum(
         (dims.product(x.extent for x in each) for each in axes), tensor.count * _WORK_PER_ELEMENT
     )
@@ -74,7 +75,11 @@ class Sizer:
         self._hints = sorted({n * x for x in factors for n in (1, 2) if 0 < x <= 4096})
 
     def _most(self, value: Dim, sizes: Sizes) -> int:
-        known = {self._symbols[name]: size for name, size in sizes.items()}
+        known = {
+            symbol: sizes[name]
+            for name, symbol in self._symbols.items()
+            if symbol and name in sizes
+        }
         return dims.interval(substitute(value, known))[1]
 
     def _allowed(self, sizes: Sizes) -> bool:

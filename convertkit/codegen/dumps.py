@@ -1,0 +1,52 @@
+"""`--dump-ir`: the program after each pass, then its kernels and its Relax functions, as text."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from convertkit.codegen.kernel import Kernel
+from convertkit.codegen.tir import TvmModule
+from convertkit.ir.printer import function_text
+from convertkit.ir.program import Function
+from convertkit.ir.verifier import InvalidProgram, verify
+
+
+class Dumps:
+    """With no folder it writes nothing. With one, or with CONVERTKIT_VERIFY_IR, it verifies."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder, self._count = folder, 0
+        self._verifies = bool(folder or os.environ.get("CONVERTKIT_VERIFY_IR"))
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def _write(self, name: str, parts: Sequence[str]) -> None:
+        assert self._folder
+        (self._folder / f"{self._count}-{name}.txt").write_text("\n".join(parts), encoding="utf-8")
+        self._count += 1
+
+    def program(self, stage: str, functions: Sequence[Function]) -> None:
+        for function in functions if self._verifies else ():
+            try:
+                verify(function)
+            except InvalidProgram as error:
+                raise InvalidProgram(f"after {stage}: {error}") from None
+        if self._folder:
+            self._write(stage, [function_text(function) for function in functions])
+
+    def code(self, kernels: Mapping[str, Kernel], module: TvmModule) -> None:
+        """Each kernel's TIR follows the definition that it was written from."""
+        if not self._folder:
+            return
+        scripts = {
+            variable.name_hint: function.script() for variable, function in module.functions_items()
+        }
+        tir = [
+            f"{textwrap.indent(kernel.text, '# ')}\n{scripts.pop(name)}\n"
+            for name, kernel in reversed(list(kernels.items()))
+        ]
+        self._write("tir", tir)
+        self._write("relax", [f"{script}\n" for script in scripts.values()])

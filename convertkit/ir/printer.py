@@ -1,0 +1,158 @@
+"""Functions and tensors as text. docs/architecture.md explains how to read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from convertkit.ir import dims
+from convertkit.ir.dims import Symbol
+from convertkit.ir.notation import Names, Notation
+from convertkit.ir.program import Function
+from convertkit.ir.regions import Regions
+from convertkit.ir.tensor import (
+    Attention,
+    Constant,
+    If,
+    Input,
+    Loop,
+    Map,
+    Result,
+    Scan,
+    Softmax,
+    Tensor,
+    TopK,
+)
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _attention(op: Attention, write: Notation) -> tuple[str, list[str]]:
+    roles = {"query": op.i, "key": op.j, "key feature": op.d, "value feature": op.e}
+    axes = [*map(write.axes, op.outer), *(f"{role} {write.axes(x)}" for role, x in roles.items())]
+    return f"attention({', '.join(axes)})", [
+        f"query = {write.expr(op.query)}",
+        f"key = {write.expr(op.key)}",
+        f"value = {write.expr(op.value)}",
+        f"score = {write.expr(op.score)}",
+        f"mask = {write.expr(op.mask)}" + ("" if op.masked else ", and no key is left out"),
+        f"gate = {write.expr(op.gate)}",
+        f"keys below {write.dim(op.limit)}, queries below {write.dim(op.queries)}",
+        f"stored at {write.dims(op.place)}",
+    ]
+
+
+def _operation(tensor: Tensor, write: Notation) -> tuple[str, list[str]]:
+    """The rest of a definition's first line, and the lines below it."""
+    match op := tensor.op:
+        case Input():
+            return "input", []
+        case Constant():
+            return "constant", []
+        case Result():
+            return f"result {op.position} of {write.names.tensor(op.owner)}", []
+        case Map():
+            head, body = f"map({write.axes(*op.axes)})", write.expr(op.body)
+            return head, [body] if op.place is None else [body, f"stored at {write.dims(op.place)}"]
+        case Softmax():
+            head = f"softmax({write.axes(*op.axes)}) over {write.dim(op.over.dim)}"
+            mask = "length mask" if op.by_length else "mask"
+            return head, [f"score = {write.expr(op.score)}", f"{mask} = {write.expr(op.mask)}"]
+        case TopK():
+            order = "descending" if op.descending else "ascending"
+            return f"top_k({write.axes(*op.rows, op.over)}) {order}", [write.expr(op.key)]
+        case Scan():
+            return f"scan({write.axes(*op.rows, op.over)})", [write.expr(op.body)]
+        case Attention():
+            return _attention(op, write)
+    raise TypeError(f"{type(op).__name__} has no definition of its own")
+
+
+def definition(tensor: Tensor, names: Names) -> list[str]:
+    write = Notation(names, tensor.op.parts())
+    name, kind = names.tensor(tensor), write.type(tensor)
+    head, lines = _operation(tensor, write)
+    shared = (f"where {line}" for line in write.shared)
+    return [f"{name}: {kind} = {head}", *_indented([*lines, *shared])]
+
+
+def _bounds(symbol: Symbol, names: Names) -> str:
+    write = Notation(names)
+    return f"{names.symbol(symbol)} in {write.dim(symbol.lo)}..{write.dim(symbol.hi)}"
+
+
+def standalone(tensor: Tensor) -> tuple[str, list[Tensor], list[Symbol]]:
+    """A definition with no names in it, then the tensors and symbols that it numbers, in order.
+
+    The text says all that a kernel depends on, so equal texts get equal code.
+    """
+    names = Names(anonymous=True)
+    lines = definition(tensor, names)
+    tensors, symbols = 1, 0  # how many are declared; a declaration can mention further ones
+    while tensors < len(names.tensors) or symbols < len(names.symbols):
+        for read in list(names.tensors)[tensors:]:
+            lines.append(f"{names.tensor(read)}: {Notation(names).type(read)}")
+            tensors += 1
+        for symbol in list(names.symbols)[symbols:]:
+            lines.append(_bounds(symbol, names))
+            symbols += 1
+    return "\n".join(lines), list(names.tensors)[1:], list(names.symbols)
+
+
+class _Listing:
+    def __init__(self, function: Function) -> None:
+        self.function, self.names, self.regions = function, Names(), Regions(function)
+        self.done = set(function.inputs)
+        self.measured = function.measured()
+
+    def _list(self, tensors: Iterable[Tensor]) -> str:
+        return ", ".join(map(self.names.tensor, tensors))
+
+    def _block(self, results: Sequence[Tensor]) -> Iterator[str]:
+        for tensor in self.regions.block(results, self.done):
+            self.done.add(tensor)
+            if isinstance(tensor.op, Loop):
+                yield from self._loop(tensor, tensor.op)
+            elif isinstance(tensor.op, If):
+                yield from self._conditional(tensor, tensor.op)
+            else:
+                yield from definition(tensor, self.names)
+            if isinstance(tensor.op, Map) and tensor.op.into:
+                yield f"  updates {self.names.tensor(tensor.op.into)} in place"
+            if symbol := self.measured.get(tensor):
+                yield f"size {_bounds(symbol, self.names)} = {self.names.tensor(tensor)}[0]"
+
+    def _loop(self, tensor: Tensor, op: Loop) -> Iterator[str]:
+        write, name = Notation(self.names), self.names.tensor
+        head = f"{name(tensor)} = loop({self.names.symbol(op.step)} < {write.dim(op.count)})"
+        yield f"{head} while {name(op.condition)}:" if op.condition else f"{head}:"
+        for state, start in zip(op.states, op.initial, strict=True):
+            yield f"  {name(state)}: {write.type(state)} = state from {name(start)}"
+        self.done.update(op.states)
+        yield from _indented(self._block([*op.emits, *op.updates]))
+        if op.emits:
+            yield f"  emit {self._list(op.emits)}"
+        yield f"  continue with {self._list(op.updates) or 'nothing'}"
+
+    def _conditional(self, tensor: Tensor, op: If) -> Iterator[str]:
+        head = f"{self.names.tensor(tensor)} = if {self.names.tensor(op.condition)}:"
+        for title, results in ((head, op.then), ("else:", op.otherwise)):
+            yield title
+            yield from _indented(self._block(results))
+            yield f"  yield {self._list(results)}"
+
+    def lines(self) -> Iterator[str]:
+        function, names = self.function, self.names
+        inputs = (f"{names.tensor(x)}: {Notation(names).type(x)}" for x in function.inputs)
+        yield f"function {function.name}({', '.join(inputs)}):"
+        bounded = [x for x in names.symbols if (x.lo, x.hi) != (0, dims.MAX_SIZE)]
+        yield from (f"  size {_bounds(symbol, names)}" for symbol in bounded)
+        yield from _indented(self._block(function.roots()))
+        for check in function.checks:
+            yield f"  check {Notation(names).inequality(check.slack, '<=')}, or {check.message!r}"
+        yield f"  return {self._list(function.outputs)}"
+
+
+def function_text(function: Function) -> str:
+    return "\n".join(_Listing(function).lines()) + "\n"

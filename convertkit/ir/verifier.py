@@ -1,0 +1,244 @@
+"""Checks that a function is well formed: dtypes, bound axes, shapes, and the order of definitions.
+
+It finds mistakes in converters and passes. What a user can get wrong is a `Refusal`, and is raised
+long before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from convertkit.ir import dims
+from convertkit.ir.dims import Axis, Dim, Shape, Symbol
+from convertkit.ir.expr import is_float
+from convertkit.ir.nodes import (
+    Binary,
+    Branch,
+    Call,
+    Compare,
+    Dot,
+    Expr,
+    Held,
+    Intrinsic,
+    Load,
+    Positive,
+    Product,
+    Reduce,
+    Reinterpret,
+    Select,
+    Threshold,
+    Truncate,
+)
+from convertkit.ir.notation import Names, Notation
+from convertkit.ir.program import Function
+from convertkit.ir.regions import varying
+from convertkit.ir.rewrite import find
+from convertkit.ir.tensor import (
+    Attention,
+    Constant,
+    If,
+    Input,
+    Loop,
+    Map,
+    Result,
+    Scan,
+    Softmax,
+    Tensor,
+    TopK,
+    extents,
+)
+
+
+class InvalidProgram(Exception):
+    """A converter or a pass has built something that has no meaning."""
+
+
+def _expect(holds: bool, problem: str) -> None:
+    if not holds:
+        raise InvalidProgram(problem)
+
+
+def _in_order(roots: Iterable[Tensor]) -> list[Tensor]:
+    """Like `program.ordered`, which would never finish on a cycle."""
+    finished: dict[Tensor, None] = {}
+    started: set[Tensor] = set()
+    pending = list(roots)
+    while pending:
+        tensor = pending[-1]
+        if tensor in started:
+            finished[pending.pop()] = None
+            continue
+        started.add(tensor)
+        for operand in tensor.operands():
+            if operand not in finished:
+                _expect(operand not in started, f"'{operand.name}' is needed to compute itself")
+                pending.append(operand)
+    return list(finished)
+
+
+def _dtype_problem(x: Expr) -> str | None:
+    """What the node's own dtype and its operands' fail to be."""
+    match x:
+        case Load() if x.dtype != x.tensor.dtype:
+            return f"a load must have its tensor's dtype, {x.tensor.dtype}"
+        case Binary() if not x.dtype == x.left.dtype == x.right.dtype:
+            return "the operands and the result must share a dtype"
+        case Binary(kind="and" | "or" | "xor") if is_float(x.dtype):
+            return "floats have no bitwise operations"
+        case Compare() if x.dtype != "bool" or x.left.dtype != x.right.dtype:
+            return "a comparison takes operands of one dtype, and gives a bool"
+        case Positive() if x.dtype != "bool":
+            return "a comparison gives a bool"
+        case Select() | Branch() if x.condition.dtype != "bool":
+            return "the condition must be a bool"
+        case Select() | Branch() if not x.dtype == x.then.dtype == x.otherwise.dtype:
+            return "both sides and the result must share a dtype"
+        case Call() if {y.dtype for y in (x, *x.operands)} not in ({"float32"}, {"float64"}):
+            return "a call is all in float32 or all in float64"
+        case Reduce() if x.dtype != x.term.dtype:
+            return "a reduction has the dtype of its term"
+        case Truncate() if is_float(x.dtype) or not is_float(x.source.dtype):
+            return "it turns a float into an integer"
+        case Threshold() if x.dtype != x.source.dtype or not is_float(x.dtype):
+            return "it rounds a float, and keeps its dtype"
+        case Reinterpret() if np.dtype(x.dtype).itemsize != np.dtype(x.source.dtype).itemsize:
+            return "both dtypes must have the same width"
+        case Dot() if x.dtype not in ("float32", "int32"):
+            return "a dense layer sums in float32 or int32"
+    return None
+
+
+def _problem(x: Expr) -> str | None:
+    match x:
+        case Held() | Intrinsic():
+            return "only a kernel may have this operation"
+        case Load() if len(x.indices) != x.tensor.ndim:
+            return f"{x.tensor} needs {x.tensor.ndim} indices"
+        case Dot() if x.weights.ndim != 3:
+            return "the weights must be packed"
+    return _dtype_problem(x)
+
+
+def _scoped(what: str, values: Iterable[Expr | Dim], *axes: Axis) -> None:
+    for value in values:
+        loose = [x for x in dims.free(value) if not isinstance(x, Symbol) and x not in axes]
+        _expect(not loose, f"its {what} uses an axis that is not bound there")
+
+
+def _has_type(tensor: Tensor, shape: Shape, dtype: str) -> None:
+    """Sizes may be spelt differently, where a run-time check makes them equal."""
+    same = tensor.dtype == dtype and tensor.ndim == len(shape)
+    differences = (a - b for a, b in zip(tensor.shape, shape, strict=False))
+    same = same and not any(isinstance(n, int) and n != 0 for n in differences)
+    _expect(same, f"{tensor} should be {dtype}[{', '.join(map(str, shape))}]")
+
+
+def _pairwise_alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
+    _expect(len(first) == len(second), f"it pairs {len(first)} tensors with {len(second)}")
+    for a, b in zip(first, second, strict=True):
+        _has_type(b, a.shape, a.dtype)
+
+
+def _result_types(op: object) -> list[tuple[Shape, str]]:
+    if isinstance(op, Loop):
+        stacks = [((op.count, *x.shape), x.dtype) for x in op.emits]
+        return stacks + [(x.shape, x.dtype) for x in op.states]
+    return [(x.shape, x.dtype) for x in op.then] if isinstance(op, If) else []
+
+
+def _check_map(tensor: Tensor, op: Map) -> None:
+    _scoped("body", [op.body], *op.axes)
+    _scoped("place", op.place or (), *op.axes)
+    _has_type(tensor, extents(op.axes) if op.place is None else tensor.shape, op.body.dtype)
+    _expect(
+        op.place is None or len(op.place) == tensor.ndim, "its place needs an index for each size"
+    )
+    if op.into:
+        _has_type(op.into, tensor.shape, tensor.dtype)
+
+
+def _check_attention(tensor: Tensor, op: Attention) -> None:
+    _scoped("query", [op.query], *op.outer, op.i, op.d)
+    _scoped("key", [op.key], *op.outer, op.j, op.d)
+    _scoped("value", [op.value], *op.outer, op.j, op.e)
+    _scoped("score, mask or gate", [op.score, op.mask, op.gate], *op.outer, op.i, op.j)
+    _scoped("limit", [op.limit], *op.outer, op.i)
+    _scoped("number of queries", [op.queries], *op.outer)
+    _scoped("place", op.place, *op.outer, op.i, op.e)
+    dtypes = {x.dtype for x in (tensor, op.query, op.key, op.value, op.score, op.gate)}
+    _expect(dtypes == {"float32"}, "attention is in float32")
+    _expect(op.mask.dtype == "bool", "its mask must be a bool")
+    _expect(len(op.place) == tensor.ndim, "its place needs an index for each size")
+
+
+def _check_operation(tensor: Tensor) -> None:
+    match op := tensor.op:
+        case Input() | Constant():
+            pass
+        case Map():
+            _check_map(tensor, op)
+        case Softmax():
+            _scoped("score or mask", [op.score, op.mask], *op.axes)
+            _expect(op.over in op.axes, "it must run over one of its axes")
+            _expect(op.mask.dtype == "bool", "its mask must be a bool")
+            _has_type(tensor, extents(op.axes), op.score.dtype)
+        case TopK():
+            _scoped("key", [op.key], *op.rows, op.over)
+            _has_type(tensor, (*extents(op.rows), *tensor.shape[-1:]), "int32")
+        case Scan():
+            _scoped("body", [op.body], *op.rows, op.over)
+            _has_type(tensor, extents([*op.rows, op.over]), op.body.dtype)
+        case Attention():
+            _check_attention(tensor, op)
+        case Loop():
+            _pairwise_alike(op.states, op.initial)
+            _pairwise_alike(op.states, op.updates)
+            if op.condition:
+                _expect(op.condition in op.states, "its condition must be one of its states")
+                _check_condition(op.condition)
+        case If():
+            _pairwise_alike(op.then, op.otherwise)
+            _check_condition(op.condition)
+        case Result():
+            types = _result_types(op.owner.op)
+            _expect(0 <= op.position < len(types), f"there is no result {op.position}")
+            _has_type(tensor, *types[op.position])
+        case _:
+            raise InvalidProgram(f"{type(op).__name__} is not an operation of the language")
+
+
+def _check_condition(condition: Tensor) -> None:
+    _expect(condition.dtype == "bool" and condition.count == 1, "its condition must be one bool")
+
+
+def _check_tensor(tensor: Tensor, inputs: set[Tensor], symbols: set[Symbol]) -> None:
+    op = tensor.op
+    _expect(tensor in inputs or not isinstance(op, Input), "it is neither an input nor a state")
+    _scoped("shape", tensor.shape)
+    for symbol in tensor.symbols():
+        _expect(symbol in symbols or symbol.source is not None, f"nothing gives the size {symbol}")
+    for x in find(Expr, *op.parts()):
+        if problem := _problem(x):
+            raise InvalidProgram(f"in {Notation(Names(), [x]).expr(x)}: {problem}")
+    others = (x for x in op.parts() if not (isinstance(op, Attention) and x is op.score))
+    _expect(not find(Product, *others), "only an attention's score may use `product`")
+    _check_operation(tensor)
+
+
+def verify(function: Function) -> None:
+    """Raises `InvalidProgram`, naming the first tensor that is wrong."""
+    tensors = _in_order(function.roots())
+    loops = [tensor.op for tensor in tensors if isinstance(tensor.op, Loop)]
+    inputs = {*function.inputs, *(state for loop in loops for state in loop.states)}
+    symbols = {symbol for tensor in function.inputs for symbol in tensor.symbols()}
+    symbols.update(loop.step for loop in loops)
+    for tensor in tensors:
+        try:
+            _check_tensor(tensor, inputs, symbols)
+        except InvalidProgram as error:
+            raise InvalidProgram(f"'{tensor.name}' in {function.name}: {error}") from None
+    steps = varying(tensors)
+    for root in function.roots():
+        _expect(not steps[root], f"'{root.name}' in {function.name}: it is used outside its loop")
