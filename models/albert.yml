@@ -1,6 +1,7 @@
 summary: BERT with shared layers
 architecture: albert
 definition: encoders.Albert
+config_schema: encoder
 heads: [features, lm, classify, qa, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -39,7 +40,7 @@ checkpoint:
   as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_groups]
   config_files: [model*.yml]
-text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
+text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -1,6 +1,7 @@
 summary: Denoising encoder-decoder
 architecture: bart
 definition: bart.Bart
+config_schema: encoder-decoder
 heads: [lm, features, classify, generate] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -29,7 +30,7 @@ checkpoint:
     features: [pooler.*]
   zoo_sizes: [ENCODER.units, ENCODER.hidden_size]
   config_files: [model*.yml]
-text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
+text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <mask>}
 generation:
   defaults: {decoder_start_token_id: 2, eos_token_id: 2}
   special: {decoder_start_token_id: eos, eos_token_id: eos}

@@ -68,10 +68,15 @@ checkpoint:
   zoo_sizes: [units, hidden_size, num_layers]
 text:
   pieces: wordpiece
+  cleanup: split-punctuation
   single: cls $A sep
   pair: cls $A sep $B:1 sep:1
   null_tag: X
   reorders_vocabulary: true
+get_model:
+  names: [bert_*]
+  keywords: {use_decoder: false, use_classifier: false}
+  locked: [num_layers, units, hidden_size, num_heads, max_length, embed_size]
 
 variants:
   bert_12_768_12: {}

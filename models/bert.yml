@@ -1,6 +1,7 @@
 summary: Bidirectional encoder
 architecture: bert
 definition: encoders.Bert
+config_schema: encoder
 heads: [features, lm, classify, qa, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -36,7 +37,7 @@ checkpoint:
   as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
-text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
+text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

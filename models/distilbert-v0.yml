@@ -49,7 +49,8 @@ checkpoint:
     num_layers: {count: encoder.transformer_cells.*.proj.weight}
     max_length: {size: encoder.position_weight}
   zoo_sizes: [units, hidden_size, num_layers]
-text: {pieces: wordpiece, single: cls $A sep, pair: cls $A sep $B sep}
+text: {pieces: wordpiece, cleanup: split-punctuation, single: cls $A sep, pair: cls $A sep $B sep}
+get_model: {extends: bert-v0, names: [distilbert_*]}
 
 variants:
   distilbert_6_768_12:

@@ -1,6 +1,7 @@
 summary: Distilled BERT, as Hugging Face has it
 architecture: distilbert
 definition: encoders.DistilBert
+config_schema: encoder
 release: none
 heads: [features, lm, classify, tag, qa, embed] # the first is the default
 

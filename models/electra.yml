@@ -1,6 +1,7 @@
 summary: Encoder trained as a discriminator
 architecture: electra
 definition: encoders.Electra
+config_schema: encoder
 heads: [features, classify, qa, discriminate, lm, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.

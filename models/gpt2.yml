@@ -1,6 +1,7 @@
 summary: Causal language model
 architecture: gpt2
 definition: gpt2.Gpt2
+config_schema: decoder
 heads: [lm, features, generate] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.

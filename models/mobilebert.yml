@@ -1,6 +1,7 @@
 summary: Thin BERT with bottlenecks
 architecture: mobilebert
 definition: mobilebert.MobileBert
+config_schema: bottleneck-encoder
 heads: [features, lm, classify, qa] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.

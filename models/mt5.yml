@@ -1,6 +1,7 @@
 summary: Multilingual T5 with gated layers
 architecture: t5
 definition: t5.T5
+config_schema: text-to-text
 heads: [lm, features, generate] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -15,18 +16,11 @@ config:
   layer_norm_eps: 1.0e-06
 
 checkpoint:
+  extends: t5
   has: [input_embedding_layer.weight, encoder.layers.0.self_attn_q.weight, "*.gated_ffn_1.weight"]
-  reads:
-    vocab_size: {size: input_embedding_layer.weight}
-    d_model: {size: input_embedding_layer.weight, axis: 1}
-    d_ff: {size: encoder.layers.0.ffn.ffn_1.weight}
-    num_layers: {count: encoder.layers.*.self_attn_q.weight}
-    num_heads: {size: encoder.relative_position_encoder._rel_pos_embed.weight, axis: 1}
-  zoo_sizes: [d_model, d_ff, num_layers, num_heads]
-  config_files: [model*.yml]
-text: {pieces: sentencepiece, single: $A eos}
-generation:
-  defaults: {decoder_start_token_id: 0, eos_token_id: 1}
+  lacks: []
+text: {extends: t5}
+generation: {extends: t5}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

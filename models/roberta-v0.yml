@@ -53,6 +53,10 @@ checkpoint:
     lm: [decoder.*]
   zoo_sizes: [units, hidden_size, num_layers]
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
+get_model:
+  names: [roberta_*]
+  keywords: {use_decoder: false}
+  locked: [num_layers, units, hidden_size, num_heads, max_length, embed_size]
 
 variants:
   roberta_12_768_12: {}

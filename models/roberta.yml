@@ -1,6 +1,7 @@
 summary: BERT without token types
 architecture: roberta
 definition: encoders.Roberta
+config_schema: encoder
 heads: [features, lm, classify, qa, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -33,7 +34,7 @@ checkpoint:
   as_source: {as_saved: true}
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
-text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
+text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <mask>}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -1,6 +1,7 @@
 summary: Text-to-text encoder-decoder
 architecture: t5
 definition: t5.T5
+config_schema: text-to-text
 heads: [lm, features, generate] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.

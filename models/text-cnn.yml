@@ -29,3 +29,4 @@ checkpoint:
     ngram_filter_sizes: {sizes: encoder._convs.*.weight, axis: 2}
     output_size: {size: output.0.weight}
     multichannel: {present: embedding_extend.weight}
+text: {pad_to: max_len}

@@ -1,40 +1,15 @@
 summary: Multilingual RoBERTa
 architecture: roberta
 definition: encoders.Roberta
+config_schema: encoder
 model_type: xlm-roberta
 heads: [features, lm, classify, qa, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
-config:
-  vocab_size: 250002
-  units: 768
-  hidden_size: 3072
-  num_heads: 12
-  num_layers: 12
-  max_length: 512
-  activation: gelu
-  layer_norm_eps: 1.0e-05
+config: {extends: roberta, vocab_size: 250002}
 
-checkpoint:
-  rename: {^mlm_decoder\.3\.weight$: word_embed.weight}
-  has: [encoder.all_layers.0.attn_qkv.weight, pos_embed._embed.*]
-  reads:
-    vocab_size: {size: word_embed.weight}
-    units: {size: encoder.all_layers.0.attention_proj.weight}
-    hidden_size: {size: encoder.all_layers.0.ffn.ffn_1.weight}
-    num_layers: {count: encoder.all_layers.*.attention_proj.weight}
-    max_length: {size: pos_embed._embed.weight}
-    pooler: {present: pooler.weight}
-    num_classes: {size: out_proj.weight}
-    qa_units: {size: end_scores.0.weight}
-  heads:
-    lm: [mlm_decoder.*]
-    classify: [out_proj.*]
-    qa: [qa_outputs.*, start_scores.*]
-  as_source: {as_saved: true}
-  zoo_sizes: [units, hidden_size, num_layers]
-  config_files: [model*.yml]
-text: {pieces: sentencepiece, renumbers_pieces: true, single: bos $A eos, pair: bos $A eos $B eos}
+checkpoint: {extends: roberta}
+text: {extends: roberta, pieces: sentencepiece, renumbers_pieces: true}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

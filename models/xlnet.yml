@@ -46,7 +46,11 @@ checkpoint:
     classify: [classifier.*]
     lm: [decoder.*]
   zoo_sizes: [units, hidden_size, num_layers]
-text: {pieces: sentencepiece, cleanup: xlnet, single: "$A sep cls:1", pair: "$A sep $B:1 sep:1 cls:2"}
+text:
+  pieces: sentencepiece
+  cleanup: plain-quotes
+  single: $A sep cls:1
+  pair: $A sep $B:1 sep:1 cls:2
 
 variants:
   xlnet_cased_l12_h768_a12:

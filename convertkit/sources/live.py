@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput
 from convertkit.graph.params import read_params
 from convertkit.graph.specs import InputSpec
+from convertkit.sources.cards import cards
 from convertkit.sources.exported import traced
+from convertkit.sources.model_settings import Settings
 from convertkit.sources.source import Request, Source
 from convertkit.tracer.client import run_job
 from convertkit.tracer.environments import GLUONNLP_0
@@ -57,12 +60,22 @@ def from_factory(request: Request, path: Path, function: str | None) -> Source:
     )
 
 
+def get_model_keywords(name: str, given: Settings) -> Settings:
+    """The keywords for `get_model` of GluonNLP 0.x: the user's, over the defaults of the card."""
+    for rules in (card.get_model for card in cards()):
+        if any(fnmatchcase(name, glob) for glob in rules.names):
+            unlocking = {"hparam_allow_override": True} if given.keys() & rules.locked else {}
+            return rules.keywords | given | unlocking
+    return given
+
+
 def from_gluonnlp(request: Request, name: str) -> Source:
     config = read_yaml(request.model_config) if request.model_config else {}
     arguments = {
         "name": name,
         "weights": _weights(request),
         "config": config,
+        "keywords": get_model_keywords(name, config),
         "folder": request.folder,
     }
     python = request.python or GLUONNLP_0.python()

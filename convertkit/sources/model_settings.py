@@ -151,15 +151,15 @@ class _T5(_Common):
     scale_output: bool = False
 
 
-_SETTINGS: dict[str, type[_Common]] = {
-    **dict.fromkeys(("bert", "albert", "electra", "roberta", "distilbert"), _Encoder),
-    **{"bart": _Bart, "gpt2": _Gpt2, "t5": _T5, "mobilebert": _MobileBert},
+# What a card's `config_schema` can name, for blocks that take more settings than a card lists.
+SchemaName = Literal["encoder", "bottleneck-encoder", "decoder", "encoder-decoder", "text-to-text"]
+SCHEMAS: dict[SchemaName, type[pydantic.BaseModel]] = {
+    "encoder": _Encoder,
+    "bottleneck-encoder": _MobileBert,
+    "decoder": _Gpt2,
+    "encoder-decoder": _Bart,
+    "text-to-text": _T5,
 }
-
-
-def settings_class(architecture: str) -> type[pydantic.BaseModel] | None:
-    """For the architectures whose settings go beyond the keys of their cards."""
-    return _SETTINGS.get(architecture)
 
 
 def declared_settings(

@@ -13,7 +13,8 @@ import numpy as np
 from convertkit.errors import BadInput
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import natural_order
-from convertkit.sources.cards import Card, Reading, Recognition, Variant, cards
+from convertkit.sources.cards import Card, Variant, cards
+from convertkit.sources.cards.checkpoint import Reading, Recognition
 from convertkit.sources.model_settings import Settings, flattened, merged, nested
 from convertkit.sources.source import Assumption
 

@@ -132,23 +132,8 @@ def _model_of_1(nlp: Any, name: str, weights: str | None, config: dict[str, Any]
     return classes[0].from_cfg(settings), weights
 
 
-def _model_of_0(nlp: Any, name: str, weights: str | None, config: dict[str, Any]) -> Any:
-    options = dict(config)
-    if "bert" in name:
-        options = {
-            "use_decoder": False,
-            **({} if "roberta" in name else {"use_classifier": False}),
-            **options,
-        }
-        if config.keys() & {
-            "num_layers",
-            "units",
-            "hidden_size",
-            "num_heads",
-            "max_length",
-            "embed_size",
-        }:
-            options["hparam_allow_override"] = True
+def _model_of_0(nlp: Any, name: str, weights: str | None, keywords: dict[str, Any]) -> Any:
+    options = dict(keywords)
     size = options.pop("vocab_size", None)
     if weights and not size:
         stored = {} if weights == "random" else mx.nd.load(weights)
@@ -178,11 +163,17 @@ def _example(name: str, position: int) -> np.ndarray | None:
     return None
 
 
-def gluonnlp(name: str, weights: str | None, config: dict[str, Any], folder: str) -> dict[str, Any]:
+def gluonnlp(
+    name: str, weights: str | None, config: dict[str, Any], keywords: dict[str, Any], folder: str
+) -> dict[str, Any]:
+    """Exports a zoo model. 1.0 takes `config`, and 0.x takes `keywords` for its `get_model`."""
     import gluonnlp as nlp
 
     old = nlp.__version__.startswith("0.")
-    block, weights = (_model_of_0 if old else _model_of_1)(nlp, name, weights, config)
+    if old:
+        block, weights = _model_of_0(nlp, name, weights, keywords)
+    else:
+        block, weights = _model_of_1(nlp, name, weights, config)
     if weights == "random":
         block.initialize(mx.init.Normal(0.05))
     elif weights:

@@ -35,10 +35,10 @@ def _for_input(
         raise BadInput("the model looks up no token ids, so it has no use for a vocabulary")
     chooser, path = Chooser(source, sizes[0]), Path(name or "").expanduser()
     vocabulary = chooser.vocabulary(vocab, request.vocab_order) if vocab else None
-    if "max_len" in source.settings:
-        if not (width := source.settings["max_len"]):
+    if setting := source.card and source.card.text.pad_to:
+        if not (width := source.settings.get(setting)):
             source.takes_no_text(
-                "Its script pads each text to max_len; set that in --model-config."
+                f"Its script pads each text to {setting}; set that in --model-config."
             )
             return None
         source.text |= {"pad_to": width, "longest": width}

@@ -15,8 +15,9 @@ from convertkit.sources.text.vocabulary import Vocabulary, order_question, read_
 
 _SPARE_ROWS = 0.02  # subword models pad their tables to a round size
 _LONGEST_OLD_WORD = 200  # characters; GluonNLP 0.x reads a longer word as unknown
-_BERT = TextStyle(pieces="wordpiece", single="cls $A sep", pair="cls $A sep $B:1 sep:1")
-_ROBERTA = TextStyle(pieces="bytes", single="bos $A eos", pair="bos $A eos $B eos")
+# The templates that a vocabulary suggests by its special tokens, where there is no card.
+_CLS_SEP = TextStyle(pieces="wordpiece", single="cls $A sep", pair="cls $A sep $B:1 sep:1")
+_BOS_EOS = TextStyle(pieces="bytes", single="bos $A eos", pair="bos $A eos $B eos")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Chooser:
         if self.source.card:
             return self.source.card.text
         if {"cls", "sep"} <= vocabulary.special.keys():
-            style = _BERT
+            style = _CLS_SEP
         else:
-            style = _ROBERTA if vocabulary.special.get("bos") == "<s>" else TextStyle()
+            style = _BOS_EOS if vocabulary.special.get("bos") == "<s>" else TextStyle()
         self.source.assume("template", style.single, "the vocabulary's special tokens")
         return style
 
@@ -128,8 +129,7 @@ class Chooser:
             if self._style(vocabulary).renumbers_pieces and vocabulary.size != self.rows:
                 raise BadInput(f"this model's ids are not those of {path}; give --vocab too")
             self._check_size(vocabulary, path, _SPARE_ROWS)
-        style = self._style(vocabulary)
-        cleanup = "bert" if style.pieces == "wordpiece" and self._is_old else style.cleanup
+        cleanup = self._style(vocabulary).cleanup
         tokenizer = sentence_piece.sentence_piece(
             model, vocabulary, self._lower(vocabulary), cleanup
         )

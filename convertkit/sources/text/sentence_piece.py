@@ -19,6 +19,7 @@ from tokenizers import (
 )
 
 from convertkit.errors import BadInput
+from convertkit.sources.cards.card import Cleanup
 from convertkit.sources.text.building import extended
 from convertkit.sources.text.vocabulary import Vocabulary
 
@@ -44,11 +45,11 @@ def own_vocabulary(model: Any) -> Vocabulary:
     )
 
 
-def _unigram(model: Any, ids: dict[str, int], unknown: str, cleanup: str | None) -> Any:
+def _unigram(model: Any, ids: dict[str, int], unknown: str, cleanup: Cleanup | None) -> Any:
     scores = {x.piece: x.score for x in model.pieces if x.type == _NORMAL}
     least = min(scores.values())
     scores |= {x.piece: 0.0 for x in model.pieces if x.type == _USER_DEFINED}
-    if cleanup == "xlnet":  # it splits a comma off a digit again
+    if cleanup == "plain-quotes":  # no piece may join a digit to the comma after it
         scores |= {x: 100 * least for x in scores if re.search(r"\d,$", x)}
     tokens = {number: token for token, number in ids.items()}
     rows = (tokens.get(n, f"<unused {n}>") for n in range(max(tokens) + 1))
@@ -69,12 +70,12 @@ def _byte_pairs(model: Any, ids: dict[str, int], unknown: str) -> Any:
     return models.BPE(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=fallback)
 
 
-def _normalizer(spec: Any, lower: bool, cleanup: str | None) -> Any:
+def _normalizer(spec: Any, lower: bool, cleanup: Cleanup | None) -> Any:
     steps: list[Any] = []
-    if cleanup == "bert":
+    if cleanup == "split-punctuation":
         edges = Regex(f"(?<={_PUNCTUATION})|(?={_PUNCTUATION})")
         steps += [normalizers.BertNormalizer(lowercase=lower), normalizers.Replace(edges, " ")]
-    elif cleanup == "xlnet":
+    elif cleanup == "plain-quotes":
         steps += [
             normalizers.Replace(Regex("``|''"), '"'),
             normalizers.NFKD(),
@@ -92,7 +93,7 @@ def _normalizer(spec: Any, lower: bool, cleanup: str | None) -> Any:
 
 
 def sentence_piece(
-    model: Any, vocabulary: Vocabulary, lower: bool, cleanup: str | None
+    model: Any, vocabulary: Vocabulary, lower: bool, cleanup: Cleanup | None
 ) -> Tokenizer:
     """`cleanup` names what a family's script does to a text before SentencePiece sees it."""
     trainer, spec = model.trainer_spec, model.normalizer_spec
