@@ -42,6 +42,14 @@ checkpoint:
   config_files: [model*.yml]
 text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}
 
+huggingface:
+  extends: bert
+  model_type: albert
+  weights:
+    layers:
+      theirs: encoder\.albert_layer_groups\.(\d+)\.albert_layers\.0
+      ours: encoder.all_encoder_groups.\1
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

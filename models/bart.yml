@@ -35,6 +35,47 @@ generation:
   defaults: {decoder_start_token_id: 2, eos_token_id: 2}
   special: {decoder_start_token_id: eos, eos_token_id: eos}
 
+huggingface:
+  extends: shared/transformers
+  model_type: bart
+  settings:
+    ENCODER.units: d_model
+    ENCODER.hidden_size: encoder_ffn_dim
+    ENCODER.num_heads: encoder_attention_heads
+    ENCODER.num_layers: encoder_layers
+    ENCODER.activation: activation_function
+    DECODER.units: d_model
+    DECODER.hidden_size: decoder_ffn_dim
+    DECODER.num_heads: decoder_attention_heads
+    DECODER.num_layers: decoder_layers
+    DECODER.activation: activation_function
+    max_src_length: max_position_embeddings
+    max_tgt_length: max_position_embeddings
+    scale_embed: scale_embedding
+    vocab_size: vocab_size
+  defaults: {activation_function: gelu, scale_embedding: false}
+  fixed: {tie_word_embeddings: true}
+  weights:
+    names:
+      shared|(en|de)coder\.embed_tokens|lm_head: tgt_final_layer
+      encoder\.embed_positions: src_pos_embed_layer._embed
+      decoder\.embed_positions: tgt_pos_embed_layer._embed
+      (\w+)\.layernorm_embedding: \1.ln_data
+      (.+)\.fc(\d): \1.ffn.ffn_\2
+      (.+)\.final_layer_norm: \1.ffn.layer_norm
+      (encoder.+)\.self_attn\.([qkv])_proj: \1.attn_qkv#\2
+      (encoder.+)\.self_attn\.out_proj: \1.attention_proj
+      (encoder.+)\.self_attn_layer_norm: \1.layer_norm
+      (.+)\.self_attn\.([qkv])_proj: \1.attn_in_qkv#\2
+      (.+)\.self_attn\.out_proj: \1.proj_in
+      (.+)\.self_attn_layer_norm: \1.ln_in
+      (.+)\.encoder_attn\.([qkv])_proj: \1.attn_inter_\2
+      (.+)\.encoder_attn\.out_proj: \1.proj_inter
+      (.+)\.encoder_attn_layer_norm: \1.ln_inter
+      classification_head\.dense: pooler
+      classification_head\.out_proj: out_proj
+    skip_rows: {.*pos_embed.*: 2} # Transformers' positions start at 2
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

@@ -39,6 +39,36 @@ checkpoint:
   config_files: [model*.yml]
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}
 
+huggingface:
+  extends: shared/encoder
+  model_type: bert
+  settings:
+    units: hidden_size
+    hidden_size: intermediate_size
+    num_heads: num_attention_heads
+    num_layers: num_hidden_layers
+    max_length: max_position_embeddings
+    activation: hidden_act
+    layer_norm_eps: layer_norm_eps
+    embed_size: embedding_size
+    num_groups: num_hidden_groups
+    num_token_types: type_vocab_size
+    vocab_size: vocab_size
+  defaults: {layer_norm_eps: 1.0e-12, embedding_size: null, num_hidden_groups: null}
+  weights:
+    layers:
+      theirs: encoder\.layer\.(\d+)
+      ours: encoder.all_layers.\1
+      names: # the alternatives are ALBERT's spellings
+        attention\.(self\.)?query: attn_qkv#q
+        attention\.(self\.)?key: attn_qkv#k
+        attention\.(self\.)?value: attn_qkv#v
+        attention\.(output\.)?dense: attention_proj
+        attention\.(output\.)?LayerNorm: layer_norm
+        intermediate\.dense|ffn: ffn.ffn_1
+        output\.dense|ffn_output: ffn.ffn_2
+        output\.LayerNorm|full_layer_layer_norm: ffn.layer_norm
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

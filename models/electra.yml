@@ -43,6 +43,13 @@ checkpoint:
   config_files: [model*.yml]
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
 
+huggingface:
+  extends: bert
+  model_type: electra
+  weights:
+    layers:
+      ours: encoder.all_encoder_layers.\1
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

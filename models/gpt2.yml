@@ -30,6 +30,34 @@ generation:
   defaults: {eos_token_id: 50256}
   special: {eos_token_id: eos}
 
+huggingface:
+  extends: shared/transformers
+  model_type: gpt2
+  settings:
+    units: n_embd
+    hidden_size: n_inner
+    num_heads: n_head
+    num_layers: n_layer
+    max_length: n_positions
+    activation: activation_function
+    layer_norm_eps: layer_norm_epsilon
+    vocab_size: vocab_size
+  defaults: {n_inner: null, activation_function: gelu_new, layer_norm_epsilon: 1.0e-05}
+  fixed: {tie_word_embeddings: true}
+  weights:
+    names: {wte|lm_head: _embed, wpe: _pos_embed._embed, ln_f: _final_ln}
+    layers:
+      theirs: h\.(\d+)
+      ours: _layers.\1
+      names:
+        ln_1: atten.ln
+        attn\.c_attn: atten.qkv
+        attn\.c_proj: atten.out_proj
+        ln_2: ffn.layer_norm
+        mlp\.c_fc: ffn.ffn_1
+        mlp\.c_proj: ffn.ffn_2
+    transpose: [_layers.*weight] # Transformers' Conv1D stores (inputs, outputs)
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

@@ -22,6 +22,12 @@ checkpoint:
 text: {extends: t5}
 generation: {extends: t5}
 
+huggingface:
+  extends: t5
+  model_type: mt5
+  defaults:
+    {feed_forward_proj: gated-gelu, tie_word_embeddings: false, scale_decoder_outputs: false}
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

@@ -36,6 +36,20 @@ checkpoint:
   config_files: [model*.yml]
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <mask>}
 
+huggingface:
+  extends: bert
+  model_type: roberta
+  settings:
+    max_length: {key: max_position_embeddings, after: pad_token_id} # positions start after that id
+    num_token_types: null
+  defaults: {pad_token_id: 1}
+  weights:
+    names:
+      embeddings\.position_embeddings: pos_embed._embed
+      embeddings\.LayerNorm: embed_ln
+    # Transformers adds the embedding of token type 0 at every position.
+    add_first_row: {of: token_type_embed.weight, to: pos_embed._embed.weight, last_rows: max_length}
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

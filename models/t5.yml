@@ -30,6 +30,61 @@ text: {pieces: sentencepiece, single: $A eos}
 generation:
   defaults: {decoder_start_token_id: 0, eos_token_id: 1}
 
+huggingface:
+  extends: shared/transformers
+  model_type: t5
+  settings:
+    d_model: d_model
+    d_kv: d_kv
+    d_ff: d_ff
+    num_layers: num_layers
+    num_heads: num_heads
+    num_decoder_layers: num_decoder_layers
+    # feed_forward_proj is NAME or gated-NAME. Newer files also have a key for each half.
+    activation:
+      key: is_gated_act
+      rewrite: {true|1: gated-gelu, false|0|null: relu}
+      otherwise: {key: feed_forward_proj, rewrite: {.*gated-.*: gated-gelu, .*: relu}}
+    ffn_activation:
+      key: dense_act_fn
+      otherwise: {key: feed_forward_proj, rewrite: {gated-gelu: gelu_new, .*-(.*): \1}}
+    layer_norm_eps: layer_norm_epsilon
+    num_buckets: relative_attention_num_buckets
+    max_distance: relative_attention_max_distance
+    tie_weights: tie_word_embeddings
+    scale_output: {key: scale_decoder_outputs, otherwise: tie_word_embeddings}
+    vocab_size: vocab_size
+  defaults:
+    num_decoder_layers: null
+    feed_forward_proj: relu
+    layer_norm_epsilon: 1.0e-06
+    relative_attention_num_buckets: 32
+    relative_attention_max_distance: 128
+    tie_word_embeddings: true
+  weights:
+    names:
+      shared|(en|de)coder\.embed_tokens: input_embedding_layer
+      lm_head: output_layer
+      (\w+)\.block\.0\.layer\.0\.SelfAttention\.relative_attention_bias:
+        \1.relative_position_encoder._rel_pos_embed
+      decoder\.block\.(\d+)\.layer\.1\.layer_norm: decoder.layers.\1.cross_attn_layer_norm
+    layers:
+      theirs: (\w+)\.block\.(\d+)\.layer
+      ours: \1.layers.\2
+      names:
+        0\.SelfAttention\.([qkv]): self_attn_\1
+        0\.SelfAttention\.o: self_attn_proj
+        0\.layer_norm: self_attn_layer_norm
+        1\.EncDecAttention\.([qkv]): cross_attn_\1
+        1\.EncDecAttention\.o: cross_attn_proj
+        \d\.DenseReluDense\.wi(_1)?: ffn.ffn_1
+        \d\.DenseReluDense\.wi_0: ffn.gated_ffn_1
+        \d\.DenseReluDense\.wo: ffn.ffn_2
+        \d\.layer_norm: ffn.layer_norm
+    zeros: {(.*)gamma: \1beta} # GluonNLP's RMS norm has a shift, and Transformers' has none
+    tied_output:
+      {weight: output_layer.weight, embedding: input_embedding_layer.weight, setting: tie_weights}
+
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.
 variants:

@@ -2,7 +2,6 @@ summary: Multilingual RoBERTa
 architecture: roberta
 definition: encoders.Roberta
 config_schema: encoder
-model_type: xlm-roberta
 heads: [features, lm, classify, qa, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -10,6 +9,8 @@ config: {extends: roberta, vocab_size: 250002}
 
 checkpoint: {extends: roberta}
 text: {extends: roberta, pieces: sentencepiece, renumbers_pieces: true}
+
+huggingface: {extends: roberta, model_type: xlm-roberta}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -67,6 +67,12 @@ def _read(reading: Reading, arrays: Arrays) -> Any:
     return sizes if reading.sizes else sum(sizes) if reading.total else sizes[0]
 
 
+def read_settings(reads: Mapping[str, Reading], arrays: Arrays) -> Settings:
+    """The settings that can be read from these weights, with dotted keys."""
+    values = {key: _read(reading, arrays) for key, reading in reads.items()}
+    return {key: value for key, value in values.items() if value is not None}
+
+
 @dataclass(frozen=True)
 class Match:
     """A checkpoint, read as one family's."""
@@ -109,8 +115,7 @@ class Match:
     def sizes(self) -> Settings:
         """The settings that the weights tell, with dotted keys."""
         arrays = {name: self.saved[saved] for saved, name in self.names.items()}
-        values = {key: _read(reading, arrays) for key, reading in self.rules.reads.items()}
-        return {key: value for key, value in values.items() if value is not None}
+        return read_settings(self.rules.reads, arrays)
 
     def zoo_model(self) -> tuple[str, Variant, bool] | None:
         """The zoo's model of the same sizes, and whether its vocabulary is as large too."""

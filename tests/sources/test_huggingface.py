@@ -9,6 +9,7 @@ import safetensors.numpy
 from tokenizers import Tokenizer
 
 import convertkit
+from convertkit.sources.cards import find_card
 from convertkit.sources.huggingface import Folder, is_model
 from convertkit.sources.huggingface.settings import translate
 from convertkit.sources.huggingface.weight_names import renamed
@@ -144,13 +145,15 @@ def test_the_weights_are_those_that_transformers_would_read(tmp_path):
 @pytest.mark.parametrize(("head", "want"), [("features", 1), ("classify", 2)])
 def test_robertas_pooler_is_the_one_that_its_head_uses(tmp_path, head, want):
     theirs = {"roberta.pooler.dense.weight": np.ones(1), "classifier.dense.weight": np.full(1, 2)}
-    assert renamed(theirs, "roberta", head, {}, tmp_path)["pooler.weight"] == want
+    rules = find_card("roberta")[0].huggingface.weights
+    assert renamed(theirs, rules, head, tmp_path)["pooler.weight"] == want
 
 
 def test_t5_takes_its_activation_from_dense_act_fn(tmp_path):
     sizes = dict.fromkeys(("d_model", "d_kv", "d_ff", "num_layers", "num_heads", "vocab_size"), 2)
     config = sizes | {"model_type": "t5", "feed_forward_proj": "gated-gelu"}
-    found = [translate(config | x, "t5", tmp_path) for x in ({}, {"dense_act_fn": "relu"})]
+    rules = find_card("t5")[0].huggingface
+    found = [translate(config | x, rules, tmp_path) for x in ({}, {"dense_act_fn": "relu"})]
     assert [x["ffn_activation"] for x in found] == ["gelu(tanh)", "relu"]
 
 

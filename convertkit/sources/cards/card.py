@@ -9,6 +9,7 @@ import pydantic
 
 from convertkit.config.settings import validated
 from convertkit.sources.cards.checkpoint import Recognition
+from convertkit.sources.cards.huggingface import HuggingFace
 from convertkit.sources.model_settings import (
     SCHEMAS,
     SchemaName,
@@ -84,10 +85,10 @@ class Card(pydantic.BaseModel, extra="forbid"):
 
     variants: dict[str, Variant] = {}  # by zoo name
     checkpoint: Recognition | None = None
+    huggingface: HuggingFace | None = None
     get_model: GetModel = GetModel()
     text: TextStyle = TextStyle()
     generation: Generation = Generation()
-    model_type: str | None = None  # in Hugging Face's config.json, if it is not the card's name
 
     @functools.cached_property
     def _schema(self) -> type[pydantic.BaseModel]:

@@ -56,7 +56,23 @@ class _Files:
         return validated(Card, {"name": name, **document}, path)
 
 
+def _check_model_types(cards: list[Card], folder: Path) -> None:
+    """A card that forgets its `model_type` inherits one, and would take over that family."""
+    owners: dict[str, str] = {}
+    for card in cards:
+        if card.huggingface is None:
+            continue
+        model_type = card.huggingface.model_type
+        if (owner := owners.setdefault(model_type, card.name)) != card.name:
+            raise BadInput(
+                f"{folder}: the cards {owner} and {card.name} both have the model_type "
+                f"'{model_type}'. Give each its own, under `huggingface`."
+            )
+
+
 def read_cards(folder: Path) -> list[Card]:
     """Each file directly in the folder is a card. Its subfolders hold parts to extend."""
     files = _Files(folder)
-    return [files.card(name) for name in sorted(path.stem for path in folder.glob("*.yml"))]
+    cards = [files.card(name) for name in sorted(path.stem for path in folder.glob("*.yml"))]
+    _check_model_types(cards, folder)
+    return cards

@@ -11,10 +11,14 @@ from convertkit.errors import BadInput
 from convertkit.runtime.generation.stored import from_generation_config, from_model_config
 from convertkit.sources import hub, tracing
 from convertkit.sources.cards import Card, cards
+from convertkit.sources.cards.huggingface import HuggingFace
 from convertkit.sources.huggingface import weights
 from convertkit.sources.huggingface.pooling import MODULES, read_pooling
-from convertkit.sources.huggingface.settings import ARCHITECTURES, translate
+from convertkit.sources.huggingface.settings import translate
+from convertkit.sources.huggingface.transforms import transform
 from convertkit.sources.huggingface.weight_names import renamed
+from convertkit.sources.model_settings import merged, nested
+from convertkit.sources.recognition import read_settings
 from convertkit.sources.source import Request, Source
 from convertkit.sources.tracing import Checkpoint
 
@@ -23,19 +27,13 @@ _FILES = (
     *(MODULES, "sentence_bert_config.json", "config_sentence_transformers.json"),
     *("[0-9]_*/config.json", f"[0-9]_*/{weights.WHOLE}"),
 )
-# By how the name of Transformers' class ends.
-_HEADS = {
-    "ForSequenceClassification": "classify",
-    "ForTokenClassification": "tag",
-    "ForQuestionAnswering": "qa",
-    "ForMaskedLM": "lm",
-    "ElectraForPreTraining": "discriminate",
-    "ForPreTraining": "lm",
-    "LMHeadModel": "generate",
-    "ForConditionalGeneration": "generate",
-    "Model": "features",
-}
-_SAME_NAMES = {"classify": "each text", "tag": "each token"}  # both call their layer `classifier`
+# Both heads call their layer `classifier`, so only the class tells what it labels.
+_LABELLED = {"classify": "each text", "tag": "each token"}
+
+
+def _families() -> dict[str, Card]:
+    """The cards that read Hugging Face models, by `model_type`."""
+    return {card.huggingface.model_type: card for card in cards() if card.huggingface}
 
 
 @dataclass(frozen=True)
@@ -58,17 +56,24 @@ class Folder:
 
     @property
     def card(self) -> Card | None:
-        kind = self.config.get("model_type")
-        known = (card for card in cards() if card.architecture in ARCHITECTURES)
-        return next((card for card in known if (card.model_type or card.name) == kind), None)
+        return _families().get(str(self.config.get("model_type")))
+
+    @property
+    def _rules(self) -> HuggingFace:
+        assert self.card and self.card.huggingface, "callers refuse an unknown model_type first"
+        return self.card.huggingface
 
     @property
     def kind(self) -> str:
+        """The name of Transformers' class."""
         return str(next(iter(self.config.get("architectures") or ()), "Model"))
 
     @property
     def head(self) -> str | None:
-        head = next((head for end, head in _HEADS.items() if self.kind.endswith(end)), None)
+        """The head that the class implies, or None if the card does not know the class."""
+        heads = self._rules.heads
+        endings = [ending for ending in heads if self.kind.endswith(ending)]
+        head = heads[max(endings, key=len)] if endings else None
         return "embed" if head in ("features", "lm") and (self.path / MODULES).is_file() else head
 
     def _text(self) -> dict[str, Any]:
@@ -86,24 +91,24 @@ class Folder:
         return text
 
     def checkpoint(self, card: Card, head: str) -> Checkpoint:
+        """Reads the folder for `card`, which may be a relative of the folder's own card."""
         where = self.path / "config.json"
         if self.card is None or self.card.architecture != card.architecture:
             kind = self.config.get("model_type")
             raise BadInput(f"{where} describes a '{kind}' model, not {card.architecture}")
-        if head != self.head and {head, self.head} == _SAME_NAMES.keys():
+        if head != self.head and {head, self.head} == _LABELLED.keys():
             raise BadInput(
-                f"{where} describes a {self.kind}, which labels {_SAME_NAMES[str(self.head)]}. "
+                f"{where} describes a {self.kind}, which labels {_LABELLED[str(self.head)]}. "
                 f"Its head is {self.head}, not {head}."
             )
-        changes, text = translate(self.config, card.architecture, where), self._text()
+        rules = self._rules
+        changes, text = translate(self.config, rules, where), self._text()
         stored = weights.read_weights(self.path, self.named_file)
-        arrays = renamed(stored, card.architecture, head, changes, self.path)
-        changes["pooler"] = "pooler.weight" in arrays
-        if "out_proj.bias" in arrays:
-            changes["num_classes"] = count = arrays["out_proj.bias"].size
-            text["labels"] = text["labels"] or [f"LABEL_{n}" for n in range(count)]
-        if "output_layer.weight" in arrays:
-            changes["tie_weights"] = False
+        arrays = renamed(stored, rules.weights, head, self.path)
+        transform(arrays, rules.weights, changes)
+        changes = merged(changes, nested(read_settings(rules.reads, arrays)))
+        if "num_classes" in changes and not text["labels"]:
+            text["labels"] = [f"LABEL_{n}" for n in range(changes["num_classes"])]
         if head == "embed" and (self.path / MODULES).is_file():
             pooling = read_pooling(self.path)
             changes |= {"pooling": pooling.modes, "after_pooling": pooling.steps}
@@ -127,10 +132,9 @@ def load(request: Request) -> Source:
         raise BadInput(f"{request.source} brings its own weights and settings")
     folder = Folder.of(request.source, "SOURCE as")
     if (card := folder.card) is None:
-        known = (x.model_type or x.name for x in cards() if x.architecture in ARCHITECTURES)
         raise BadInput(
             f"{request.source} is a '{folder.config.get('model_type')}' model. "
-            f"The families that convert from Hugging Face are: {', '.join(known)}."
+            f"The families that convert from Hugging Face are: {', '.join(_families())}."
         )
     if not request.head and folder.head not in card.heads:
         raise BadInput(
