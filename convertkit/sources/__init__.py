@@ -1,4 +1,4 @@
-"""Resolving SOURCE."""
+"""Works out what kind of model SOURCE names, and loads it as a `Source`."""
 
 from __future__ import annotations
 

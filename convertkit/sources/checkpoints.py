@@ -28,7 +28,7 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def given_settings(path: Path | None) -> Settings:
-    """From 1.0's model.yml, or from a file of a constructor's keywords."""
+    """Reads 1.0's model.yml, or a YAML file of a constructor's keywords."""
     document = read_yaml(path) if path else {}
     section = document.get("MODEL", document)
     if not isinstance(section, dict):
@@ -37,7 +37,7 @@ def given_settings(path: Path | None) -> Settings:
 
 
 def _file(path: Path, head: str | None, flag: str) -> Path:
-    """A zoo folder holds the backbone, and often the same with its language-model head."""
+    """Picks the .params file. A zoo folder may have one with the lm head and one without."""
     if not path.is_dir():
         return path
     files = sorted(path.glob("*.params"))

@@ -17,7 +17,7 @@ TOKENIZER_FILES = (
 
 
 def download(repository: str, files: Sequence[str], flag: str) -> Path:
-    """`flag` is where the user named it."""
+    """Fetches the files that match these globs. `flag` is the option that an error suggests."""
     import huggingface_hub
     from huggingface_hub import errors
 

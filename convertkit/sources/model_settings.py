@@ -1,4 +1,4 @@
-"""The settings that each architecture takes, under GluonNLP's own names."""
+"""Schemas for the settings of the catalog's blocks, which keep GluonNLP's names."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class _Common(_Strict):
 
 
 class _WithHeads(_Common):
-    """Of every encoder that the 1.0 task networks take."""
+    """The settings shared by all encoders that can carry a task head of GluonNLP 1.0."""
 
     max_length: Size
     num_token_types: int = 0
@@ -168,7 +168,7 @@ def declared_settings(
     training_only: Sequence[str],
     nullable: Mapping[str, str],
 ) -> type[pydantic.BaseModel]:
-    """Exactly a card's keys, each with the type of its default. A default of null takes any."""
+    """A schema of exactly these keys, each typed by its default. Null allows any value."""
 
     def kind(key: str, default: Any) -> Any:
         if isinstance(default, dict):
@@ -199,7 +199,7 @@ def merged(base: Settings, changes: Settings) -> Settings:
 
 
 def flattened(settings: Settings) -> Settings:
-    """With dotted keys, as in ENCODER.units."""
+    """Replaces nested sections by dotted keys, such as ENCODER.units."""
     flat: Settings = {}
     for key, value in settings.items():
         inner = flattened(value) if isinstance(value, dict) else None

@@ -50,7 +50,7 @@ def tidy_names(saved: Iterable[str], rules: Recognition) -> dict[str, str]:
 
 
 def _read(reading: Reading, arrays: Arrays) -> Any:
-    """None where the checkpoint does not tell."""
+    """The setting's value, or None if the checkpoint has no weight to read it from."""
     if reading.count:
         return len(_matching(arrays, reading.count))
     if reading.present:
@@ -75,7 +75,7 @@ def read_settings(reads: Mapping[str, Reading], arrays: Arrays) -> Settings:
 
 @dataclass(frozen=True)
 class Match:
-    """A checkpoint, read as one family's."""
+    """A checkpoint, interpreted by the rules of one card. `fits` says whether they apply."""
 
     card: Card
     rules: Recognition
@@ -113,12 +113,12 @@ class Match:
 
     @property
     def sizes(self) -> Settings:
-        """The settings that the weights tell, with dotted keys."""
+        """The settings that can be read from the weights, with dotted keys."""
         arrays = {name: self.saved[saved] for saved, name in self.names.items()}
         return read_settings(self.rules.reads, arrays)
 
     def zoo_model(self) -> tuple[str, Variant, bool] | None:
-        """The zoo's model of the same sizes, and whether its vocabulary is as large too."""
+        """The zoo model with the same sizes, and whether its vocabulary size matches too."""
         sizes, found = self.sizes, []
         for name, variant in self.card.variants.items():
             theirs = flattened(merged(self.card.config, variant.config))
@@ -132,7 +132,7 @@ class Match:
     def settings(
         self, given: Settings, where: object, named: Variant | None = None
     ) -> tuple[Settings, list[Assumption]]:
-        """The weights decide, then the user, then the zoo's model, then the script's default."""
+        """Takes each setting from the weights, else the user, the zoo model or the card."""
         sizes, stated = self.sizes, flattened(given)
         for key in sizes.keys() & stated.keys():
             if stated[key] is not None and stated[key] != sizes[key]:
@@ -155,7 +155,7 @@ class Match:
 
 
 def candidates(saved: Arrays) -> list[Match]:
-    """The families that fit, the likeliest first. Several do where only their sizes differ."""
+    """The families that fit, likeliest first. Several fit if they share parameter names."""
     matches = (Match.of(card, saved) for card in cards() if card.checkpoint)
 
     def likeness(match: Match) -> int:
@@ -170,7 +170,7 @@ def _pattern(name: str) -> str:
 
 
 def nearest_family(saved: Arrays, defined: Mapping[str, Iterable[str]]) -> tuple[str, list[str]]:
-    """Of the families, given with their parameters' names: the nearest, and the misfits in it."""
+    """The closest family, and the saved names that it lacks. `defined` has each one's names."""
     ranked = []
     for card in (card for card in cards() if card.checkpoint):
         theirs = set(map(_pattern, defined[card.name]))

@@ -1,4 +1,4 @@
-"""What every kind of SOURCE comes down to: traced graphs, their weights, and their inputs."""
+"""The result of loading any SOURCE: traced graphs, their weights, and their inputs."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Assumption:
-    """A setting that no file told. MXNet runs our definition, so it cannot catch a wrong one."""
+    """A setting that was guessed. Verification uses the same guess, so it cannot check it."""
 
     setting: str
     value: Any

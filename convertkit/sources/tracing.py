@@ -106,7 +106,10 @@ def trace(
     where: str,
     recognised: str | None = None,
 ) -> Source:
-    """`where` names the weights in an error. `recognised` is the head that they seem to have."""
+    """Traces the card's block with the checkpoint's settings and weights.
+
+    `where` names the weights in an error. `recognised` is the head that they seem to have.
+    """
     job = _job(card, head, checkpoint, request.folder)
     try:
         (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
@@ -143,7 +146,7 @@ def every_model(folder: Path) -> list[Source]:
 
 
 def parameter_names(folder: Path) -> dict[str, set[str]]:
-    """Of each card, over all its heads."""
+    """The names of each card's parameters, over all its heads."""
     pairs = list(_small_jobs(folder))
     answers = run_job("parameter_names", {"models": [job for _, job in pairs]}, folder)
     names: dict[str, set[str]] = {card.name: set() for card in cards()}

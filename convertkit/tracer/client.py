@@ -36,9 +36,9 @@ def run_job(
     python: str | None = None,
     environment: dict[str, str] | None = None,
 ) -> Any:
-    """`folder` holds the request and the answer.
+    """Runs a job of `child.py` and returns its result. The two exchange files in `folder`.
 
-    With no `python`, it is this one if that can import MXNet, or else the managed environment.
+    With no `python`, this interpreter runs it if it can import MXNet, or else the managed one.
     """
     if python:
         return _run(job, arguments, folder, python, environment)

@@ -31,7 +31,7 @@ class Environment:
     needs: str
 
     def python(self) -> str:
-        """Makes it once, in the cache. An image may carry it within convertkit's own prefix."""
+        """The interpreter: one shipped in convertkit's prefix, or else one made in the cache."""
         for home in (Path(sys.prefix, _FOLDER, self.name), cache_path(_FOLDER, self.name)):
             if _is_ready(home):
                 return str(home / "bin" / "python")

@@ -1,4 +1,4 @@
-"""What the jobs have in common."""
+"""Helpers that the child's jobs share: errors, parameters and saving a symbol."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ def leaves(value: Any) -> list[Any]:
 
 
 def initialised(block: Any) -> dict[str, Any]:
-    """Its parameters by their saved names, but for deferred ones that `forward` never reached."""
+    """A block's parameters by saved name, without deferred ones that were never initialised."""
     return {name: x for name, x in block._collect_params_with_prefix().items() if x._data}
 
 
 def without_stack(error: BaseException) -> str:
-    """MXNet's errors carry a C++ stack, of which only the last lines say anything."""
+    """An MXNet error's message without its C++ stack trace."""
     lines = [line.strip() for line in str(error).strip().splitlines()]
     return " ".join(
         line for line in lines if not line.startswith(("Traceback", "File ", "[bt]", "Stack trace"))
@@ -34,7 +34,7 @@ def without_stack(error: BaseException) -> str:
 def save_symbol(
     symbol_json: str, path: Path, inputs: Sequence[str], weights: Mapping[str, str]
 ) -> None:
-    """Gives the weights their names, and the inputs too, which Gluon calls data0 and so on."""
+    """Writes a symbol, with its weights and its inputs (data0, ... in Gluon) renamed."""
     graph = json.loads(symbol_json)
     given = ["data"] if len(inputs) == 1 else [f"data{n}" for n in range(len(inputs))]
     names: dict[str, Any] = {**weights, **dict(zip(given, inputs))}

@@ -155,7 +155,7 @@ def _model_of_0(nlp: Any, name: str, weights: str | None, keywords: dict[str, An
 
 
 def _example(name: str, position: int) -> np.ndarray | None:
-    """An argument of a GluonNLP model, by the names that its `forward` methods use."""
+    """An example value for an argument of a GluonNLP model's `forward`, or None to omit it."""
     if "valid_length" in name:
         return np.array([5, 3])
     if position == 0 or name in ("token_types", "tgt_data"):

@@ -44,7 +44,7 @@ class Folder:
 
     @classmethod
     def of(cls, name: str, flag: str) -> Folder:
-        """From a folder, a safetensors file in one, or a model's id."""
+        """Opens a folder, or that of a safetensors file, or downloads a model by its id."""
         path = Path(name).expanduser()
         file = path if path.suffix == ".safetensors" else None
         if not (file or path.is_dir()):

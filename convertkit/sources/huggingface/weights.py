@@ -25,7 +25,7 @@ def read_file(file: Path) -> Arrays:
 
 
 def shards(folder: Path) -> dict[str, str]:
-    """The file of each weight. As in Transformers, a whole file comes before an index."""
+    """The shard of each weight. Empty if there is a single file, which Transformers prefers."""
     if (folder / WHOLE).is_file() or not (folder / INDEX).is_file():
         return {}
     files = read_json(folder / INDEX).get("weight_map")

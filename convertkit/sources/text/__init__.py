@@ -50,7 +50,7 @@ def _for_input(
 
 
 def _for_output(source: Source, request: Request, vocab: Path | None) -> Tokenizer | None:
-    """Translation models have a second vocabulary, unless both languages share one."""
+    """The tokenizer that decodes a translation, or None if the model needs no second one."""
     sizes, path = _table_sizes(source), request.target_vocab
     if not (source.card and len(sizes) > 1 and source.card.text.pieces == "words"):
         if path:
@@ -88,7 +88,10 @@ def _attach_tokenizers(
 def attach_text(
     source: Source, request: Request, beside: Path | None = None, hub_folder: Path | None = None
 ) -> None:
-    """`beside` is the folder of a GluonNLP checkpoint, and `hub_folder` a Hugging Face model's."""
+    """Adds tokenizers and labels to the source.
+
+    `beside` is the folder of a GluonNLP checkpoint, and `hub_folder` a Hugging Face model's.
+    """
     if not request.reads_text:
         return
     try:

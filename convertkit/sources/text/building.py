@@ -30,7 +30,7 @@ _STAND_INS = {"cls": "bos", "sep": "eos", "bos": "cls", "eos": "sep"}
 
 
 def extended(ids: dict[str, int], size: int, tokens: Iterable[str]) -> dict[str, int]:
-    """Pieces that a vocabulary lacks get ids past its end, which a bundle reads as unknown."""
+    """Adds the missing tokens with ids from `size` on, which a bundle reads as unknown."""
     more = [token for token in dict.fromkeys(tokens) if token not in ids]
     return ids | {token: size + n for n, token in enumerate(more)}
 
@@ -63,7 +63,7 @@ def word_pieces(
 
 
 def read_merges(path: Path) -> tuple[Merges, bool]:
-    """Also whether they are of subword-nmt's first version, where a word's end is a symbol."""
+    """The merges, and whether a word's end is a symbol of its own, as in subword-nmt 0.1."""
     lines = [
         (n, x) for n, line in enumerate(read_text(path).split("\n"), 1) if (x := line.strip(" "))
     ]
@@ -83,7 +83,7 @@ def _with_merged(ids: dict[str, int], size: int, merges: Merges, *more: str) -> 
 
 
 def byte_pairs(vocabulary: Vocabulary, merges: Merges) -> Tokenizer:
-    """GPT-2's and RoBERTa's."""
+    """A byte-level BPE tokenizer, as GPT-2 and RoBERTa use."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x144)]
     ids = _with_merged(vocabulary.ids, vocabulary.size, merges, *map(chr, printable))
     tokenizer = Tokenizer(models.BPE(ids, merges, byte_level=True))
@@ -93,7 +93,7 @@ def byte_pairs(vocabulary: Vocabulary, merges: Merges) -> Tokenizer:
 
 
 def _marking_ends(vocabulary: Vocabulary, end: str) -> dict[str, int]:
-    """`ab@@` and `ab` as `ab` and `ab</w>`, which is how 1.0's vocabularies already spell them."""
+    """Respells `ab@@` as `ab` and `ab` as `ab</w>`, unless word ends are marked already."""
     special = set(vocabulary.special.values())
     marks_ends = any(word.endswith(_END) for word in vocabulary.words)
 
@@ -133,7 +133,7 @@ def subword_nmt(vocabulary: Vocabulary, merges: Merges, end_apart: bool, lower: 
 
 
 def for_output(vocabulary: Vocabulary) -> Tokenizer:
-    """One that only decodes, which takes no model of how words were split."""
+    """A tokenizer that is only used to decode, and so needs no subword model."""
     mark = vocabulary.subword_mark
     if mark in ("@@", _END):
         tokenizer = subword_nmt(vocabulary, [], False, False)

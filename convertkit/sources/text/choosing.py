@@ -30,7 +30,7 @@ class Chooser:
         return self.source.card is not None and self.source.card.release.startswith("0")
 
     def _style(self, vocabulary: Vocabulary) -> TextStyle:
-        """An export has no card, so its vocabulary has to tell."""
+        """The card's style. An export has no card, so its style is guessed from the vocabulary."""
         if self.source.card:
             return self.source.card.text
         if {"cls", "sep"} <= vocabulary.special.keys():
@@ -48,7 +48,7 @@ class Chooser:
             )
 
     def _order_is_in_doubt(self, vocabulary: Vocabulary) -> bool:
-        """Whether the model may come from the 0.x zoo, whose order this is not."""
+        """Whether the model may expect the 0.x zoo's token order, and this one differs."""
         if card := self.source.card:
             from_zoo = card.text.reorders_vocabulary
         else:
@@ -66,7 +66,7 @@ class Chooser:
         return vocabulary.in_zoo_order() if order == "zoo" else vocabulary
 
     def _lower(self, vocabulary: Vocabulary) -> bool:
-        """The scripts of word and translation models leave the case alone."""
+        """Whether to lower-case texts. Word-level models do so only if a setting says so."""
         stated = self.source.settings.get("lower")
         if stated is not None or self._style(vocabulary).pieces == "words":
             return bool(stated)
@@ -92,7 +92,7 @@ class Chooser:
         return building.finished(tokenizer, vocabulary, style.single, style.pair)
 
     def from_vocabulary(self, vocabulary: Vocabulary) -> Tokenizer | None:
-        """None for subwords that only their model can split a text into."""
+        """Builds a tokenizer from ids alone, or None if it needs a subword model too."""
         pieces, marked = self._style(vocabulary).pieces, vocabulary.subword_mark is not None
         if pieces == "words" and not marked:
             return self._finished(building.words(vocabulary, self._lower(vocabulary)), vocabulary)
@@ -121,7 +121,7 @@ class Chooser:
         return self._finished(tokenizer, vocabulary)
 
     def from_model(self, path: Path, vocabulary: Vocabulary | None) -> Tokenizer:
-        """From a SentencePiece model, subword-nmt's codes, or byte-level merges."""
+        """Builds a tokenizer from a SentencePiece model, subword-nmt codes or BPE merges."""
         if (model := sentence_piece.read_model(path)) is None:
             return self._from_merges(path, vocabulary)
         if vocabulary is None:
@@ -136,7 +136,7 @@ class Chooser:
         return self._finished(tokenizer, vocabulary)
 
     def ready_made(self, name: str, vocabulary: Vocabulary | None, named: bool) -> Tokenizer:
-        """Hugging Face's tokenizers bring their own ids, which have to be the model's.
+        """Loads a Hugging Face tokenizer, and checks that its ids are the model's.
 
         One that the user `named` may be another model's, so it must also be about as large.
         """

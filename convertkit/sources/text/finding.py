@@ -16,7 +16,7 @@ def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
 
 
 def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | None, str | None]:
-    """What stands for --vocab and --tokenizer. A file is taken only if it is alone of its kind."""
+    """Fills in --vocab and --tokenizer from the folder, where exactly one file fits each."""
     assert source.card, "only a checkpoint has files beside it"
     vocab, tokenizer, found = request.vocab, request.tokenizer, []
     if not (vocab or tokenizer) and (folder / "tokenizer.json").is_file():

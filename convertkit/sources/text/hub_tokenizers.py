@@ -29,7 +29,7 @@ _FIXED: dict[str, tuple[Any, ...]] = {
 
 
 def is_tokenizer_json(path: Path) -> bool:
-    """The 0.x zoo keeps GPT-2's merges, which are plain text, in a file named .json too."""
+    """Goes by the content, since the 0.x zoo also gives plain-text merges the suffix .json."""
     if not path.is_file():
         return path.suffix == ".json"
     with path.open("rb") as file:
@@ -83,7 +83,7 @@ def _added_tokens(folder: Path, config: dict[str, Any]) -> list[tuple[int, Added
 
 
 def _override(tokenizer: Tokenizer, folder: Path, config: dict[str, Any]) -> None:
-    """Transformers puts tokenizer_config.json above tokenizer.json."""
+    """Applies tokenizer_config.json, which overrides tokenizer.json as in Transformers."""
     path = folder / "tokenizer_config.json"
     for key, values in _FIXED.items():
         if config.get(key, values[0]) not in values:
@@ -121,7 +121,7 @@ def from_folder(folder: Path, source: Source) -> Tokenizer | None:
 
 
 def load(name: str, source: Source) -> Tokenizer:
-    """From a tokenizer.json, a folder or a model's id."""
+    """Loads the tokenizer of a tokenizer.json, a folder or a model's id."""
     path = Path(name).expanduser()
     if is_tokenizer_json(path):
         return _from_json(path)

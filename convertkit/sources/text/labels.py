@@ -12,7 +12,7 @@ from convertkit.sources.text.vocabulary import read_text
 
 
 def read_labels(given: Sequence[str]) -> list[str]:
-    """From a list, from one string with commas, or from a file with one a line."""
+    """Reads a list of labels, one string with commas, or a file with one label a line."""
     if len(given) == 1 and os.path.isfile(path := Path(given[0]).expanduser()):
         labels = [label for line in read_text(path).splitlines() if (label := line.strip())]
     else:

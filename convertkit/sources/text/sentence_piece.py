@@ -29,7 +29,7 @@ _PUNCTUATION = r"[\p{P}!-/:-@\[-`{-~]"
 
 
 def read_model(path: Path) -> Any | None:
-    """None if the file is something else."""
+    """Parses a SentencePiece model. Returns None if the file is not one."""
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
@@ -58,7 +58,7 @@ def _unigram(model: Any, ids: dict[str, int], unknown: str, cleanup: Cleanup | N
 
 
 def _byte_pairs(model: Any, ids: dict[str, int], unknown: str) -> Any:
-    """SentencePiece joins the neighbours whose union scores best, so any split of it is a merge."""
+    """Recovers the merges, which SentencePiece does not store: each split of a piece, by score."""
     scores = {x.piece: x.score for x in model.pieces if x.type == _NORMAL}
     merges = [
         (piece[:at], piece[at:])
@@ -95,7 +95,7 @@ def _normalizer(spec: Any, lower: bool, cleanup: Cleanup | None) -> Any:
 def sentence_piece(
     model: Any, vocabulary: Vocabulary, lower: bool, cleanup: Cleanup | None
 ) -> Tokenizer:
-    """`cleanup` names what a family's script does to a text before SentencePiece sees it."""
+    """Builds the tokenizer. `cleanup` is what the family's script first does to a text."""
     trainer, spec = model.trainer_spec, model.normalizer_spec
     if trainer.model_type not in (_UNIGRAM, _BPE) or trainer.treat_whitespace_as_suffix:
         raise BadInput("only SentencePiece's unigram and BPE models with leading spaces are read")

@@ -51,12 +51,12 @@ class Vocabulary:
 
     @property
     def is_lower_case(self) -> bool:
-        """Bracketed tokens aside, which vocabularies reserve in capitals."""
+        """Whether no word has a capital. Reserved tokens in brackets do not count."""
         return not any("A" <= x <= "Z" for word in self.words if word[:1] not in "[<" for x in word)
 
     @property
     def subword_mark(self) -> str | None:
-        """What shows that the tokens are pieces of words, for which splitting needs a model."""
+        """The marker, such as @@, that shows the tokens to be subwords; None if there is none."""
         for word in self.words:
             for mark in ("@@", "</w>", "▁", "Ġ"):
                 if word != mark and (word.startswith if len(mark) == 1 else word.endswith)(mark):
@@ -64,7 +64,7 @@ class Vocabulary:
         return None
 
     def in_zoo_order(self) -> Vocabulary:
-        """GluonNLP's converter swapped BERT's special tokens into the first rows."""
+        """Swaps the special tokens into the first rows, as GluonNLP's BERT converter did."""
         ids = dict(self.ids)
         for row, token in enumerate(x for x in _ZOO_ORDER if x in ids):
             holder = next(other for other, number in ids.items() if number == row)

@@ -140,6 +140,6 @@ class Bert(Model):
 
 
 class Roberta(Bert):
-    """DistilBERT too: neither has token types or a pooler."""
+    """RoBERTa and DistilBERT, which have no token types and no pooler."""
 
     has_types = False

@@ -39,12 +39,12 @@ def zero_state(lengths: Array, size: int) -> Array:
 
 
 def state_inputs(sizes: Sequence[int]) -> list[Input]:
-    """What a step carries for each beam."""
+    """The inputs that carry each beam's recurrent states from step to step."""
     return [Input(f"state{n}", ("rows", size), "float32", "state") for n, size in enumerate(sizes)]
 
 
 class Cell(HybridBlock):
-    """Its states are the output, and for an LSTM the memory cell after it."""
+    """One recurrent cell. Its states are [output], or [output, memory cell] for an LSTM."""
 
     def __init__(self, mode: str, inputs: int, size: int) -> None:
         super().__init__()

@@ -32,7 +32,7 @@ def _clipped(x: Array, limit: float | None) -> Array:
 
 
 class _Cell(HybridBlock):
-    """A step takes its input already multiplied, since that is done for all steps at once."""
+    """A cell whose input projection is computed for all steps at once, before the loop."""
 
     def __init__(self, config: Any, kind: str, inputs: int) -> None:
         super().__init__()

@@ -33,7 +33,7 @@ def _attention_kind(config: Any) -> str:
 
 
 class _DotAttention(HybridBlock):
-    """A memory is the keys and then the values, or one tensor that is both."""
+    """Dot-product attention over a memory of [keys, values], or of one tensor for both."""
 
     def __init__(self, kind: str, units: int, width: int) -> None:
         super().__init__()
@@ -155,7 +155,7 @@ class Gnmt(NmtModel, ModelWithLoops):
         return list(carried[:count]), list(carried[count:])
 
     def _read(self, queries: Array, length: Array, memory: Sequence[Array]) -> Array:
-        """From (texts, beams, units), an attention vector for each beam."""
+        """An attention vector for each beam, given queries of (texts, beams, units)."""
         mask = parts.key_mask(parts.positions(memory[0], 2), length)
         return npx.reshape(self.decoder.attention_cell.read(queries, mask, memory), (-5, -2))
 

@@ -27,7 +27,7 @@ class Causal(Model):
         return [Input("tokens", ("batch", "beams", "new")), Input("padding", ("batch",)), *past]
 
     def step(self, tokens: Array, padding: Array, *past: Array) -> list[Array]:
-        """Prompts of a batch end together: `padding` says how late each one starts."""
+        """One decoding step. Prompts are padded on the left, each by `padding` tokens."""
         rows = npx.reshape(tokens, (-5, -2))
         start = npx.reshape(
             npx.broadcast_like(np.expand_dims(padding, 1), tokens, lhs_axes=1, rhs_axes=1), (-5,)

@@ -34,7 +34,7 @@ def _norm(config: Any, units: int) -> Any:
 
 
 def _strategy(config: Any) -> str:
-    """What attention reads. The weights tell, unless the bottleneck is as wide as the data."""
+    """Infers `bottleneck_strategy` from the weights, where their shapes settle it."""
     stated = config.bottleneck_strategy
     if config.shared_qk is None:
         return stated or "qk_sharing"

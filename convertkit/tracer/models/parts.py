@@ -69,7 +69,7 @@ class Model(HybridBlock):
         return (time, "batch") if self.time_first else ("batch", time)
 
     def laid_out(self, x: Array) -> Array:
-        """Between the model's layout and batch-first, in either direction."""
+        """Converts between the model's layout and batch-first, in either direction."""
         return np.swapaxes(x, 0, 1) if self.time_first else x
 
 
@@ -96,7 +96,7 @@ def linear(x: Array, weight: Array, bias: Array = None) -> Array:
 
 
 def cut(x: Array, axis: int, begin: int, end: int | None) -> Array:
-    """A slice along one axis that holds for every length."""
+    """Slices one axis, without fixing the traced length in the graph."""
     return npx.slice(x, begin=(*[None] * axis, begin), end=(*[None] * axis, end))
 
 
@@ -175,7 +175,7 @@ def position_embedding(config: Any, units: int) -> Any:
 
 
 def key_mask(keys: Array, length: Array) -> Array:
-    """Masks broadcast to (batch, heads, queries, keys)."""
+    """Masks the padded keys. Every mask broadcasts to (batch, heads, queries, keys)."""
     return npx.reshape(keys, (1, 1, 1, -1)) < npx.reshape(length, (-2, 1, 1, 1))
 
 
@@ -188,7 +188,7 @@ def causal_mask(queries: Array, keys: Array) -> Array:
 
 
 def padding_mask(queries: Array, query_length: Array, keys: Array, key_length: Array) -> Array:
-    """GluonNLP masks padded queries as well as padded keys."""
+    """Masks padded queries as well as padded keys, as GluonNLP does."""
     return np.logical_and(query_mask(queries, query_length), key_mask(keys, key_length))
 
 

@@ -11,7 +11,7 @@ from .parts import Array, dense, group, stacked
 
 
 def layers(steps: list[Any]) -> Any:
-    """A step with a shape is a dense layer, and one with none scales to length 1."""
+    """The steps after pooling: a dense layer if it has a shape, or else L2 normalisation."""
     return stacked(dense(x.shape[1], x.shape[0], x.bias) if x.shape else group() for x in steps)
 
 

@@ -59,7 +59,7 @@ def memory_inputs(layers: int, shape: tuple[str, str], units: int) -> list[Input
 
 
 def moved_on(memory: Array, x: Array) -> Array:
-    """The 0.x memory after `x`: as long as before, with the oldest steps dropped."""
+    """Appends `x` to a 0.x memory, and drops its oldest steps to keep its length."""
     kept = parts.positions(memory) + size_of(x, 1)
     return np.take(np.concatenate([memory, x], axis=1), kept, axis=1, mode="clip")
 

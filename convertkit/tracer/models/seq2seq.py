@@ -36,7 +36,7 @@ class Seq2Seq(Model):
         return None
 
     def finish(self, states: Array, length: Array) -> Any:
-        """The heads that do not give logits over the vocabulary."""
+        """Computes the outputs of a head that gives no logits over the vocabulary."""
         return self.laid_out(states)
 
     def functions(self) -> list[str]:

@@ -83,7 +83,7 @@ class T5(Seq2Seq):
         )
 
     def _bias(self, stack: Any, queries: Array, keys: Array) -> Array:
-        """Near distances have a bucket each, and far ones share buckets of growing width."""
+        """The relative position bias. Near distances have a bucket each; far ones share."""
         back = np.expand_dims(queries, 1) - np.expand_dims(keys, 0)
         count = self.config.num_buckets
         if stack is self.encoder:

@@ -13,7 +13,7 @@ from .parts import Array, Input, Model, dense, group, stacked
 
 
 class _Filters(HybridBlock):
-    """Gluon's Conv1D leaves its weight's shape open until it runs, and loading needs it."""
+    """A Conv1D whose weight has a shape before it first runs, so that it can be loaded."""
 
     def __init__(self, count: int, channels: int, width: int) -> None:
         super().__init__()
@@ -44,7 +44,7 @@ def convolutions(channels: int, counts: list[int], widths: list[int]) -> Any:
 
 
 def strongest(x: Array, filters: Any, activation: str) -> Array:
-    """Each filter's greatest response to `x`, which is (batch, channels, time)."""
+    """Convolves `x`, which is (batch, channels, time), and max-pools over time."""
     responses = [np.max(convolution(x), axis=2) for convolution in filters]
     return parts.ACTIVATIONS[activation](np.concatenate(responses, axis=1))
 

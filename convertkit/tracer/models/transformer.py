@@ -10,7 +10,7 @@ from .bart import Bart
 
 
 def _vocabulary(setting: str, stated: Any, saved: int | None) -> int:
-    """GluonNLP's settings files write -1 for a size that the script fills in."""
+    """The size of a vocabulary. GluonNLP's settings have -1 where the script fills it in."""
     if stated in (None, -1) and saved:
         return saved
     if not isinstance(stated, int) or stated < 1:

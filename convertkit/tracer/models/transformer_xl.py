@@ -34,7 +34,7 @@ def _cluster_sizes(cutoffs: list[int], vocab_size: int) -> list[int]:
 
 
 def _tables(config: Any, width: int, cutoffs: Any, div_val: float | None) -> list[_Table]:
-    """Those in the weights, which must agree with whichever of the two settings is stated."""
+    """The shapes of the clusters' embedding tables, checked against the stated settings."""
     rows, widths = config.table_rows, config.table_widths
     if div_val is not None and div_val <= 0:
         raise Rejected(f"div_val must be positive, and is {div_val}")
@@ -94,7 +94,7 @@ def _parameters(shapes: Mapping[str, tuple[int, ...]], **children: Any) -> Any:
 
 
 def _data(block: Any, name: str) -> Array:
-    """None where the block has no such parameter."""
+    """The value of a parameter, or None if the block has no such parameter."""
     return getattr(block, name).data() if hasattr(block, name) else None
 
 
