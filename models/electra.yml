@@ -1,6 +1,7 @@
 summary: Encoder trained as a discriminator
 architecture: electra
 definition: encoders.Electra
+config_schema: encoder
 heads: [features, classify, qa, discriminate, lm, tag, embed] # the first is the default
 
 # The keys are those of GluonNLP's model.yml.
@@ -41,6 +42,13 @@ checkpoint:
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
+
+huggingface:
+  extends: bert
+  model_type: electra
+  weights:
+    layers:
+      ours: encoder.all_encoder_layers.\1
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

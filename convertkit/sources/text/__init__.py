@@ -35,10 +35,10 @@ def _for_input(
         raise BadInput("the model looks up no token ids, so it has no use for a vocabulary")
     chooser, path = Chooser(source, sizes[0]), Path(name or "").expanduser()
     vocabulary = chooser.vocabulary(vocab, request.vocab_order) if vocab else None
-    if "max_len" in source.settings:
-        if not (width := source.settings["max_len"]):
+    if setting := source.card and source.card.text.pad_to:
+        if not (width := source.settings.get(setting)):
             source.takes_no_text(
-                "Its script pads each text to max_len; set that in --model-config."
+                f"Its script pads each text to {setting}; set that in --model-config."
             )
             return None
         source.text |= {"pad_to": width, "longest": width}
@@ -50,7 +50,7 @@ def _for_input(
 
 
 def _for_output(source: Source, request: Request, vocab: Path | None) -> Tokenizer | None:
-    """Translation models have a second vocabulary, unless both languages share one."""
+    """The tokenizer that decodes a translation, or None if the model needs no second one."""
     sizes, path = _table_sizes(source), request.target_vocab
     if not (source.card and len(sizes) > 1 and source.card.text.pieces == "words"):
         if path:
@@ -88,7 +88,10 @@ def _attach_tokenizers(
 def attach_text(
     source: Source, request: Request, beside: Path | None = None, hub_folder: Path | None = None
 ) -> None:
-    """`beside` is the folder of a GluonNLP checkpoint, and `hub_folder` a Hugging Face model's."""
+    """Adds tokenizers and labels to the source.
+
+    `beside` is the folder of a GluonNLP checkpoint, and `hub_folder` a Hugging Face model's.
+    """
     if not request.reads_text:
         return
     try:

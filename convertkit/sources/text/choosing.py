@@ -15,8 +15,9 @@ from convertkit.sources.text.vocabulary import Vocabulary, order_question, read_
 
 _SPARE_ROWS = 0.02  # subword models pad their tables to a round size
 _LONGEST_OLD_WORD = 200  # characters; GluonNLP 0.x reads a longer word as unknown
-_BERT = TextStyle(pieces="wordpiece", single="cls $A sep", pair="cls $A sep $B:1 sep:1")
-_ROBERTA = TextStyle(pieces="bytes", single="bos $A eos", pair="bos $A eos $B eos")
+# The templates that a vocabulary suggests by its special tokens, where there is no card.
+_CLS_SEP = TextStyle(pieces="wordpiece", single="cls $A sep", pair="cls $A sep $B:1 sep:1")
+_BOS_EOS = TextStyle(pieces="bytes", single="bos $A eos", pair="bos $A eos $B eos")
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,13 @@ class Chooser:
         return self.source.card is not None and self.source.card.release.startswith("0")
 
     def _style(self, vocabulary: Vocabulary) -> TextStyle:
-        """An export has no card, so its vocabulary has to tell."""
+        """The card's style. An export has no card, so its style is guessed from the vocabulary."""
         if self.source.card:
             return self.source.card.text
         if {"cls", "sep"} <= vocabulary.special.keys():
-            style = _BERT
+            style = _CLS_SEP
         else:
-            style = _ROBERTA if vocabulary.special.get("bos") == "<s>" else TextStyle()
+            style = _BOS_EOS if vocabulary.special.get("bos") == "<s>" else TextStyle()
         self.source.assume("template", style.single, "the vocabulary's special tokens")
         return style
 
@@ -47,7 +48,7 @@ class Chooser:
             )
 
     def _order_is_in_doubt(self, vocabulary: Vocabulary) -> bool:
-        """Whether the model may come from the 0.x zoo, whose order this is not."""
+        """Whether the model may expect the 0.x zoo's token order, and this one differs."""
         if card := self.source.card:
             from_zoo = card.text.reorders_vocabulary
         else:
@@ -65,7 +66,7 @@ class Chooser:
         return vocabulary.in_zoo_order() if order == "zoo" else vocabulary
 
     def _lower(self, vocabulary: Vocabulary) -> bool:
-        """The scripts of word and translation models leave the case alone."""
+        """Whether to lower-case texts. Word-level models do so only if a setting says so."""
         stated = self.source.settings.get("lower")
         if stated is not None or self._style(vocabulary).pieces == "words":
             return bool(stated)
@@ -91,7 +92,7 @@ class Chooser:
         return building.finished(tokenizer, vocabulary, style.single, style.pair)
 
     def from_vocabulary(self, vocabulary: Vocabulary) -> Tokenizer | None:
-        """None for subwords that only their model can split a text into."""
+        """Builds a tokenizer from ids alone, or None if it needs a subword model too."""
         pieces, marked = self._style(vocabulary).pieces, vocabulary.subword_mark is not None
         if pieces == "words" and not marked:
             return self._finished(building.words(vocabulary, self._lower(vocabulary)), vocabulary)
@@ -120,7 +121,7 @@ class Chooser:
         return self._finished(tokenizer, vocabulary)
 
     def from_model(self, path: Path, vocabulary: Vocabulary | None) -> Tokenizer:
-        """From a SentencePiece model, subword-nmt's codes, or byte-level merges."""
+        """Builds a tokenizer from a SentencePiece model, subword-nmt codes or BPE merges."""
         if (model := sentence_piece.read_model(path)) is None:
             return self._from_merges(path, vocabulary)
         if vocabulary is None:
@@ -128,15 +129,14 @@ class Chooser:
             if self._style(vocabulary).renumbers_pieces and vocabulary.size != self.rows:
                 raise BadInput(f"this model's ids are not those of {path}; give --vocab too")
             self._check_size(vocabulary, path, _SPARE_ROWS)
-        style = self._style(vocabulary)
-        cleanup = "bert" if style.pieces == "wordpiece" and self._is_old else style.cleanup
+        cleanup = self._style(vocabulary).cleanup
         tokenizer = sentence_piece.sentence_piece(
             model, vocabulary, self._lower(vocabulary), cleanup
         )
         return self._finished(tokenizer, vocabulary)
 
     def ready_made(self, name: str, vocabulary: Vocabulary | None, named: bool) -> Tokenizer:
-        """Hugging Face's tokenizers bring their own ids, which have to be the model's.
+        """Loads a Hugging Face tokenizer, and checks that its ids are the model's.
 
         One that the user `named` may be another model's, so it must also be about as large.
         """

@@ -19,6 +19,7 @@ from tokenizers import (
 )
 
 from convertkit.errors import BadInput
+from convertkit.sources.cards.card import Cleanup
 from convertkit.sources.text.building import extended
 from convertkit.sources.text.vocabulary import Vocabulary
 
@@ -28,7 +29,7 @@ _PUNCTUATION = r"[\p{P}!-/:-@\[-`{-~]"
 
 
 def read_model(path: Path) -> Any | None:
-    """None if the file is something else."""
+    """Parses a SentencePiece model. Returns None if the file is not one."""
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
@@ -44,11 +45,11 @@ def own_vocabulary(model: Any) -> Vocabulary:
     )
 
 
-def _unigram(model: Any, ids: dict[str, int], unknown: str, cleanup: str | None) -> Any:
+def _unigram(model: Any, ids: dict[str, int], unknown: str, cleanup: Cleanup | None) -> Any:
     scores = {x.piece: x.score for x in model.pieces if x.type == _NORMAL}
     least = min(scores.values())
     scores |= {x.piece: 0.0 for x in model.pieces if x.type == _USER_DEFINED}
-    if cleanup == "xlnet":  # it splits a comma off a digit again
+    if cleanup == "plain-quotes":  # no piece may join a digit to the comma after it
         scores |= {x: 100 * least for x in scores if re.search(r"\d,$", x)}
     tokens = {number: token for token, number in ids.items()}
     rows = (tokens.get(n, f"<unused {n}>") for n in range(max(tokens) + 1))
@@ -57,7 +58,7 @@ def _unigram(model: Any, ids: dict[str, int], unknown: str, cleanup: str | None)
 
 
 def _byte_pairs(model: Any, ids: dict[str, int], unknown: str) -> Any:
-    """SentencePiece joins the neighbours whose union scores best, so any split of it is a merge."""
+    """Recovers the merges, which SentencePiece does not store: each split of a piece, by score."""
     scores = {x.piece: x.score for x in model.pieces if x.type == _NORMAL}
     merges = [
         (piece[:at], piece[at:])
@@ -69,12 +70,12 @@ def _byte_pairs(model: Any, ids: dict[str, int], unknown: str) -> Any:
     return models.BPE(ids, merges, unk_token=unknown, fuse_unk=True, byte_fallback=fallback)
 
 
-def _normalizer(spec: Any, lower: bool, cleanup: str | None) -> Any:
+def _normalizer(spec: Any, lower: bool, cleanup: Cleanup | None) -> Any:
     steps: list[Any] = []
-    if cleanup == "bert":
+    if cleanup == "split-punctuation":
         edges = Regex(f"(?<={_PUNCTUATION})|(?={_PUNCTUATION})")
         steps += [normalizers.BertNormalizer(lowercase=lower), normalizers.Replace(edges, " ")]
-    elif cleanup == "xlnet":
+    elif cleanup == "plain-quotes":
         steps += [
             normalizers.Replace(Regex("``|''"), '"'),
             normalizers.NFKD(),
@@ -92,9 +93,9 @@ def _normalizer(spec: Any, lower: bool, cleanup: str | None) -> Any:
 
 
 def sentence_piece(
-    model: Any, vocabulary: Vocabulary, lower: bool, cleanup: str | None
+    model: Any, vocabulary: Vocabulary, lower: bool, cleanup: Cleanup | None
 ) -> Tokenizer:
-    """`cleanup` names what a family's script does to a text before SentencePiece sees it."""
+    """Builds the tokenizer. `cleanup` is what the family's script first does to a text."""
     trainer, spec = model.trainer_spec, model.normalizer_spec
     if trainer.model_type not in (_UNIGRAM, _BPE) or trainer.treat_whitespace_as_suffix:
         raise BadInput("only SentencePiece's unigram and BPE models with leading spaces are read")
