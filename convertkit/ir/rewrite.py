@@ -127,6 +127,8 @@ class Rewriter:
         new = {atom: self._atom(atom) for atom in _atoms(old)}
         if all(dims.single_atom(value) is atom for atom, value in new.items()):
             return old
+        if only := dims.single_atom(old):
+            return new[only]
         parts = (
             dims.product([factor, *(new[atom] for atom in monomial)])
             for monomial, factor in old.terms.items()
@@ -140,7 +142,7 @@ class Rewriter:
                 return _DERIVED[atom.kind](left, right)
         elif isinstance(atom, DataIndex) and (value := self(atom.value)) is not atom.value:
             return expr.to_dim(value)
-        return self._values.get(atom, atom.dim)
+        return self._values[atom] if atom in self._values else atom.dim
 
 
 @overload

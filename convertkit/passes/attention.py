@@ -221,9 +221,22 @@ def _stored(context: Tensor, op: Attention) -> Map:
     return Map(context.op.axes, result[[at[axis] for axis in order]], view=True)
 
 
+def _made_of_softmax(tensors: list[Tensor]) -> set[Tensor]:
+    """Each softmax, and what is computed from one element by element."""
+    found: set[Tensor] = set()
+    for tensor in tensors:
+        follows = is_pointwise(tensor) and not found.isdisjoint(tensor.reads())
+        if follows or isinstance(tensor.op, Softmax):
+            found.add(tensor)
+    return found
+
+
 def fuse_attention(function: Function, options: Options) -> None:
-    fused = set()
-    for tensor in function.tensors():
+    tensors, fused = function.tensors(), set()
+    possible_weights = _made_of_softmax(tensors)
+    for tensor in tensors:
+        if possible_weights.isdisjoint(tensor.reads()):
+            continue
         if not isinstance(tensor.op, Map) or not (parts := sum_of_products(tensor.op.body)):
             continue
         j, a, b = parts

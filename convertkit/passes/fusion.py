@@ -73,16 +73,18 @@ def _reads_each_once(reader: Map, load: Expr) -> bool:
 
 
 def _fits(tensor: Tensor, op: Map, reader: Tensor, alone: bool) -> bool:
+    """Whether `tensor` can go into `reader`. `alone` says that nothing else reads it."""
     parts = list(reader.op.parts())
-    loads = [load for load in find(Load, *parts) if load.tensor is tensor]
-    if isinstance(reader.op, Loop) or not loads or any(part is tensor for part in parts):
+    if isinstance(reader.op, Loop) or any(part is tensor for part in parts):
         return False
-    if any(dot.row in loads for dot in find(Dot, *parts)):
-        return False
+    # The limits come first, so that a reader of thousands of tensors is not searched for each.
     trees = [part for part in parts if isinstance(part, Expr | Poly | Atom)]
     if sum(tree.size for tree in trees) + op.body.size > _LARGEST_KERNEL:
         return False
-    if max(tree.depth for tree in trees) + op.body.depth > DEEPEST:
+    if max((tree.depth for tree in trees), default=0) + op.body.depth > DEEPEST:
+        return False
+    loads = [load for load in find(Load, *parts) if load.tensor is tensor]
+    if not loads or any(dot.row in loads for dot in find(Dot, *parts)):
         return False
     if _is_trivial(op):
         return True
