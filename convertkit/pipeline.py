@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import functools
-import importlib.metadata
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from convertkit import __version__, passes, sources
+from convertkit import passes, sources
 from convertkit.backends.devices import backend_for
-from convertkit.bundle import reference, staging, verification, writing
+from convertkit.bundle import describing, reference, staging, verification, writing
 from convertkit.bundle.samples import typical_sizes
 from convertkit.bundle.user_samples import Samples, read_samples
 from convertkit.codegen import linking
 from convertkit.codegen.backend import Backend, Choices
-from convertkit.codegen.compilation import compile_library, kernel_table
+from convertkit.codegen.compilation import compile_library
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import Recipe
 from convertkit.config.targets import find_precision, find_target
@@ -28,12 +26,13 @@ from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
 from convertkit.lowering.heads import check_head
-from convertkit.lowering.program import Program, describe, lower
+from convertkit.lowering.program import Program, lower
 from convertkit.lowering.signature import Signature, settle
 from convertkit.ops.importer import Unsupported, attribute_problems
 from convertkit.ops.plugins import load_plugins
-from convertkit.runtime.manifest import FORMAT, LIBRARY, TARGET_TOKENIZER, TOKENIZER, Manifest
+from convertkit.runtime.manifest import LIBRARY
 from convertkit.runtime.model import Model
+from convertkit.runtime.schema import Manifest
 from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
 
@@ -70,33 +69,6 @@ class _Silent:
         pass
 
 
-_SKIPPED = {"status": "skipped", "reason": "it was converted with --no-verify"}
-
-
-def _manifest(source: Source, backend: Backend, precision: str, skip_padding: bool) -> Manifest:
-    profile = backend.profile
-    return {
-        "format": FORMAT,
-        "convertkit": __version__,
-        "tvm": importlib.metadata.version("apache-tvm"),
-        "source": {
-            "name": source.name,
-            **source.about,
-            "labels": source.text.get("labels", []),
-            "assumed": [asdict(x) for x in source.assumed],
-        },
-        "target": {
-            "name": profile.name,
-            "device": profile.device,
-            "architecture": profile.architecture,
-            **backend.requirements,
-        },
-        "text": {key: x for key, x in source.text.items() if key not in ("labels", "generation")},
-        "precision": precision,
-        "skip_padding": skip_padding,
-    }
-
-
 @dataclass
 class _Build:
     """One source on its way to a bundle, for one device and precision."""
@@ -110,24 +82,22 @@ class _Build:
     def optimize(self, program: Program) -> None:
         backend = self.backend
         passes.optimize(program.functions, backend.weights, backend.largest_head, self.skip_padding)
-        self.manifest = _manifest(self.source, backend, self.precision, self.skip_padding)
-        self.manifest |= describe(self.source, self.signature, program)
+        self.description = describing.describe_model(
+            self.source, self.signature, program, backend, self.precision, self.skip_padding
+        )
         self.module = ModuleWriter(program.functions)
 
     def compile(self, folder: Path, choices: Mapping[str, Choices]) -> None:
         compile_library(self.module, self.backend, choices, folder / LIBRARY)
-        self.manifest["kernels"] = kernel_table(self.module, choices)
-        self.manifest["replayable"] = self.module.is_straight_line
+        self.choices = choices
 
-    def write(self, folder: Path) -> None:
-        self.manifest["weights"] = writing.write_weights(folder, self.module.weights)
+    def write(self, folder: Path) -> Manifest:
+        weights = writing.write_weights(folder, self.module.weights)
         writing.write_runtime(folder, self.backend.libraries())
-        files = {TOKENIZER: self.source.tokenizer, TARGET_TOKENIZER: self.source.target_tokenizer}
-        for name, path in files.items():
-            if path:
-                shutil.copyfile(path, folder / name)
-        self.manifest["verification"] = dict(_SKIPPED)
-        writing.seal(folder, self.manifest)
+        writing.write_tokenizers(folder, self.source.tokenizer, self.source.target_tokenizer)
+        manifest = describing.build_manifest(self.description, self.module, self.choices, weights)
+        writing.seal(folder, manifest)
+        return manifest
 
 
 def _in_fp32(signature: Signature, skip_padding: bool, work: Path, source: Source) -> Model:
@@ -147,7 +117,7 @@ def _check_verification_options(recipe: Recipe) -> None:
             raise BadInput("--samples are inputs to verify on, so they do not go with --no-verify")
         limits.check_file(recipe.samples.expanduser(), limits.PARAMS_BYTES)
     if recipe.strict and not recipe.verify:
-        verification.insist(_SKIPPED)
+        verification.insist(describing.skipped_verification())
 
 
 def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
@@ -188,13 +158,12 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 sizer = reference.Sizer(program) if recipe.verify else None
                 build = _Build(source, signature, backend, precision, recipe.skip_padding)
                 build.optimize(program)
-                check_head(build.manifest, bool(recipe.labels))
-            manifest, module = build.manifest, build.module
-            result = Conversion(bundle, manifest, 0, source.notes)
+                check_head(build.description, bool(recipe.labels))
+            module, tuning = build.module, []
             if recipe.skip_padding and not any(
                 function.skips_rows for function in program.functions
             ):
-                result.notes.append(
+                source.notes.append(
                     "--skip-padding had no effect: the model has no valid lengths, "
                     "or reads past them."
                 )
@@ -203,14 +172,14 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 from convertkit.tuning.search import tune
 
                 with progress.stage("Tune"):
-                    sizes = typical_sizes(manifest, tune_at)
-                    result.tuning = tune(
+                    sizes = typical_sizes(build.description, tune_at)
+                    tuning = tune(
                         module, backend, records, sizes, recipe.tune, recipe.rpc, progress.advance
                     )
             with progress.stage("Compile"):
                 build.compile(folder, records.best(module.kernels.values()))
             with progress.stage("Write bundle"):
-                build.write(folder)
+                manifest = build.write(folder)
             if sizer:
                 with progress.stage("Verify against MXNet"):
                     samples = Samples()
@@ -225,5 +194,4 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                     if recipe.strict:
                         verification.insist(manifest["verification"])
                     writing.seal(folder, manifest)
-    result.seconds = time.monotonic() - started
-    return result
+    return Conversion(bundle, manifest, time.monotonic() - started, source.notes, tuning)

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from convertkit.errors import BadInput, unknown
-from convertkit.runtime.manifest import Manifest, batch_names
+from convertkit.runtime.manifest import batch_names
+from convertkit.runtime.schema import Description, Input, Size
 
 Sizes = dict[str, int]
 
 
-def within_bounds(manifest: Manifest, sizes: Mapping[str, int]) -> Sizes:
+def within_bounds(manifest: Description, sizes: Mapping[str, int]) -> Sizes:
     return {name: min(max(sizes[name], lo), hi) for name, (lo, hi) in manifest["dims"].items()}
 
 
-def typical_sizes(manifest: Manifest, chosen: Mapping[str, tuple[int, int]]) -> Sizes:
+def typical_sizes(manifest: Description, chosen: Mapping[str, tuple[int, int]]) -> Sizes:
     """Sizes to measure at: batch 1 and length 128, unless chosen."""
     for name, (lo, hi) in chosen.items():
         if name not in manifest["dims"]:
@@ -32,31 +32,30 @@ def typical_sizes(manifest: Manifest, chosen: Mapping[str, tuple[int, int]]) -> 
 
 
 def sample_inputs(
-    manifest: Manifest, sizes: Sizes, seed: int = 0, uneven: bool = True, positive: bool = False
+    manifest: Description, sizes: Sizes, seed: int = 0, uneven: bool = True, positive: bool = False
 ) -> dict[str, np.ndarray]:
     random = np.random.default_rng(seed)
     specs = manifest["inputs"]
-    shapes = {
-        spec["name"]: tuple(sizes.get(size, size) for size in spec["shape"]) for spec in specs
-    }
 
-    def longest(spec: Mapping[str, Any]) -> int:
-        if isinstance(spec.get("bound"), int) and spec["bound"]:
-            return int(spec["bound"])
-        if spec.get("bound") in sizes:
-            return sizes[spec["bound"]]
+    def resolved(size: Size) -> int:
+        return sizes[size] if isinstance(size, str) else size
+
+    def longest(spec: Input) -> int:
+        bound = spec["bound"]
+        if bound in sizes or (isinstance(bound, int) and bound):
+            return resolved(bound)
         (batch,) = spec["shape"]
         times = [
             x["shape"][1 - x["shape"].index(batch)]
             for x in specs
             if len(x["shape"]) > 1 and batch in x["shape"][:2]
         ]
-        return int(min((sizes.get(size, size) for size in times), default=1))
+        return min(map(resolved, times), default=1)
 
-    def values(spec: Mapping[str, Any]) -> np.ndarray:
-        shape, role = shapes[spec["name"]], spec.get("role")
+    def values(spec: Input) -> np.ndarray:
+        shape, role = tuple(map(resolved, spec["shape"])), spec.get("role")
         if role in ("ids", "types"):
-            return random.integers(0, max(spec["bound"], 1), shape)
+            return random.integers(0, max(int(spec["bound"]), 1), shape)
         if role == "positions":
             return random.integers(0, max(longest(spec), 1), shape)
         if role == "length" and len(shape) == 1:

@@ -16,8 +16,9 @@ from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
 from convertkit.runtime import inputs
 from convertkit.runtime.comparison import Expected
-from convertkit.runtime.manifest import Manifest, batch_names
+from convertkit.runtime.manifest import batch_names
 from convertkit.runtime.reference import Case
+from convertkit.runtime.schema import Manifest
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.batches import Batcher
 from convertkit.runtime.text.predicting import query
@@ -40,7 +41,7 @@ def _checked(manifest: Manifest, arrays: Arrays) -> Arrays:
 def _batches(manifest: Manifest, arrays: Arrays) -> Iterator[Arrays]:
     """MXNet holds every intermediate result of a batch, so a long file is cut up."""
     specs, names = manifest["inputs"], batch_names(manifest)
-    name = min(names, default=None)
+    name = min(names, default="")
     if len(names) != 1 or manifest["dims"][name][0] > 1:
         yield arrays
         return

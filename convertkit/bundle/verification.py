@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from convertkit.bundle.user_samples import read_samples
 from convertkit.bundle.writing import write_manifest
 from convertkit.errors import BadInput, CheckFailed
 from convertkit.graph.params import write_arrays
 from convertkit.runtime.checking import Mismatch, check
-from convertkit.runtime.manifest import REFERENCE, Manifest, damage, read_manifest
-from convertkit.runtime.model import Model, obstacle
+from convertkit.runtime.manifest import REFERENCE, damage, read_manifest
+from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.runtime.reference import Case, read_reference, stored_arrays
+from convertkit.runtime.schema import Manifest, Verification
 
 
 def write_reference(folder: Path, cases: Sequence[Case]) -> None:
@@ -21,7 +21,7 @@ def write_reference(folder: Path, cases: Sequence[Case]) -> None:
         write_arrays(folder / REFERENCE, arrays)
 
 
-def insist(verification: dict[str, Any]) -> None:
+def insist(verification: Verification) -> None:
     """What --strict asks for."""
     if verification["status"] != "passed":
         reason = verification["reason"]
@@ -41,7 +41,7 @@ def _cases(folder: Path, manifest: Manifest, path: Path | None) -> list[Case]:
     return cases
 
 
-def _verified(folder: Path, threads: int | None, samples: Path | None) -> dict[str, Any]:
+def _verified(folder: Path, threads: int | None, samples: Path | None) -> Verification:
     manifest = read_manifest(folder)
     model = Model(folder, threads, check=False)
     if not (cases := _cases(folder, manifest, samples)):
@@ -50,9 +50,9 @@ def _verified(folder: Path, threads: int | None, samples: Path | None) -> dict[s
             "reason": "the files are intact, but the bundle holds no reference outputs",
         }
     result = check(model, cases)
-    if manifest["verification"].get("status") == "not_run":
+    if manifest["verification"]["status"] == "not_run":
         try:
-            write_manifest(folder, manifest | {"verification": result})
+            write_manifest(folder, {**manifest, "verification": result})
         except OSError as error:
             result["reason"] = f"the manifest could not be updated: {error.strerror}"
     return result
@@ -60,14 +60,14 @@ def _verified(folder: Path, threads: int | None, samples: Path | None) -> dict[s
 
 def verify_bundle(
     folder: Path, threads: int | None = None, samples: Path | None = None, strict: bool = False
-) -> dict[str, Any]:
+) -> Verification:
     """Checksums, then the stored reference. Completes a check that conversion had to leave open."""
     manifest = read_manifest(folder)
     if problems := damage(folder, manifest, manifest["checksums"]):
         raise CheckFailed(
             "the bundle is damaged:" + "".join(f"\n  {problem}" for problem in problems)
         )
-    if strict and (why := obstacle(manifest)):
+    if strict and (why := why_cannot_run(manifest["target"])):
         insist({"status": "not_run", "reason": f"the bundle cannot run here: {why}"})
     result = _verified(folder, threads, samples)
     if strict:

@@ -8,19 +8,26 @@ import os
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from convertkit import runtime
 from convertkit.ir.tensor import Constant, Tensor
 from convertkit.runtime.library import ALIGNMENT, STORED_DTYPES
-from convertkit.runtime.manifest import MANIFEST, WEIGHTS, Manifest, checksum, digest
+from convertkit.runtime.manifest import (
+    MANIFEST,
+    TARGET_TOKENIZER,
+    TOKENIZER,
+    WEIGHTS,
+    checksum,
+    digest,
+)
+from convertkit.runtime.schema import Manifest, Weights
 
 _CODES = {dtype: code for code, dtype in STORED_DTYPES.items()}
 
 
-def write_weights(folder: Path, weights: Sequence[Tensor]) -> dict[str, Any]:
+def write_weights(folder: Path, weights: Sequence[Tensor]) -> Weights:
     """Safetensors, in the order in which the functions take them. Gives the manifest's entry.
 
     The format allows no gaps, so each array is flat and padded to keep the next one aligned. The
@@ -62,9 +69,16 @@ def write_runtime(folder: Path, libraries: Iterable[Path]) -> None:
         shutil.copyfile(library, folder / "lib" / library.name)
 
 
+def write_tokenizers(folder: Path, tokenizer: Path | None, target_tokenizer: Path | None) -> None:
+    files = {TOKENIZER: tokenizer, TARGET_TOKENIZER: target_tokenizer}
+    for name, path in files.items():
+        if path:
+            shutil.copyfile(path, folder / name)
+
+
 def seal(folder: Path, manifest: Manifest) -> None:
     """Lists every file with its checksum, and writes the manifest. Files are summed only once."""
-    known = manifest.setdefault("checksums", {})
+    known = manifest["checksums"]
     for path in sorted(folder.rglob("*")):
         name = str(path.relative_to(folder))
         if path.is_file() and name != MANIFEST and name not in known:

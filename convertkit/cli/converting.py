@@ -26,6 +26,7 @@ from convertkit.errors import BadInput
 if TYPE_CHECKING:
     from convertkit.config.recipe import Recipe
     from convertkit.pipeline import Conversion
+    from convertkit.runtime.schema import SourceInfo
 
 _SOURCE = (
     "A .params checkpoint, a catalog model, a Hugging Face id, an exported -symbol.json, "
@@ -101,7 +102,7 @@ def _next_command(result: "Conversion") -> str:
     return f'convertkit run {folder} --text "Paris is the {word} of France."'
 
 
-def _show_recognition(source: dict[str, Any]) -> None:
+def _show_recognition(source: "SourceInfo") -> None:
     if "found" in source:
         sizes = (f"{key} {x}" for key, x in source["found"].items() if type(x) is int)
         found = [f"{source['family']} with the {source['head']} head", *sizes]
@@ -145,10 +146,8 @@ def _summarize(result: "Conversion") -> None:
             "bold",
         )
     )
-    for side in ("inputs", "outputs"):
-        out.print(
-            plain(f"  {side}: " + ", ".join(f"{x['name']} {describe(x)}" for x in manifest[side]))
-        )
+    for side, specs in (("inputs", manifest["inputs"]), ("outputs", manifest["outputs"])):
+        out.print(plain(f"  {side}: " + ", ".join(f"{x['name']} {describe(x)}" for x in specs)))
     out.print(plain(f"Next: {_next_command(result)}"))
 
 
@@ -214,12 +213,17 @@ def convert(
     if not as_json:
         _summarize(result)
         return
-    shown = ("source", "target", "precision", "inputs", "outputs", "dims", "verification")
-    facts = {key: result.manifest[key] for key in shown}
+    manifest = result.manifest
     emit(
         {
             "bundle": str(result.bundle),
-            **facts,
+            "source": manifest["source"],
+            "target": manifest["target"],
+            "precision": manifest["precision"],
+            "inputs": manifest["inputs"],
+            "outputs": manifest["outputs"],
+            "dims": manifest["dims"],
+            "verification": manifest["verification"],
             "tuning": result.tuning,
             "notes": result.notes,
             "seconds": result.seconds,

@@ -90,7 +90,7 @@ def generate(
     from convertkit.runtime.generation.translation import TRANSLATION_KEYS
 
     model = convertkit.load(bundle, threads)
-    stored = model.manifest.get("generation", {}).get("defaults", {})
+    stored = model.manifest["generation"]["defaults"] if "generation" in model.manifest else {}
     for name in without or []:
         if name not in stored:
             raise unknown("stored option", name, stored)

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich import box
@@ -21,6 +21,9 @@ from rich.table import Table
 from rich.text import Text
 
 from convertkit.errors import ConvertkitError
+
+if TYPE_CHECKING:
+    from convertkit.runtime.schema import CheckedOutput, Verification
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]
@@ -73,11 +76,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numbers: int
     (out if out.is_terminal else Console(width=200)).print(shown)
 
 
-def show_verification(result: dict[str, Any]) -> None:
+def show_verification(result: Verification) -> None:
     if result["status"] != "passed":
         out.print(plain(f"Unverified: {result['reason']}", "yellow"))
         return
-    cases: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    cases: dict[tuple[str, str], list[CheckedOutput]] = {}
     for row in result["outputs"]:
         cases.setdefault((row["output"], row["origin"]), []).append(row)
     rows = (

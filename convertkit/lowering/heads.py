@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from convertkit.errors import BadInput
 from convertkit.runtime.inputs import describe
-from convertkit.runtime.manifest import Manifest
+from convertkit.runtime.schema import Description, Head
 
 # The ranks that an output may have, and how to say so.
-_NEEDS = {
+_NEEDS: dict[Head, tuple[tuple[int, ...], str]] = {
     "classify": ((2,), "scores of (batch, classes)"),
     "tag": ((3,), "scores of (batch, length, tags)"),
     "lm": ((3,), "scores of (batch, length, vocabulary)"),
@@ -16,7 +16,7 @@ _NEEDS = {
 }
 
 
-def check_head(manifest: Manifest, labels_given: bool) -> None:
+def check_head(manifest: Description, labels_given: bool) -> None:
     source, outputs = manifest["source"], manifest["outputs"]
     head, labels = source.get("head"), source["labels"]
     if labels_given and head not in ("classify", "tag"):

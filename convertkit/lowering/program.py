@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -15,7 +15,10 @@ from convertkit.ir.tensor import Tensor, constant
 from convertkit.lowering import decoder
 from convertkit.lowering.signature import Signature, placeholder
 from convertkit.ops.importer import import_graph
+from convertkit.runtime import schema
 from convertkit.sources.source import Source
+
+_ROLES: tuple[schema.Role, ...] = get_args(schema.Role)
 
 
 @dataclass
@@ -63,29 +66,33 @@ def lower(source: Source, signature: Signature) -> Program:
     return Program(functions, main, sizes, settings)
 
 
-def _layout(tensor: Tensor) -> dict[str, Any]:
+def _array_spec(name: str, tensor: Tensor) -> schema.ArraySpec:
     return {
+        "name": name,
         "shape": [x if isinstance(x, int) else str(x) for x in tensor.shape],
         "dtype": tensor.dtype,
     }
 
 
-def describe(source: Source, signature: Signature, program: Program) -> dict[str, Any]:
-    main, inputs, outputs = program.main, [], []
-    for tensor in main.inputs:
-        inputs.append({"name": tensor.name, **_layout(tensor)})
+def describe_inputs(source: Source, program: Program) -> list[schema.Input]:
+    inputs: list[schema.Input] = []
+    for tensor in program.main.inputs:
+        inputs.append({**_array_spec(tensor.name, tensor)})
         if role := source.main.roles.get(tensor.name):
+            assert role.kind in _ROLES
             fixed = program.sizes.get(str(role.bound))
-            inputs[-1] |= {
-                "role": role.kind,
-                "bound": fixed if isinstance(fixed, int) else role.bound,
-            }
+            inputs[-1]["role"] = role.kind
+            inputs[-1]["bound"] = fixed if isinstance(fixed, int) else role.bound
+    return inputs
+
+
+def describe_outputs(source: Source, program: Program) -> list[schema.Output]:
+    main = program.main
+    outputs: list[schema.Output] = []
     for number, tensor in enumerate(main.outputs):
         name = source.main.outputs[number] if source.main.outputs else f"output{number}"
-        outputs.append({"name": name, **_layout(tensor)})
+        outputs.append({**_array_spec(name, tensor)})
         if tensor in main.padded:
             lengths, axis = main.padded[tensor]
             outputs[-1]["padding"] = {"lengths": lengths.name, "batch_axis": axis}
-    open_dims = {name: [lo, hi] for name, (lo, hi) in signature.bounds.items() if lo != hi}
-    generation = {"generation": program.generation} if program.generation else {}
-    return {"inputs": inputs, "outputs": outputs, "dims": open_dims, **generation}
+    return outputs

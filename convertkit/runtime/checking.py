@@ -9,21 +9,31 @@ test, so a conversion that finds noisy rows also holds the model to the referenc
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .comparison import Expected, as_rows, bound, compare, far_rows
 from .errors import CheckFailed
 from .generation.rehearsal import rehearse
-from .manifest import Manifest, batch_names
+from .manifest import batch_names
 from .reference import Case
+from .schema import (
+    ArraySpec,
+    CheckedOutput,
+    Compared,
+    Comparison,
+    Manifest,
+    Output,
+    Precision,
+    Verification,
+)
 
 if TYPE_CHECKING:
     from .model import Model
 
-Row = dict[str, Any]
+_Finding = tuple[str, tuple[int, ...], Comparison]  # an output's name, its shape and the verdict
 
 _FEW = 0.2  # of a case's rows. Texts of one token have more noisy ones, so some cases may too.
 _BEAMS = (4, 2, 7)  # attention has a kernel for up to five queries, and one for more
@@ -31,7 +41,7 @@ _MOST_TEXTS = 8  # of a case that is also decoded with beams
 
 
 class Mismatch(CheckFailed):
-    def __init__(self, message: str, verification: dict[str, Any]) -> None:
+    def __init__(self, message: str, verification: Verification) -> None:
         super().__init__(message)
         self.verification = verification
 
@@ -42,19 +52,20 @@ def _before(lengths: np.ndarray, shape: tuple[int, ...], batch: int, time: int) 
 
 
 def _real_positions(
-    manifest: Manifest, spec: Mapping[str, Any], case: Case, shape: tuple[int, ...]
+    manifest: Manifest, spec: Output, case: Case, shape: tuple[int, ...]
 ) -> np.ndarray | None:
     """Where an output is not padding, if it runs over the positions of a text."""
     for lengths in manifest["inputs"]:
-        axes = [*lengths["shape"], lengths.get("bound")]
-        named = all(isinstance(axis, str) and axis in spec["shape"] for axis in axes)
-        if lengths.get("role") == "length" and len(axes) == 2 and named:
+        if lengths.get("role") != "length" or len(lengths["shape"]) != 1:
+            continue
+        axes = lengths["shape"][0], lengths["bound"]
+        if all(isinstance(axis, str) and axis in spec["shape"] for axis in axes):
             return _before(case.inputs[lengths["name"]], shape, *map(spec["shape"].index, axes))
     return None
 
 
 def _compared(
-    manifest: Manifest, spec: Mapping[str, Any], case: Case, shape: tuple[int, ...]
+    manifest: Manifest, spec: Output, case: Case, shape: tuple[int, ...]
 ) -> np.ndarray | None:
     """Padding is compared too, unless the bundle skips it or other code recorded it."""
     if len(shape) != len(spec["shape"]):
@@ -79,26 +90,27 @@ def _answers(output: np.ndarray, expected: Expected, real: np.ndarray | None) ->
 
 def _elsewhere_in_batch(model: Model, case: Case) -> Sequence[np.ndarray]:
     """The outputs, with each item of the batch computed one place further on."""
+    inputs, outputs = model.manifest["inputs"], model.manifest["outputs"]
     names = batch_names(model.manifest)
 
-    def rolled(arrays: Any, side: str, step: int) -> list[np.ndarray]:
-        axes = (
-            [n for n, x in enumerate(spec["shape"]) if x in names] for spec in model.manifest[side]
-        )
+    def rolled(
+        arrays: Iterable[np.ndarray], specs: Sequence[ArraySpec], step: int
+    ) -> list[np.ndarray]:
+        axes = ([n for n, x in enumerate(spec["shape"]) if x in names] for spec in specs)
         return [np.roll(x, step, axis) if axis else x for x, axis in zip(arrays, axes, strict=True)]
 
-    if not all(names & set(spec["shape"]) for spec in model.manifest["outputs"]):
+    if not all(names & set(spec["shape"]) for spec in outputs):
         names = set()
-    return rolled(model(*rolled(case.inputs.values(), "inputs", 1)), "outputs", -1)
+    return rolled(model(*rolled(case.inputs.values(), inputs, 1)), outputs, -1)
 
 
 def _judged(
     output: np.ndarray,
     expected: Expected,
-    precision: str,
+    precision: Precision,
     where: np.ndarray | None,
     elsewhere: Callable[[], np.ndarray] | None,
-) -> Row:
+) -> Comparison:
     """`elsewhere` computes the output again by another way. Without it, no row counts as noise."""
     row = compare(output, expected, precision, where)
     if precision == "fp32" or "problem" in row or expected.scores is not None:
@@ -109,12 +121,12 @@ def _judged(
     ours = Expected(output.shape, expected.taken_from(output), expected.positions)
     moved = far_rows(elsewhere(), ours, precision, where)
     noisy = far_rows(output, expected, precision, where) & ~moved
-    return (
-        row | compare(output, expected, precision, where, noisy) | {"noisy_rows": int(noisy.sum())}
-    )
+    row.update(compare(output, expected, precision, where, noisy))
+    row["noisy_rows"] = int(noisy.sum())
+    return row
 
 
-def _rows(model: Model, case: Case, number: int, noise: bool) -> Iterator[Row]:
+def _findings(model: Model, case: Case, number: int, noise: bool) -> Iterator[_Finding]:
     manifest, precision = model.manifest, model.manifest["precision"]
     results = model(*case.inputs.values())
     rolled = functools.cache(lambda: _elsewhere_in_batch(model, case))
@@ -124,83 +136,84 @@ def _rows(model: Model, case: Case, number: int, noise: bool) -> Iterator[Row]:
         alike = output.shape == expected.shape
         where = _compared(manifest, spec, case, output.shape) if alike else None
         elsewhere = functools.partial(lambda n: rolled()[n], n) if noise else None
-        row = {"output": spec["name"], "shape": list(expected.shape)}
-        row |= _judged(output, expected, precision, where, elsewhere)
+        row = _judged(output, expected, precision, where, elsewhere)
         whole = alike and output.size and expected.values.size == output.size
         if case.origin != "made-up" and precision != "fp32" and whole:
             by_rows = expected.positions is None
             real = _real_positions(manifest, spec, case, output.shape) if by_rows else None
             same = _answers(output, expected, real)
             row |= {"answers": len(same), "answers_unchanged": int(same.sum())}
-        yield row
+        yield spec["name"], expected.shape, row
     logits = case.outputs[0]
     generates = "generation" in manifest and case.origin == "made-up"
     if generates and logits and logits.shape[0] <= _MOST_TEXTS:
-        yield from _decoded_rows(model, case, logits, results[0], _BEAMS[number % len(_BEAMS)])
+        yield from _decoder_findings(model, case, logits, results[0], _BEAMS[number % len(_BEAMS)])
 
 
-def _decoded_rows(
+def _decoder_findings(
     model: Model, case: Case, expected: Expected, stepwise: np.ndarray, beams: int
-) -> Iterator[Row]:
+) -> Iterator[_Finding]:
     manifest = model.manifest
     run = rehearse(model.library, manifest["generation"], list(case.inputs.values()), beams)
     real = _compared(manifest, manifest["outputs"][0], case, expected.shape)
     where = run.reached if real is None else run.reached & real
-    errors = _judged(run.logits, expected, manifest["precision"], where, lambda: stepwise)
-    yield {"output": "logits with beams", "shape": list(expected.shape), **errors}
-    errors = compare(run.best, Expected.of(run.true_best), "fp32")
-    yield {"output": "top-k", "shape": list(run.best.shape), **errors}
+    row = _judged(run.logits, expected, manifest["precision"], where, lambda: stepwise)
+    yield "logits with beams", expected.shape, row
+    yield "top-k", run.best.shape, compare(run.best, Expected.of(run.true_best), "fp32")
 
 
-def _limit_noise(rows: Sequence[Row]) -> None:
+def _limit_noise(rows: Sequence[CheckedOutput]) -> None:
     """Fails an output that is noisy in over a third of its cases, or in half of all its rows."""
     for name, origin in {(row["output"], row["origin"]) for row in rows}:
         group = [row for row in rows if (row["output"], row["origin"]) == (name, origin)]
         many = [row for row in group if row.get("noisy_rows", 0) > _FEW * row.get("rows", 0)]
-        noisy, total = (sum(row.get(key, 0) for row in group) for key in ("noisy_rows", "rows"))
+        noisy = sum(row.get("noisy_rows", 0) for row in group)
+        total = sum(row.get("rows", 0) for row in group)
         if 3 * len(many) > len(group) or 2 * noisy > total:
             for row in many:
                 row["ok"] = False
 
 
-def described(row: Row) -> str:
+def described(row: Comparison) -> str:
     if "problem" in row:
-        return str(row["problem"])
+        return row["problem"]
     return (
         f"largest error {row['max_error']:.3g}, cosine {row['cosine']:.6f}, "
         f"relative error {row['row_error']:.3g} in the worst row"
     )
 
 
-def _on_samples(rows: Sequence[Row]) -> dict[str, Any]:
+def _unchanged_shares(rows: Sequence[CheckedOutput]) -> dict[str, float]:
     """For each output, the share of its rows whose top answer is unchanged."""
     totals: dict[str, np.ndarray] = {}
     for row in rows:
         if row.get("answers"):
             counts = np.array([row["answers_unchanged"], row["answers"]])
             totals[row["output"]] = totals.get(row["output"], 0) + counts
-    shares = {name: float(same / count) for name, (same, count) in totals.items()}
-    return {"top_answer_unchanged": shares} if shares else {}
+    return {name: float(same / count) for name, (same, count) in totals.items()}
 
 
-def check(model: Model, cases: Sequence[Case], backed: bool = False) -> dict[str, Any]:
+def check(model: Model, cases: Sequence[Case], backed: bool = False) -> Compared:
     """The manifest's `verification`. Raises `Mismatch` if any output is too far off.
 
     Recorded outputs are allowed noisy rows only if the caller has the check `backed` in fp32.
     """
-    rows = [
-        {"case": number, "origin": case.origin, **row}
+    rows: list[CheckedOutput] = [
+        {"case": number, "origin": case.origin, "output": name, "shape": list(shape), **verdict}
         for number, case in enumerate(cases)
-        for row in _rows(model, case, number, noise=backed or case.origin != "recorded")
+        for name, shape, verdict in _findings(
+            model, case, number, noise=backed or case.origin != "recorded"
+        )
     ]
     _limit_noise(rows)
     failed = [row for row in rows if not row["ok"]]
-    result = {
+    result: Compared = {
         "status": "failed" if failed else "passed",
         "bound": bound(model.manifest["precision"]),
         "outputs": rows,
-        **_on_samples([row for row in rows if row["origin"] == "samples"] or rows),
     }
+    if shares := _unchanged_shares([row for row in rows if row["origin"] == "samples"] or rows):
+        result["top_answer_unchanged"] = shares
     if not failed:
         return result
     recorded = all(row["origin"] == "recorded" for row in failed)

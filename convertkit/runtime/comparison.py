@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+
+from .schema import Comparison, Errors, Precision
 
 # In fp32, each error must stay below this share of (the element + the output's largest magnitude).
 _TOLERANCE = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-4}
@@ -24,7 +25,7 @@ class Bounds:
     tie: float  # scores this many standard deviations apart may change places
 
 
-_BOUNDS = {
+_BOUNDS: dict[Precision, Bounds] = {
     "fp16": Bounds(0.999, 0.04, 0.02),
     "bf16": Bounds(0.995, 0.09, 0.1),
     "int8x16": Bounds(0.99, 0.14, 0.25),
@@ -55,7 +56,7 @@ def as_rows(array: np.ndarray) -> np.ndarray:
     return array.reshape(math.prod(array.shape[:-1]), math.prod(array.shape[-1:]))
 
 
-def bound(precision: str) -> str:
+def bound(precision: Precision) -> str:
     if precision == "fp32":
         return f"error within {_TOLERANCE['float32']:g} of each output's scale"
     bounds = _BOUNDS[precision]
@@ -74,7 +75,7 @@ def _picked(output: np.ndarray, expected: Expected, where: np.ndarray | None) ->
 
 
 def far_rows(
-    output: np.ndarray, expected: Expected, precision: str, where: np.ndarray | None = None
+    output: np.ndarray, expected: Expected, precision: Precision, where: np.ndarray | None = None
 ) -> np.ndarray:
     """For each row of finite numbers, whether it is outside a lower precision's bound."""
     got, want = _picked(output, expected, where)
@@ -86,10 +87,10 @@ def far_rows(
 def compare(
     output: np.ndarray,
     expected: Expected,
-    precision: str,
+    precision: Precision,
     where: np.ndarray | None = None,
     excused: np.ndarray | None = None,
-) -> dict[str, Any]:
+) -> Comparison:
     """`ok`, the errors, and a `problem` where they do not tell it.
 
     `where` picks the elements to compare. `excused` rows count in the figures, but not in `ok`.
@@ -115,7 +116,9 @@ def compare(
             got = np.where(excused[:, None] & ordinary, want, got)
         judged = errors if excused is None else _errors(got, want, ordinary)
         return {"ok": _close(got, want, ordinary, judged, precision), **errors}
-    return {"ok": not problem, **errors, **({"problem": problem} if problem else {})}
+    if problem:
+        return {"ok": False, **errors, "problem": problem}
+    return {"ok": True, **errors}
 
 
 def _row_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
@@ -125,7 +128,7 @@ def _row_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     return np.linalg.norm(got - want, axis=1) / (np.maximum(sizes, _SMALLEST_ROW * typical) + noise)
 
 
-def _errors(got: np.ndarray, want: np.ndarray, ordinary: np.ndarray) -> dict[str, float]:
+def _errors(got: np.ndarray, want: np.ndarray, ordinary: np.ndarray) -> Errors:
     """Masked scores are left out of the norms, where they would hide the errors of the others."""
     a, b = (np.where(ordinary, x, 0).astype(np.float64) for x in (got, want))
     lengths = np.linalg.norm(a) * np.linalg.norm(b)
@@ -140,8 +143,8 @@ def _close(
     got: np.ndarray,
     want: np.ndarray,
     ordinary: np.ndarray,
-    errors: dict[str, float],
-    precision: str,
+    errors: Errors,
+    precision: Precision,
 ) -> bool:
     scale = float(np.abs(want[ordinary]).max(initial=0))
 
@@ -168,7 +171,7 @@ def _spread(scores: np.ndarray) -> float:
 
 
 def _wrong_choice(
-    got: np.ndarray, want: np.ndarray, scores: np.ndarray, precision: str
+    got: np.ndarray, want: np.ndarray, scores: np.ndarray, precision: Precision
 ) -> str | None:
     """Another index is right only where its score nearly ties with that of the expected one."""
     if np.array_equal(got, want):

@@ -18,7 +18,7 @@ import tvm_ffi
 from . import host
 from .errors import BadInput, Unavailable
 from .library import Library
-from .manifest import Manifest
+from .schema import Manifest, Platform
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ def local_gpu(device: int = 0) -> int | None:
     return major.value * 10 + minor.value
 
 
-def gpu_obstacle(target: dict[str, Any], device: int = 0) -> str | None:
+def gpu_obstacle(target: Platform, device: int = 0) -> str | None:
     device = host.whole_number("device", device, 0)
     if _driver_is_inherited():
         return _FORKED

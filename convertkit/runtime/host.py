@@ -14,6 +14,7 @@ from typing import Any
 
 from . import cgroups
 from .errors import BadInput, Unavailable
+from .schema import Platform
 
 # Unless told not to, TVM pins the caller's own thread to one core.
 os.environ.setdefault("TVM_BIND_THREADS", "0")
@@ -39,7 +40,7 @@ def cpu_flags() -> frozenset[str]:
     return frozenset(next(line for line in lines if line.startswith("flags")).split())
 
 
-def cpu_obstacle(target: dict[str, Any]) -> str | None:
+def cpu_obstacle(target: Platform) -> str | None:
     if target["architecture"] != platform.machine():
         return f"it is built for {target['architecture']}, and this machine is {platform.machine()}"
     if lacking := sorted(set(target["cpu_features"]) - cpu_flags()):

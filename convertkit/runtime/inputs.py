@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .errors import BadInput, nearest
-from .manifest import Manifest
+from .schema import ArraySpec, Input, Manifest
 
 _CUDA = 2
 
 
-def describe(spec: Mapping[str, Any]) -> str:
+def describe(spec: ArraySpec) -> str:
     return f"{spec['dtype']}[{', '.join(map(str, spec['shape']))}]"
 
 
@@ -21,9 +21,7 @@ def on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == _CUDA
 
 
-def _in_order(
-    specs: list[dict[str, Any]], given: Sequence[Any], named: Mapping[str, Any]
-) -> list[Any]:
+def _in_order(specs: list[Input], given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
     names = [spec["name"] for spec in specs]
     expected = "The inputs are: " + ", ".join(f"{spec['name']} {describe(spec)}" for spec in specs)
     if len(given) > len(names):
@@ -42,7 +40,7 @@ def _in_order(
     return [values[name] for name in names]
 
 
-def _converted(spec: Mapping[str, Any], value: Any) -> Any:
+def _converted(spec: Input, value: Any) -> Any:
     name, dtype = spec["name"], np.dtype(spec["dtype"])
     if on_gpu(value):
         import tvm_ffi

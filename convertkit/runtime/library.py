@@ -17,8 +17,9 @@ import tvm_ffi
 
 from . import host
 from .errors import BadInput, Unavailable
-from .manifest import LIBRARY, WEIGHTS, Manifest
+from .manifest import LIBRARY, WEIGHTS
 from .replicas import FORK_GATE, Replicas
+from .schema import Manifest
 
 T = TypeVar("T")
 

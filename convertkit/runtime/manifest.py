@@ -6,21 +6,32 @@ import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Literal, get_origin, get_type_hints, is_typeddict
 
 from .errors import BadInput
+from .schema import Description, Manifest
 
 FORMAT = 2
 MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
 REFERENCE, TOKENIZER = "reference.npz", "tokenizer.json"
 TARGET_TOKENIZER = "target_tokenizer.json"  # of a translation's output
 
-Manifest = dict[str, Any]
+
+def _json_class(declared: type) -> type:
+    """The class that JSON gives for a value of a declared type."""
+    origin = get_origin(declared)
+    if origin is Literal:
+        return str
+    if origin is UnionType:  # of sections
+        return dict
+    return dict if is_typeddict(declared) else origin or declared
+
 
 _REQUIRED = {
-    **dict.fromkeys(("source", "target", "dims", "kernels", "verification", "checksums"), dict),
-    **dict.fromkeys(("inputs", "outputs"), list),
-    **dict.fromkeys(("tvm", "precision", "digest"), str),
+    key: _json_class(declared)
+    for key, declared in get_type_hints(Manifest).items()
+    if key in Manifest.__required_keys__
 }
 
 
@@ -33,11 +44,12 @@ def digest(manifest: Manifest) -> str:
 
 
 def read_manifest(folder: Path) -> Manifest:
+    """The manifest as it is stored. Only its top level is checked; `damage` checks the rest."""
     path = folder / MANIFEST
     if not path.is_file():
         raise BadInput(f"{folder} is not a bundle: it has no {MANIFEST}")
     try:
-        manifest = json.loads(path.read_bytes())
+        manifest: Manifest = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{path} is damaged: {error}") from None
     version = manifest.get("format") if isinstance(manifest, dict) else None
@@ -50,10 +62,11 @@ def read_manifest(folder: Path) -> Manifest:
         )
     if wrong := [key for key, kind in _REQUIRED.items() if not isinstance(manifest.get(key), kind)]:
         raise BadInput(f"{path} is damaged: it lacks '{wrong[0]}'")
-    return dict(manifest)
+    return manifest
 
 
-def batch_names(manifest: Manifest) -> set[str]:
+def batch_names(manifest: Description) -> set[str]:
+    """The sizes that count a batch's items, known by name or as the size of valid lengths."""
     shapes = [spec["shape"] for spec in manifest["inputs"]]
     vectors = {shape[0] for shape in shapes if len(shape) == 1}
     lengths = vectors & {size for shape in shapes if len(shape) > 1 for size in shape}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,24 @@ from . import checking, host, inputs
 from .errors import BadInput, Unavailable
 from .generation import decoding, results
 from .library import Library
-from .manifest import LIBRARY, Manifest, damage, read_manifest
+from .manifest import LIBRARY, damage, read_manifest
 from .reference import read_reference
+from .schema import Platform
 from .text import Text, predicting
 
 
-def obstacle(manifest: Manifest, device: int = 0) -> str | None:
-    """Why this machine cannot run the bundle, if it cannot."""
-    target = manifest["target"]
+def why_cannot_run(target: Platform, device: int = 0) -> str | None:
+    """Why this machine cannot run code for the target, or None if it can."""
     if (reason := host.cpu_obstacle(target)) or target["device"] == "cpu":
         return reason
     from .cuda import gpu_obstacle
 
     return gpu_obstacle(target, device)
+
+
+def obstacle(manifest: Mapping[str, Any]) -> str | None:
+    """`why_cannot_run` for the tuner, which has a target as an untyped dict and no bundle."""
+    return why_cannot_run(manifest["target"])
 
 
 class Model:
@@ -45,14 +50,16 @@ class Model:
         code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
         if problems := damage(self.folder, self.manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
-        if reason := obstacle(self.manifest, host.whole_number("device", device, 0)):
+        if reason := why_cannot_run(
+            self.manifest["target"], host.whole_number("device", device, 0)
+        ):
             raise Unavailable(f"{self.folder} cannot run here: {reason}")
         self.text = Text(self.folder, self.manifest)
         kind = Library
         if self.manifest["target"]["device"] == "cuda":
             from .cuda import CudaLibrary as kind
         self.library = kind(self.folder, self.manifest, threads, replicas, device)
-        if check and self.manifest["verification"].get("status") == "not_run":
+        if check and self.manifest["verification"]["status"] == "not_run":
             self._check()
 
     def _check(self) -> None:

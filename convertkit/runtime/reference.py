@@ -11,15 +11,13 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from .comparison import Expected, as_rows
 from .errors import BadInput
-from .manifest import REFERENCE, Manifest, damage
-
-Origin = Literal["made-up", "samples", "recorded"]
+from .manifest import REFERENCE, damage
+from .schema import Manifest, Origin
 
 _STORED_ELEMENTS = 2**16  # of one made-up case, and of all the samples together
 _FEWEST_ELEMENTS = 2**10  # of one output

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from convertkit.bundle.reference.cases import NoReference, Reference, gather
 from convertkit.bundle.reference.diagnosis import InFp32, first_departure
@@ -11,15 +10,15 @@ from convertkit.bundle.reference.sizes import Sizer
 from convertkit.bundle.user_samples import Samples
 from convertkit.bundle.verification import write_reference
 from convertkit.runtime.checking import Mismatch, check
-from convertkit.runtime.manifest import Manifest
-from convertkit.runtime.model import Model, obstacle
+from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.runtime.reference import Case
+from convertkit.runtime.schema import Manifest, NotCompared, Verification
 from convertkit.sources.source import Source
 
 __all__ = ["Sizer", "verify"]
 
 
-def _not_run(manifest: Manifest, why: str, samples: Samples) -> dict[str, Any]:
+def _not_run(manifest: Manifest, why: str, samples: Samples) -> NotCompared:
     where = "a GPU" if manifest["target"]["device"] == "cuda" else "its target"
     again = ", with the same --samples" if samples.batches else ""
     reason = f"the bundle has not run on {where}: {why}. Run `convertkit verify` there{again}."
@@ -38,19 +37,18 @@ def verify(
     sizer: Sizer,
     samples: Samples,
     work: Path,
-) -> dict[str, Any]:
+) -> Verification:
     """Stores the reference in the bundle `folder`, and gives the manifest's `verification`."""
-    why_not, extra = obstacle(manifest), dict[str, Any]()
+    why_not, caveat = why_cannot_run(manifest["target"]), None
     try:
         reference = gather(source, manifest, sizer, samples.batches, work)
     except NoReference as reason:
         if why_not or not samples.recorded:
             return {"status": "unverified", "reason": str(reason)}
-        reference, extra = Reference(), {"reason": f"only the recorded outputs were used: {reason}"}
+        reference, caveat = Reference(), f"only the recorded outputs were used: {reason}"
     write_reference(folder, reference.cases)
-    if reference.unreached:
-        extra["unreached"] = reference.unreached
     cases, precision = reference.cases + samples.recorded, manifest["precision"]
+    result: Verification
     try:
         if why_not:
             result = _not_run(manifest, why_not, samples)
@@ -62,6 +60,7 @@ def verify(
             precision = "fp32"
             check(in_fp32(source), cases)
     except Mismatch as mismatch:
+        assert mismatch.verification["status"] == "failed"
         failed = [cases[row["case"]] for row in mismatch.verification["outputs"] if not row["ok"]]
         if case := min((x for x in failed if x.origin != "recorded"), key=_size, default=None):
             clue = first_departure(source, in_fp32, precision, dict(case.inputs), work)
@@ -71,4 +70,8 @@ def verify(
             clue += f" These were assumed, and --model-config sets them: {assumed}" * bool(assumed)
         message = f"{mismatch}\n  {clue}\n  No bundle was written."
         raise Mismatch(message, mismatch.verification) from None
-    return result | extra
+    if caveat:
+        result["reason"] = caveat
+    if reference.unreached:
+        result["unreached"] = reference.unreached
+    return result

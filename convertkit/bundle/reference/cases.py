@@ -17,8 +17,8 @@ from convertkit.bundle.samples import Sizes, sample_inputs
 from convertkit.errors import CheckFailed, Unavailable
 from convertkit.graph.params import Arrays
 from convertkit.runtime.comparison import Expected
-from convertkit.runtime.manifest import Manifest
-from convertkit.runtime.reference import Case, Origin
+from convertkit.runtime.reference import Case
+from convertkit.runtime.schema import Manifest, Origin
 from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed, MissingModule
 from convertkit.tracer.environments import GLUONNLP_0

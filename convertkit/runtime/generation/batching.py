@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ..errors import BadInput
 from ..library import Library
-from .decoding import Settings, Stepper, open_decoder
+from ..schema import Generation
+from .decoding import Stepper, open_decoder
 from .options import resolve
 from .search import BeamSearch, Search
 from .stopping import StopStrings
@@ -34,9 +35,9 @@ class Batch:
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Generation,
         prompts: list[list[int]],
-        given: Settings,
+        given: Mapping[str, object],
         spell: Callable[[list[int]], str],
     ) -> None:
         self.settings, self.prompts, vocabulary = settings, prompts, settings["vocabulary"]

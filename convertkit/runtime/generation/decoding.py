@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import BadInput
 from ..library import Library, magnitude
-
-Settings = Mapping[str, Any]
+from ..schema import Generation
 
 _LARGEST_POOL = 2**24
 
@@ -52,7 +51,7 @@ class Decoder(Stepper):
     """
 
     def __init__(
-        self, library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
+        self, library: Library, settings: Generation, context: Sequence[np.ndarray], entries: int
     ) -> None:
         if entries > _LARGEST_POOL:
             raise BadInput(f"texts times beams times length is over the limit of {_LARGEST_POOL:,}")
@@ -84,7 +83,9 @@ class Decoder(Stepper):
 class RecurrentDecoder(Stepper):
     """States have a row for each beam. A step is told which row each of its beams continues."""
 
-    def __init__(self, library: Library, settings: Settings, context: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, library: Library, settings: Generation, context: Sequence[np.ndarray]
+    ) -> None:
         super().__init__(library, context)
         texts, sizes = self.beams[0], settings["states"]
         if settings["decoder_only"]:
@@ -111,7 +112,7 @@ class RecurrentDecoder(Stepper):
 
 
 def open_decoder(
-    library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
+    library: Library, settings: Generation, context: Sequence[np.ndarray], entries: int
 ) -> Stepper:
     """`entries` is the most tokens that it will be fed, over all steps and beams."""
     if "states" in settings:
@@ -119,13 +120,13 @@ def open_decoder(
     return Decoder(library, settings, context, entries)
 
 
-def in_usual_order(settings: Settings, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+def in_usual_order(settings: Generation, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A model's arguments as the source, its lengths, the target, and its lengths."""
     return [inputs[number] for number in settings.get("argument_order", range(len(inputs)))]
 
 
 def teacher_forced(
-    library: Library, settings: Settings, inputs: Sequence[np.ndarray]
+    library: Library, settings: Generation, inputs: Sequence[np.ndarray]
 ) -> np.ndarray:
     """The `lm` head's logits, computed by generation's own steps. Padded positions are 0."""
     inputs = in_usual_order(settings, inputs)

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..library import Library
-from .decoding import Settings, Stepper, in_usual_order, open_decoder
+from ..schema import Generation
+from .decoding import Stepper, in_usual_order, open_decoder
 
 _STEPS_AFTER_PROMPT = 6
 _COUNTS = (8, 1, 70)  # top-k has a kernel for up to 64 tokens, and one for more
@@ -38,7 +39,7 @@ def _ranked(decoder: Stepper, logits: object, count: int) -> tuple[np.ndarray, n
 
 
 def rehearse(
-    library: Library, settings: Settings, inputs: Sequence[np.ndarray], beams: int
+    library: Library, settings: Generation, inputs: Sequence[np.ndarray], beams: int
 ) -> Rehearsal:
     vocabulary, decoder_only = settings["vocabulary"], settings["decoder_only"]
     inputs = in_usual_order(settings, inputs)

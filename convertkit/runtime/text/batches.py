@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..errors import BadInput
 from ..manifest import batch_names
+from ..schema import Input
 from .tokenizing import Encoded, Text
 
 Outputs = dict[str, np.ndarray]
@@ -26,8 +26,7 @@ def mask_positions(reader: Text, item: Encoded) -> list[int]:
 def mask_id(reader: Text) -> int | None:
     named = (reader.tokenizer.token_to_id(token) for token in ("[MASK]", "<mask>"))
     first = next((number for number in named if number is not None), None)
-    number: int | None = reader.settings.get("special", {}).get("mask", first)
-    return number
+    return reader.settings.get("special", {}).get("mask", first)
 
 
 def is_causal(reader: Text) -> bool:
@@ -63,17 +62,17 @@ class Batcher:
         while order:
             width, count = self._width(items[order[0]]), size
             if self.manifest["source"].get("head") == "lm":
-                count = min(size, max(_MOST_LOGITS // (width * self.reader.ids_input["bound"]), 1))
+                count = min(size, max(_MOST_LOGITS // (width * self.reader.vocabulary), 1))
             group = [
                 n for n in order[:count] if self.ignores_padding or self._width(items[n]) == width
             ]
             yield group
             del order[: len(group)]
 
-    def _rows(self, spec: Mapping[str, Any], items: Sequence[Encoded]) -> list[list[int]]:
+    def _rows(self, spec: Input, items: Sequence[Encoded]) -> list[list[int]]:
         role, source = spec["role"], self.manifest["source"]
         if role == "types":
-            return [[min(x, spec["bound"] - 1) for x in item.types] for item in items]
+            return [[min(x, int(spec["bound"]) - 1) for x in item.types] for item in items]
         if role == "positions":
             return [mask_positions(self.reader, item) or [0] for item in items]
         if role == "mask":  # only a head that ranks its own answers must know where the passage is
@@ -88,7 +87,7 @@ class Batcher:
         # As in Transformers, a decoder reads the same text, a step late.
         return [[_DECODER_START[source["architecture"]], *item.ids[:-1]] for item in items]
 
-    def _array(self, spec: Mapping[str, Any], items: Sequence[Encoded]) -> np.ndarray:
+    def _array(self, spec: Input, items: Sequence[Encoded]) -> np.ndarray:
         role, shape = spec.get("role"), spec["shape"]
         if role == "length":
             return np.array([len(item.ids) for item in items])

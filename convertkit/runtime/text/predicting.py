@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import host
 from ..errors import BadInput
+from ..schema import Head
 from . import answering, heads
 from .answering import Window
 from .batches import Batcher, Outputs
@@ -20,7 +21,7 @@ from .tokenizing import Encoded, Text
 if TYPE_CHECKING:
     from ..model import Model
 
-HEADS = ("classify", "tag", "qa", "embed", "lm", "generate")
+HEADS: tuple[Head, ...] = ("classify", "tag", "qa", "embed", "lm", "generate")
 _WHOLE_TEXT: dict[str, Callable[[Text, Encoded, Outputs], Result]] = {
     "classify": heads.classification,
     "embed": heads.embedding,
@@ -46,9 +47,8 @@ class Query:
     windows: list[Window]
 
 
-def head_of(reader: Text) -> str | None:
-    head: str | None = reader.manifest["source"].get("head")
-    return head
+def head_of(reader: Text) -> Head | None:
+    return reader.manifest["source"].get("head")
 
 
 def query(

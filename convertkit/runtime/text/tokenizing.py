@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import BadInput, Unavailable
-from ..manifest import TARGET_TOKENIZER, TOKENIZER, Manifest, batch_names, damage
+from ..manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, damage
+from ..schema import Input, Manifest, Size, TextSettings
 
 Prompt: TypeAlias = "str | Sequence[int]"
 
@@ -66,7 +67,7 @@ def _load(folder: Path, manifest: Manifest, name: str) -> _Loaded:
 class Text:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.settings: dict[str, Any] = manifest.get("text", {})
+        self.settings: TextSettings = manifest.get("text", {})
         self._files: dict[str, _Loaded] = {}
 
     def loaded(self, name: str = TOKENIZER) -> _Loaded:
@@ -82,13 +83,23 @@ class Text:
         return self.loaded().tokenizer
 
     @property
-    def ids_input(self) -> dict[str, Any]:
+    def ids_input(self) -> Input:
         for spec in self.manifest["inputs"]:
             if spec.get("role") == "ids":
-                return dict(spec)
+                return spec
         raise BadInput(f"{self.folder} takes no token ids, so it cannot read text")
 
-    def time_axis(self, shape: Sequence[int | str]) -> int:
+    @property
+    def vocabulary(self) -> int:
+        """How many token ids the model's input takes."""
+        return int(self.ids_input["bound"])
+
+    @property
+    def _keeps_end(self) -> bool:
+        """A decoder-only model continues its prompt, so truncation drops the prompt's start."""
+        return "generation" in self.manifest and self.manifest["generation"]["decoder_only"]
+
+    def time_axis(self, shape: Sequence[Size]) -> int:
         """Of an input or output whose first two axes are the batch and the positions."""
         return (
             0
@@ -97,15 +108,15 @@ class Text:
             else 1
         )
 
-    def bounds(self, size: int | str) -> tuple[int, int]:
+    def bounds(self, size: Size) -> tuple[int, int]:
         lo, hi = (size, size) if isinstance(size, int) else self.manifest["dims"][size]
         return lo, hi
 
     @property
     def longest(self) -> int:
         """The most tokens that the model takes."""
-        if most := self.manifest.get("generation", {}).get("longest_prompt"):
-            return int(most)
+        if "generation" in self.manifest:
+            return self.manifest["generation"]["longest_prompt"]
         shape = self.ids_input["shape"]
         if len(shape) != 2:
             raise BadInput(
@@ -137,7 +148,7 @@ class Text:
         return self.pieces(text)
 
     def _known(self, ids: list[int]) -> list[int]:
-        size, unknown = self.ids_input["bound"], self.settings.get("special", {}).get("unk")
+        size, unknown = self.vocabulary, self.settings.get("special", {}).get("unk")
         if max(ids, default=0) < size:
             return ids
         if unknown is None:
@@ -183,17 +194,15 @@ class Text:
             half = (room + (len(first) > len(second))) // 2
             kept = min(len(first), max(half, room - len(second)))
             return self.joined(first[:kept], second[: room - kept])
-        from_end = self.manifest.get("generation", {}).get("decoder_only")
-        return self.joined(first[len(first) - room :] if from_end else first[:room])
+        return self.joined(first[len(first) - room :] if self._keeps_end else first[:room])
 
     def ids(self, prompt: Prompt, truncate: bool = False) -> list[int]:
         if isinstance(prompt, str):
             return self.encoded(prompt, None, truncate).ids
-        ids = _checked_ids(prompt, self.ids_input["bound"])
+        ids = _checked_ids(prompt, self.vocabulary)
         if len(ids) > self.longest and not truncate:
             raise self._too_long(len(ids))
-        from_end = self.manifest.get("generation", {}).get("decoder_only")
-        return ids[-self.longest :] if from_end else ids[: self.longest]
+        return ids[-self.longest :] if self._keeps_end else ids[: self.longest]
 
     @property
     def output_tokenizer(self) -> Any:

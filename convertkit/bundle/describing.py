@@ -1,0 +1,110 @@
+"""Builds a bundle's manifest from the results of a conversion's stages."""
+
+from __future__ import annotations
+
+import importlib.metadata
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TypeVar, cast, get_args
+
+from convertkit import __version__
+from convertkit.codegen.backend import Backend, Choices
+from convertkit.codegen.compilation import kernel_table
+from convertkit.codegen.relax_module import ModuleWriter
+from convertkit.lowering.program import Program, describe_inputs, describe_outputs
+from convertkit.lowering.signature import Signature
+from convertkit.runtime.manifest import FORMAT
+from convertkit.runtime.schema import (
+    Description,
+    Generation,
+    Manifest,
+    NotCompared,
+    Precision,
+    Requirements,
+    SourceInfo,
+    Target,
+    TextSettings,
+    Weights,
+)
+from convertkit.sources.source import Source
+
+Section = TypeVar("Section")
+
+_PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+
+
+def _as_section(kind: type[Section], values: Mapping[str, object]) -> Section:
+    """Gives an untyped dict its type. Since mypy cannot check its keys, they are checked here."""
+    undeclared = values.keys() - kind.__annotations__.keys()
+    assert not undeclared, f"{kind.__name__} does not declare {sorted(undeclared)}"
+    return cast(Section, values)
+
+
+def _source_sections(source: Source) -> tuple[SourceInfo, TextSettings]:
+    """`Source.text` also holds the labels and the generation defaults, which belong elsewhere."""
+    info = {
+        "name": source.name,
+        **source.about,
+        "labels": source.text.get("labels", []),
+        "assumed": [asdict(x) for x in source.assumed],
+    }
+    text = {key: x for key, x in source.text.items() if key not in ("labels", "generation")}
+    return _as_section(SourceInfo, info), _as_section(TextSettings, text)
+
+
+def _target(backend: Backend) -> Target:
+    profile = backend.profile
+    return {
+        "name": profile.name,
+        "device": profile.device,
+        "architecture": profile.architecture,
+        **_as_section(Requirements, backend.requirements),
+    }
+
+
+def describe_model(
+    source: Source,
+    signature: Signature,
+    program: Program,
+    backend: Backend,
+    precision: str,
+    skip_padding: bool,
+) -> Description:
+    """Call it after the passes, which decide the outputs whose padding is skipped."""
+    assert precision in _PRECISIONS
+    info, text = _source_sections(source)
+    description: Description = {
+        "format": FORMAT,
+        "convertkit": __version__,
+        "tvm": importlib.metadata.version("apache-tvm"),
+        "source": info,
+        "target": _target(backend),
+        "text": text,
+        "precision": precision,
+        "skip_padding": skip_padding,
+        "inputs": describe_inputs(source, program),
+        "outputs": describe_outputs(source, program),
+        "dims": {name: [lo, hi] for name, (lo, hi) in signature.bounds.items() if lo != hi},
+    }
+    if program.generation:
+        description["generation"] = _as_section(Generation, program.generation)
+    return description
+
+
+def skipped_verification() -> NotCompared:
+    return {"status": "skipped", "reason": "it was converted with --no-verify"}
+
+
+def build_manifest(
+    description: Description, module: ModuleWriter, choices: Mapping[str, Choices], weights: Weights
+) -> Manifest:
+    """The manifest of a bundle that is not yet verified. `writing.seal` fills in its checksums."""
+    return {
+        **description,
+        "kernels": kernel_table(module, choices),
+        "replayable": module.is_straight_line,
+        "weights": weights,
+        "verification": skipped_verification(),
+        "checksums": {},
+        "digest": "",
+    }

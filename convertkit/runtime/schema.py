@@ -1,0 +1,234 @@
+"""Every section and key of a bundle's `manifest.json`.
+
+A manifest is a plain dict, as JSON gives it. A key is `NotRequired` if only some models have it, or
+if a bundle of format 1 lacks it; its comment says which.
+"""
+
+# With `from __future__ import annotations`, TypedDict would not see `NotRequired` at run time.
+from typing import Literal, NotRequired, TypedDict
+
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int8x16"]
+Head = Literal[
+    "features", "lm", "classify", "tag", "qa", "embed", "generate", "discriminate", "score"
+]
+# What an input holds: token ids, token types, valid lengths, a mask, or positions of masked tokens.
+Role = Literal["ids", "types", "length", "mask", "positions"]
+# Where a case of the verification came from: generated inputs, `--samples`, or `--samples` with
+# the user's own outputs in place of MXNet's.
+Origin = Literal["made-up", "samples", "recorded"]
+Size = int | str  # a fixed size, a name from `dims`, or for an output a formula of such names
+
+
+class Assumption(TypedDict):
+    """A setting that no file stated, so that the conversion had to choose it."""
+
+    setting: str
+    value: object
+    origin: str  # what the choice rests on, in words
+
+
+class SourceInfo(TypedDict):
+    """What was converted. An export, a factory or a `gluonnlp:` model has no catalog card."""
+
+    name: str
+    family: NotRequired[str]  # the name of the catalog card, if any. Not in format 1.
+    architecture: NotRequired[str]  # the card's, which several families may share
+    head: NotRequired[Head]  # without a card, only if --head named it
+    layout: NotRequired[Literal["NT", "TN"]]  # with a card: batch first, or time first
+    weights: NotRequired[str | None]  # a file's name, a Hugging Face id, or "random"
+    # For a checkpoint, the settings that its weights' shapes gave. Empty for a Hugging Face SOURCE.
+    # Not in format 1.
+    found: NotRequired[dict[str, object]]
+    labels: list[str]  # the names of the classes or tags; empty if they are unknown
+    assumed: NotRequired[list[Assumption]]  # Not in format 1.
+
+
+class Requirements(TypedDict):
+    """The instructions that the compiled code uses."""
+
+    cpu_features: list[str]  # as Linux names them
+    gpus: NotRequired[list[int]]  # CUDA: the compute capabilities with machine code, as in 90
+    ptx: NotRequired[int]  # CUDA: that of the PTX, which a later GPU compiles when it loads it
+
+
+class Platform(Requirements):
+    """All that decides whether a machine can run the code."""
+
+    device: Literal["cpu", "cuda"]
+    architecture: Literal["x86_64", "aarch64"]  # of the host's CPU
+
+
+class Target(Platform):
+    """What the bundle was compiled for."""
+
+    name: str  # of the target's profile
+
+
+class TextSettings(TypedDict, total=False):
+    """What reading texts and answers needs beyond the tokenizer files."""
+
+    special: dict[str, int]  # the ids of special tokens by purpose, such as pad, unk and mask
+    target_special: dict[str, int]  # the same for a translation's target vocabulary
+    needs_target: bool  # a translation model that was converted without its target vocabulary
+    missing: str  # why there is no tokenizer, and what to do about it
+    literal_specials: bool  # "[SEP]" in a text is ordinary text, and not the special token
+    lower: bool  # the source asked for lower case, and no tokenizer took that over. Never read.
+    longest: int  # the most tokens of a text, where that is less than the inputs allow
+    pad_to: int  # every text is padded or cut to this many tokens
+    # The token that an encoder-decoder's target starts with, when one text feeds both sides.
+    # Formats 1 and 2 do not store it; `manifest.migrated_text` supplies it.
+    decoder_start: int
+    problem: Literal["multi_label_classification", "regression"]  # classify: in place of softmax
+    null_tag: str | None  # tag: a label that only pads, and is never the answer
+    whole_words: bool  # tag: only white space separates words, and punctuation does not
+
+
+class ArraySpec(TypedDict):
+    """What inputs and outputs have in common."""
+
+    name: str
+    shape: list[Size]
+    dtype: str  # as NumPy names it
+
+
+class Input(ArraySpec):
+    """An argument of the model. It has both `role` and `bound`, or neither."""
+
+    role: NotRequired[Role]
+    # Ids and types are below this number. Lengths and positions count along this size. 0 is
+    # unknown.
+    bound: NotRequired[Size]
+
+
+class Padding(TypedDict):
+    """Which positions of an output are padding."""
+
+    lengths: str  # the name of the input that holds the valid lengths
+    batch_axis: int  # 0 or 1; the other of the two is the positions
+
+
+class Output(ArraySpec):
+    """A result of the model."""
+
+    padding: NotRequired[Padding]  # only if padded positions are skipped, and differ from MXNet's
+
+
+class Generation(TypedDict):
+    """How to drive the compiled decoder of the generate head."""
+
+    decoder_only: bool  # otherwise the library has an `encode` function too
+    # A transformer's cache: a pool of keys and one of values for each layer.
+    layers: NotRequired[int]
+    heads: NotRequired[int]
+    head_size: NotRequired[int]
+    states: NotRequired[list[int]]  # a recurrent decoder: each state's width. Not in format 1.
+    # An encoder-decoder: where the source, its lengths, the target and its lengths are among the
+    # inputs. Not in format 1, where they are in that order.
+    argument_order: NotRequired[list[int]]
+    # Whose search and options to use. Not in format 1, which has only Transformers'.
+    search: NotRequired[Literal["transformers", "gluonnlp"]]
+    vocabulary: int  # the number of logits of a step
+    positions: int  # the most tokens that the decoder can be fed
+    longest_prompt: int  # in tokens
+    defaults: dict[str, object]  # options of `generate`, including any that it refuses
+
+
+class KernelInfo(TypedDict):
+    """One compiled kernel, for the profiler."""
+
+    kind: str  # such as dense or attention
+    uses: int  # how many places in the program launch it
+    node: str  # the name of the graph's node that it computes; may be empty
+    result: str  # its dtype and shape, as text
+    tuned: bool  # whether a tuning record chose its schedule
+
+
+class Weights(TypedDict):
+    """What loading checks of the weights' file, since summing all of it would be slow."""
+
+    bytes: int  # the file's size
+    header: str  # the SHA-256 of its header
+
+
+class Errors(TypedDict, total=False):
+    """How far an output is from the reference."""
+
+    max_error: float  # the largest absolute error
+    cosine: float
+    row_error: float  # the relative error of the worst row. Not in format 1.
+
+
+class Comparison(Errors):
+    """The verdict on an output. It has no `Errors` if its shape, dtype or NaNs are wrong."""
+
+    ok: bool
+    problem: NotRequired[str]  # what is wrong, where the errors do not show it
+    # The rest is only for precisions below fp32, and not in format 1.
+    rows: NotRequired[int]  # how many rows were compared
+    noisy_rows: NotRequired[int]  # those outside the bound through rounding alone
+    answers: NotRequired[int]  # on the user's samples: the rows that are not padding
+    answers_unchanged: NotRequired[int]  # those whose top answer is the reference's
+
+
+class CheckedOutput(Comparison):
+    """One output in one case of the verification."""
+
+    case: int  # the case's number
+    origin: NotRequired[Origin]  # Not in format 1, where all cases are made up.
+    output: str  # an output's name, or that of a check of the decoder
+    shape: list[int]
+
+
+class _Coverage(TypedDict):
+    # Sizes that were too costly to verify at, as in "seq=261". Not in format 1.
+    unreached: NotRequired[list[str]]
+
+
+class Compared(_Coverage):
+    """A verification that ran. A failed one is reported, but never stored in a bundle."""
+
+    status: Literal["passed", "failed"]
+    bound: str  # what each output had to meet, in words
+    outputs: list[CheckedOutput]
+    # By output, `answers_unchanged` over `answers`. Not in format 1.
+    top_answer_unchanged: NotRequired[dict[str, float]]
+    reason: NotRequired[str]  # a caveat, such as that MXNet gave no reference
+
+
+class NotCompared(_Coverage):
+    """A verification that did not run."""
+
+    # The target cannot run on the converting machine; there is no reference; or --no-verify.
+    status: Literal["not_run", "unverified", "skipped"]
+    reason: str
+
+
+Verification = Compared | NotCompared
+
+
+class Description(TypedDict):
+    """The part of the manifest that is known before the model is compiled."""
+
+    format: int  # the version of the bundle format
+    convertkit: str  # the release that wrote it
+    tvm: str  # the release of TVM that compiled it
+    source: SourceInfo
+    target: Target
+    text: NotRequired[TextSettings]  # Not in format 1. Read it through `manifest.migrated_text`.
+    precision: Precision
+    skip_padding: bool  # whether --skip-padding was given
+    inputs: list[Input]  # in the order of a call's arguments
+    outputs: list[Output]
+    dims: dict[str, list[int]]  # the least and the greatest value of each named size
+    generation: NotRequired[Generation]  # only with the generate head
+
+
+class Manifest(Description):
+    """The whole of `manifest.json`."""
+
+    kernels: dict[str, KernelInfo]  # by the name of the kernel's function
+    replayable: bool  # whether a call can be captured as a CUDA graph
+    weights: Weights
+    verification: Verification
+    checksums: dict[str, str]  # the SHA-256 of every other file, by its path in the bundle
+    digest: str  # the SHA-256 of this manifest, without `verification` and `digest`
