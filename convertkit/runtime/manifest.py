@@ -1,4 +1,4 @@
-"""Reading a bundle's manifest, and checking the files that it lists."""
+"""Reads a bundle's manifest, supplies what an older one lacks, and checks the files it lists."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from types import UnionType
 from typing import Literal, get_origin, get_type_hints, is_typeddict
 
 from .errors import BadInput
-from .schema import Description, Manifest
+from .schema import Description, Manifest, TextSettings
 
 FORMAT = 2
 MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
@@ -63,6 +63,19 @@ def read_manifest(folder: Path) -> Manifest:
     if wrong := [key for key, kind in _REQUIRED.items() if not isinstance(manifest.get(key), kind)]:
         raise BadInput(f"{path} is damaged: it lacks '{wrong[0]}'")
     return manifest
+
+
+def migrated_text(manifest: Description) -> TextSettings:
+    """The `text` section, with what bundles of formats 1 and 2 do not store.
+
+    This is the only place where the runtime knows a model by name. The manifest itself stays as it
+    is, because its digest covers it and callers see it.
+    """
+    text = manifest.get("text", {}).copy()  # format 1 has no such section
+    decoder_starts = {"bart": 2, "t5": 0}
+    if (architecture := manifest["source"].get("architecture")) in decoder_starts:
+        text.setdefault("decoder_start", decoder_starts[architecture])
+    return text
 
 
 def batch_names(manifest: Description) -> set[str]:

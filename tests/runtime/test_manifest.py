@@ -13,7 +13,7 @@ import typing_extensions
 import convertkit
 from convertkit.config.targets import PRECISIONS
 from convertkit.runtime import schema
-from convertkit.runtime.manifest import read_manifest
+from convertkit.runtime.manifest import migrated_text, read_manifest
 from convertkit.sources.cards import cards
 from tests.conftest import convert_tiny
 from tests.runtime.test_predict import TEXTS, export
@@ -80,3 +80,13 @@ def test_a_missing_section_is_named(net_bundle, tmp_path, key):
     (tmp_path / "manifest.json").write_text(json.dumps(stored(net_bundle) | {key: None}))
     with pytest.raises(convertkit.BadInput, match=f"lacks '{key}'"):
         read_manifest(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "text", "start"),
+    [("bart", {}, 2), ("t5", {}, 0), ("t5", {"decoder_start": 5}, 5), ("gnmt", {}, None)],
+)
+def test_migration_supplies_the_decoders_start_and_changes_no_manifest(architecture, text, start):
+    manifest = {"source": {"architecture": architecture}, "text": dict(text)}
+    assert migrated_text(manifest).get("decoder_start") == start
+    assert manifest["text"] == text

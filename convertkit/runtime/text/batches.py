@@ -13,7 +13,6 @@ from .tokenizing import Encoded, Text
 
 Outputs = dict[str, np.ndarray]
 
-_DECODER_START = {"bart": 2, "t5": 0}  # for bundles whose manifest does not name it
 _MOST_LOGITS = 2**27  # of one batch of a language model
 _STATES = ("lm", "generate")  # heads whose further inputs are a past, which starts empty
 
@@ -70,7 +69,7 @@ class Batcher:
             del order[: len(group)]
 
     def _rows(self, spec: Input, items: Sequence[Encoded]) -> list[list[int]]:
-        role, source = spec["role"], self.manifest["source"]
+        role = spec["role"]
         if role == "types":
             return [[min(x, int(spec["bound"]) - 1) for x in item.types] for item in items]
         if role == "positions":
@@ -80,12 +79,12 @@ class Batcher:
             return [_may_answer(x) if ranks else [1] * len(x.ids) for x in items]
         if spec["name"] == self.reader.ids_input["name"]:
             return [item.ids for item in items]
-        if source.get("architecture") not in _DECODER_START:
+        if "decoder_start" not in self.reader.settings:
             raise BadInput(
                 f"the input '{spec['name']}' cannot be made from text; use --head generate"
             )
-        # As in Transformers, a decoder reads the same text, a step late.
-        return [[_DECODER_START[source["architecture"]], *item.ids[:-1]] for item in items]
+        # As in Transformers, the decoder's input is the same text, shifted right by one token.
+        return [[self.reader.settings["decoder_start"], *item.ids[:-1]] for item in items]
 
     def _array(self, spec: Input, items: Sequence[Encoded]) -> np.ndarray:
         role, shape = spec.get("role"), spec["shape"]

@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import BadInput, Unavailable
-from ..manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, damage
-from ..schema import Input, Manifest, Size, TextSettings
+from ..manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, damage, migrated_text
+from ..schema import Input, Manifest, Size
 
 Prompt: TypeAlias = "str | Sequence[int]"
 
@@ -67,7 +67,7 @@ def _load(folder: Path, manifest: Manifest, name: str) -> _Loaded:
 class Text:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.settings: TextSettings = manifest.get("text", {})
+        self.settings = migrated_text(manifest)
         self._files: dict[str, _Loaded] = {}
 
     def loaded(self, name: str = TOKENIZER) -> _Loaded:
