@@ -1,7 +1,5 @@
 """The commands that read a SOURCE, and `list`."""
 
-import itertools
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,18 +13,14 @@ from convertkit.cli.output import (
     Stages,
     Strict,
     emit,
-    err,
     out,
     plain,
-    show_verification,
     table,
 )
 from convertkit.errors import BadInput
 
 if TYPE_CHECKING:
     from convertkit.config.recipe import Recipe
-    from convertkit.pipeline import Conversion
-    from convertkit.runtime.schema import SourceInfo
 
 _SOURCE = (
     "A .params checkpoint, a catalog model, a Hugging Face id, an exported -symbol.json, "
@@ -75,80 +69,6 @@ def _recipe(options: dict[str, Any], config: Path | None = None) -> "Recipe":
     if "source" not in values:
         raise BadInput("name a SOURCE, as in: convertkit convert bart")
     return validated(Recipe, values, "the options")
-
-
-def _next_command(result: "Conversion") -> str:
-    manifest, folder = result.manifest, shlex.quote(str(result.bundle))
-    source = manifest["source"]
-    if manifest["verification"]["status"] == "not_run":
-        return f"convertkit verify {folder}"
-    # A translation model that only scores needs both sides, which one text cannot give.
-    scores_translation = "generation" not in manifest and manifest["text"].keys() & {
-        "needs_target",
-        "target_special",
-    }
-    if "tokenizer.json" not in manifest["checksums"] or scores_translation:
-        return f"convertkit bench {folder}"
-    if "generation" in manifest:
-        return f'convertkit generate {folder} "Your text"'
-    if source.get("head") in ("classify", "tag", "embed"):
-        return f'echo "Your text" | convertkit predict {folder}'
-    if source.get("head") == "qa":
-        return f"""echo '{{"text": "Who?", "pair": "A passage."}}' | convertkit predict {folder}"""
-    mask = {"bart": "<mask>", "roberta": "<mask>", "bert": "[MASK]", "albert": "[MASK]"}.get(
-        source.get("architecture", "")
-    )
-    word = mask if mask and source["head"] == "lm" else "capital"
-    return f'convertkit run {folder} --text "Paris is the {word} of France."'
-
-
-def _show_recognition(source: "SourceInfo") -> None:
-    if "found" in source:
-        sizes = (f"{key} {x}" for key, x in source["found"].items() if type(x) is int)
-        found = [f"{source['family']} with the {source['head']} head", *sizes]
-        out.print(plain(f"Found {', '.join(found)}."))
-    for origin, group in itertools.groupby(source["assumed"], lambda x: x["origin"]):
-        settings = ", ".join(f"{x['setting']}={x['value']}" for x in group)
-        out.print(plain(f"Assumed {settings}, from {origin}.", "yellow"))
-    if source["assumed"]:
-        out.print(
-            "  Verification cannot catch a wrong guess. --model-config sets these, "
-            "and --samples checks outputs that you recorded."
-        )
-
-
-def _summarize(result: "Conversion") -> None:
-    from convertkit.runtime.inputs import describe
-
-    manifest = result.manifest
-    _show_recognition(manifest["source"])
-    if result.tuning:
-        rows = (
-            (
-                x["kernel"],
-                x["node"],
-                x["trials"],
-                f"{x['before_ms']:.3f}",
-                f"{x['after_ms']:.3f}",
-                f"{x['before_ms'] / x['after_ms']:.2f}",
-            )
-            for x in result.tuning
-        )
-        table(["Kernel", "Node", "Trials", "Before, ms", "After, ms", "Gain"], rows, numbers=4)
-    show_verification(manifest["verification"])
-    for note in result.notes:
-        err.print(plain(f"note: {note}"))
-    size = sum(path.stat().st_size for path in result.bundle.rglob("*")) / 1e6
-    out.print(
-        plain(
-            f"Wrote {result.bundle} ({manifest['target']['name']}, {manifest['precision']}, "
-            f"{size:,.0f} MB) in {result.seconds:.0f} s.",
-            "bold",
-        )
-    )
-    for side, specs in (("inputs", manifest["inputs"]), ("outputs", manifest["outputs"])):
-        out.print(plain(f"  {side}: " + ", ".join(f"{x['name']} {describe(x)}" for x in specs)))
-    out.print(plain(f"Next: {_next_command(result)}"))
 
 
 def convert(
@@ -208,10 +128,11 @@ def convert(
     """Trace, audit, compile and verify a model, and write its bundle."""
     recipe = _recipe(dict(locals()), config)
     from convertkit import pipeline
+    from convertkit.cli.summary import summarize
 
     result = pipeline.convert(recipe, Stages())
     if not as_json:
-        _summarize(result)
+        summarize(result)
         return
     manifest = result.manifest
     emit(
