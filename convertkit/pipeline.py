@@ -101,9 +101,9 @@ class _Build:
 
 
 def _in_fp32(signature: Signature, skip_padding: bool, work: Path, source: Source) -> Model:
-    """A scratch bundle for this CPU, with which verification tells a fault from rounding."""
+    """Builds a scratch fp32 bundle for this CPU, so verification can tell faults from rounding."""
     backend, folder = backend_for(find_target("cpu"), "fp32"), Path(tempfile.mkdtemp(dir=work))
-    # A probe gives every node's value, which has to be whole.
+    # A diagnosis (a source with no `about`) compares every node's value, padding included.
     build = _Build(source, signature, backend, "fp32", skip_padding and bool(source.about))
     build.optimize(lower(source, signature))
     build.compile(folder, {})

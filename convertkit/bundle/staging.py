@@ -61,7 +61,7 @@ def _flush(folder: Path) -> None:
 
 
 def _exchange(new: Path, old: Path) -> None:
-    """Two renames would leave a moment with no bundle at all."""
+    """Swaps two folders atomically. Two renames would leave a moment with no bundle."""
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.renameat2(
         _CURRENT_FOLDER, os.fsencode(new), _CURRENT_FOLDER, os.fsencode(old), _EXCHANGE

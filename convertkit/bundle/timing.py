@@ -15,7 +15,7 @@ _WARM_UP = 3
 
 
 def latency(model: Model, inputs: Mapping[str, np.ndarray], calls: int) -> dict[str, float]:
-    """Milliseconds."""
+    """The least, the mean and percentiles of a call's time, in milliseconds."""
     times = []
     for _ in range(_WARM_UP + calls):
         started = time.perf_counter()

@@ -39,7 +39,7 @@ def _checked(manifest: Manifest, arrays: Arrays) -> Arrays:
 
 
 def _batches(manifest: Manifest, arrays: Arrays) -> Iterator[Arrays]:
-    """MXNet holds every intermediate result of a batch, so a long file is cut up."""
+    """Splits the samples into small batches, since MXNet keeps every intermediate result."""
     specs, names = manifest["inputs"], batch_names(manifest)
     name = min(names, default="")
     if len(names) != 1 or manifest["dims"][name][0] > 1:
@@ -100,7 +100,7 @@ def _from_texts(path: Path, folder: Path, manifest: Manifest) -> Samples:
 
 
 def read_samples(path: Path, folder: Path, manifest: Manifest) -> Samples:
-    """`folder` is the bundle, whose tokenizer reads the texts."""
+    """Reads a file of arrays, or of texts for the tokenizer of the bundle in `folder`."""
     limits.check_file(path, limits.PARAMS_BYTES)
     if path.suffix not in (".npz", ".npy", ".params") and not zipfile.is_zipfile(path):
         return _from_texts(path, folder, manifest)

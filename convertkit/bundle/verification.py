@@ -22,7 +22,7 @@ def write_reference(folder: Path, cases: Sequence[Case]) -> None:
 
 
 def insist(verification: Verification) -> None:
-    """What --strict asks for."""
+    """Raises unless the verification ran and passed, as --strict demands."""
     if verification["status"] != "passed":
         reason = verification["reason"]
         raise Mismatch(f"--strict needs a verification that passed, but {reason}", verification)
@@ -61,7 +61,7 @@ def _verified(folder: Path, threads: int | None, samples: Path | None) -> Verifi
 def verify_bundle(
     folder: Path, threads: int | None = None, samples: Path | None = None, strict: bool = False
 ) -> Verification:
-    """Checksums, then the stored reference. Completes a check that conversion had to leave open."""
+    """Checks the checksums, then the outputs. The result replaces a stored `not_run`."""
     manifest = read_manifest(folder)
     if problems := damage(folder, manifest, manifest["checksums"]):
         raise CheckFailed(

@@ -28,7 +28,7 @@ _CODES = {dtype: code for code, dtype in STORED_DTYPES.items()}
 
 
 def write_weights(folder: Path, weights: Sequence[Tensor]) -> Weights:
-    """Safetensors, in the order in which the functions take them. Gives the manifest's entry.
+    """Writes the weights as safetensors, in the order in which the functions take them.
 
     The format allows no gaps, so each array is flat and padded to keep the next one aligned. The
     safetensors package would need all of them in memory at once.

@@ -23,7 +23,7 @@ _SHOWN = 5
 
 
 def _chunks(lines: Iterator[Line], size: int) -> Iterator[list[Line]]:
-    """The lines before a bad one still come, ahead of its error."""
+    """Groups the lines. On a bad line, it yields those before it and then raises."""
     chunk: list[Line] = []
     try:
         for line in lines:

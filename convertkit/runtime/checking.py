@@ -1,9 +1,10 @@
 """Runs a loaded bundle on reference cases, and reports how far off it is.
 
-In a lower precision a few rows of a real model are far off, above all on made-up tokens. Such rows
-count as noise, and not as a fault, if they are few and if they keep their values at another place
-in the batch: a wrong kernel spoils a place, whatever is in it. A wrong converter would pass that
-test, so a conversion that finds noisy rows also holds the model to the reference in fp32.
+In a lower precision, rounding puts a few rows of a real model outside the bound, above all on
+made-up tokens. Such rows are excused as noise if they are few, and if their values stay the same
+when the batch is rotated: a faulty kernel depends on the position in the batch, and rounding does
+not. A faulty converter would pass that test too, so a conversion that finds noisy rows also checks
+the model in fp32.
 """
 
 from __future__ import annotations
@@ -35,9 +36,9 @@ if TYPE_CHECKING:
 
 _Finding = tuple[str, tuple[int, ...], Comparison]  # an output's name, its shape and the verdict
 
-_FEW = 0.2  # of a case's rows. Texts of one token have more noisy ones, so some cases may too.
+_FEW = 0.2  # the share of noisy rows above which a case counts as noisy
 _BEAMS = (4, 2, 7)  # attention has a kernel for up to five queries, and one for more
-_MOST_TEXTS = 8  # of a case that is also decoded with beams
+_MOST_TEXTS = 8  # larger cases are not also decoded with beams
 
 
 class Mismatch(CheckFailed):
@@ -54,7 +55,7 @@ def _before(lengths: np.ndarray, shape: tuple[int, ...], batch: int, time: int) 
 def _real_positions(
     manifest: Manifest, spec: Output, case: Case, shape: tuple[int, ...]
 ) -> np.ndarray | None:
-    """Where an output is not padding, if it runs over the positions of a text."""
+    """A mask of the output's unpadded positions, or None if no input gives their number."""
     for lengths in manifest["inputs"]:
         if lengths.get("role") != "length" or len(lengths["shape"]) != 1:
             continue
@@ -67,7 +68,10 @@ def _real_positions(
 def _compared(
     manifest: Manifest, spec: Output, case: Case, shape: tuple[int, ...]
 ) -> np.ndarray | None:
-    """Padding is compared too, unless the bundle skips it or other code recorded it."""
+    """A mask of the elements to compare, or None for all of them.
+
+    Padding is left out if the bundle skips it, or if the user recorded the expected outputs.
+    """
     if len(shape) != len(spec["shape"]):
         return None
     if padding := spec.get("padding"):
@@ -111,7 +115,7 @@ def _judged(
     where: np.ndarray | None,
     elsewhere: Callable[[], np.ndarray] | None,
 ) -> Comparison:
-    """`elsewhere` computes the output again by another way. Without it, no row counts as noise."""
+    """Compares an output, excusing noisy rows if `elsewhere` can recompute it another way."""
     row = compare(output, expected, precision, where)
     if precision == "fp32" or "problem" in row or expected.scores is not None:
         return row
@@ -163,7 +167,10 @@ def _decoder_findings(
 
 
 def _limit_noise(rows: Sequence[CheckedOutput]) -> None:
-    """Fails an output that is noisy in over a third of its cases, or in half of all its rows."""
+    """Fails an output that is noisy in over a third of its cases, or in over half of its rows.
+
+    Some noisy cases are allowed, because texts of one token have more noisy rows.
+    """
     for name, origin in {(row["output"], row["origin"]) for row in rows}:
         group = [row for row in rows if (row["output"], row["origin"]) == (name, origin)]
         many = [row for row in group if row.get("noisy_rows", 0) > _FEW * row.get("rows", 0)]
@@ -196,7 +203,8 @@ def _unchanged_shares(rows: Sequence[CheckedOutput]) -> dict[str, float]:
 def check(model: Model, cases: Sequence[Case], backed: bool = False) -> Compared:
     """The manifest's `verification`. Raises `Mismatch` if any output is too far off.
 
-    Recorded outputs are allowed noisy rows only if the caller has the check `backed` in fp32.
+    `backed` promises that the caller also checks the model in fp32. Only then are noisy rows
+    excused against recorded outputs.
     """
     rows: list[CheckedOutput] = [
         {"case": number, "origin": case.origin, "output": name, "shape": list(shape), **verdict}

@@ -36,7 +36,7 @@ _FP32_TIE = 1e-4
 
 @dataclass(frozen=True)
 class Expected:
-    """One output of the reference, or a sample of it, as a matrix with a row for each last axis."""
+    """One output of the reference, or a sample of it, flattened to rows along its last axis."""
 
     shape: tuple[int, ...]
     values: np.ndarray
@@ -91,7 +91,7 @@ def compare(
     where: np.ndarray | None = None,
     excused: np.ndarray | None = None,
 ) -> Comparison:
-    """`ok`, the errors, and a `problem` where they do not tell it.
+    """Measures how far an output is from the expected one, and whether that is acceptable.
 
     `where` picks the elements to compare. `excused` rows count in the figures, but not in `ok`.
     """
@@ -129,7 +129,7 @@ def _row_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:
 
 
 def _errors(got: np.ndarray, want: np.ndarray, ordinary: np.ndarray) -> Errors:
-    """Masked scores are left out of the norms, where they would hide the errors of the others."""
+    """The error figures. Masked scores are so large that they are left out of the norms."""
     a, b = (np.where(ordinary, x, 0).astype(np.float64) for x in (got, want))
     lengths = np.linalg.norm(a) * np.linalg.norm(b)
     return {
@@ -173,7 +173,7 @@ def _spread(scores: np.ndarray) -> float:
 def _wrong_choice(
     got: np.ndarray, want: np.ndarray, scores: np.ndarray, precision: Precision
 ) -> str | None:
-    """Another index is right only where its score nearly ties with that of the expected one."""
+    """What is wrong with the chosen indices, if anything. Nearly tied scores may swap places."""
     if np.array_equal(got, want):
         return None
     ours, theirs = got.astype(np.int64), want.astype(np.int64)

@@ -46,7 +46,7 @@ def _driver_is_inherited() -> bool:
 
 
 def _keep_inherited_models() -> None:
-    """Freeing GPU memory fails in a forked child, and TVM then aborts. So it is never freed."""
+    """Leaks the parent's models in a forked child, where freeing GPU memory would abort TVM."""
     for library in _loaded:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
 
@@ -68,7 +68,7 @@ def _gpu_count() -> int:
 
 
 def local_gpu(device: int = 0) -> int | None:
-    """The compute capability, as in 90."""
+    """This GPU's compute capability, as in 90, or None if there is no such GPU."""
     if device >= _gpu_count():
         return None
     driver, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
@@ -111,7 +111,7 @@ class _Graph:
 
 
 class CudaLibrary(Library):
-    """Calls take turns, each on its caller's own thread."""
+    """A library on a GPU. Calls run one at a time, each on its caller's thread."""
 
     def __init__(
         self,
@@ -148,7 +148,7 @@ class CudaLibrary(Library):
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        """CUDA has a current GPU for each thread. The caller gets its own back afterwards."""
+        """Takes the GPU lock and selects our GPU, then restores the thread's CUDA context."""
         if _driver_is_inherited():  # before the lock, which one of the parent's threads may hold
             raise Unavailable(_FORKED)
         with _TURN:
@@ -248,7 +248,10 @@ class CudaLibrary(Library):
         return _Graph(handle, tensors, outputs, memory, self._cudart)
 
     def _results(self, arrays: Sequence[Any]) -> list[Any]:
-        """Shapes that come a second time get a CUDA graph. Its outputs last until the next call."""
+        """Runs `main`, as a CUDA graph if these shapes were seen before.
+
+        A graph's outputs are overwritten by the next call.
+        """
         shapes = tuple(tuple(x.shape) for x in arrays)
         if self._this_thread.observed is not None or not self._replayable:
             return self.call("main", *map(self.tensor, arrays))

@@ -63,7 +63,10 @@ def installed_runtime(version: str) -> Path | None:
 
 
 def load_runtime(folder: Path, version: str, name: str, provides: str) -> None:
-    """A process holds one copy of a runtime library. If TVM is installed, it has to be TVM's."""
+    """Loads a TVM runtime library, unless the function that it `provides` is already there.
+
+    A process can hold only one copy, so an installed TVM's is preferred to the bundle's.
+    """
     if function(provides) is None:
         path = (installed_runtime(version) or folder / "lib") / name
         try:

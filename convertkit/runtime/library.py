@@ -35,7 +35,7 @@ _MOST_REPLICAS = 1024
 
 
 def map_weights(path: Path, size: int, header_checksum: str) -> list[np.ndarray]:
-    """The safetensors package would copy every array; mapping them shares the page cache."""
+    """Memory-maps the weights, so that processes share them. The safetensors package copies."""
     if not path.is_file() or path.stat().st_size != size:
         raise BadInput(f"the bundle is damaged: {path} is missing, or does not have {size:,} bytes")
     with path.open("rb") as file:
@@ -52,7 +52,7 @@ def map_weights(path: Path, size: int, header_checksum: str) -> list[np.ndarray]
 
 
 class _Memory:
-    """Shows a TVM tensor to NumPy. Through DLPack it would be read-only."""
+    """Exposes a TVM tensor's memory to NumPy as writable, which DLPack would not."""
 
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
@@ -71,7 +71,7 @@ def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
 
 
 def magnitude(count: int) -> int:
-    """Equal for counts within a factor of two, whose calls take about equally long."""
+    """A count's power-of-two bucket. Calls in the same bucket take about equally long."""
     return count.bit_length()
 
 
@@ -95,7 +95,7 @@ class _ThreadState(threading.local):
 
 
 class Library:
-    """Tensors are TVM's, and stay on the device between calls.
+    """Calls a bundle's compiled functions on TVM tensors, which stay on the device between calls.
 
     Up to `replicas` calls run at once, each on `threads` threads. Further calls wait their turn.
     """
@@ -217,9 +217,9 @@ class Library:
 
 
 def _open_module(path: Path, checksum: str) -> Any:
-    """The dynamic loader knows a library by its path, and would give a replaced bundle's old code.
+    """Loads the library, even if an older one was loaded from the same path.
 
-    Spelling the same path differently for each checksum makes it look at the file again.
+    The dynamic loader caches libraries by path, so the path is spelt differently for each checksum.
     """
     detour = "".join("./" if int(digit, 16) % 2 else ".//" for digit in checksum[:48])
     return tvm_ffi.load_module(f"{path.resolve().parent}/{detour}{path.name}")

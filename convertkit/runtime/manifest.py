@@ -36,7 +36,7 @@ _REQUIRED = {
 
 
 def digest(manifest: Manifest) -> str:
-    """Covers what describes the model. `convertkit verify` may rewrite the verification."""
+    """The manifest's SHA-256. It leaves out `verification`, which `convertkit verify` rewrites."""
     described = {
         key: value for key, value in manifest.items() if key not in ("digest", "verification")
     }

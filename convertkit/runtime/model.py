@@ -34,7 +34,7 @@ def obstacle(manifest: Mapping[str, Any]) -> str | None:
 
 
 class Model:
-    """Call it with arrays, in order or by name. It is safe to share among threads."""
+    """A loaded bundle. Call it with arrays, in order or by name. Threads may share it."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Model:
             self._check()
 
     def _check(self) -> None:
-        """Completes the verification in memory only, since a server's files may be read-only."""
+        """Runs the stored reference. The result is not saved, since the files may be read-only."""
         if cases := read_reference(self.folder, self.manifest):
             try:
                 self.manifest["verification"] = checking.check(self, cases)
@@ -114,5 +114,5 @@ class Model:
         return results.generate(self, text, truncate, options)
 
     def stream(self, text: str, *, truncate: bool = False, **options: Any) -> Iterator[str]:
-        """Pieces that join to what `generate` gives. Beam search has only one, at its end."""
+        """Yields the text of `generate` in pieces. Beam search yields it whole, at the end."""
         return results.stream(self, text, truncate, options)

@@ -36,7 +36,7 @@ FORK_GATE = threading.RLock()
 
 
 class _Caller:
-    """Lives as long as a thread that has made a call."""
+    """A thread-local marker, by which exit can tell whether a calling thread is still alive."""
 
 
 class _ThreadState(threading.local):
@@ -152,7 +152,7 @@ class Replicas:
         return result
 
     def _idle(self) -> _Replica | None:
-        """Nothing overtakes the calls that wait in the queue."""
+        """A replica that is free. None while calls are queued, so that they keep their turn."""
         if self._jobs.empty():
             for replica in self._replicas:
                 if not replica.busy:
@@ -160,7 +160,7 @@ class Replicas:
         return None
 
     def _serving(self) -> bool:
-        """Starts the replicas' threads. A call that comes during exit has to do without them."""
+        """Starts the replicas' threads, and says whether any runs. None does during exit."""
         if _exiting_thread is not None:
             return False
         if len(self._servers) < len(self._replicas):
@@ -208,7 +208,7 @@ def _after_fork_in_child() -> None:
 
 @atexit.register
 def _stop_all() -> None:
-    """The process must not unload TVM under a daemon's call, or one that Ctrl-C left running."""
+    """Waits for calls from daemon threads, or left running by Ctrl-C, before TVM is unloaded."""
     global _exiting_thread
     with FORK_GATE:
         _exiting_thread = threading.get_ident()

@@ -1,4 +1,4 @@
-"""Asks MXNet what a source computes, and holds a new bundle to that."""
+"""Runs a source in MXNet, and checks a new bundle against those outputs."""
 
 from __future__ import annotations
 

@@ -123,7 +123,7 @@ class _Gatherer:
 
 
 def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case | None] | None:
-    """An output that no case shows a number of, with a case in which it is NaN if there is one."""
+    """The name of an output that is empty or all NaN in every case, and a case of the latter."""
     for number, spec in enumerate(manifest["outputs"]):
         values = [(case, x.values) for case in cases if (x := case.outputs[number])]
         always_empty = 0 in spec["shape"] and len(manifest["outputs"]) > 1
@@ -133,7 +133,7 @@ def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case 
 
 
 def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> Reference:
-    """MXNet 2.0 has dropped operators and attributes that older graphs use."""
+    """Tries MXNet 2.0, then 1.9.1, which still has the operators that older graphs use."""
     source = gatherer.source
     try:
         return gatherer.gathered(samples)

@@ -1,4 +1,4 @@
-"""Holds a traced graph to the block that it came from, since tracing can freeze a size."""
+"""Checks a traced graph against its block run eagerly, since tracing can freeze a size."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def check_against_block(
     traced: Sequence[list[np.ndarray] | Failure],
     work: Path,
 ) -> None:
-    """`traced` holds the graph's outputs. A case that the block itself refuses shows nothing."""
+    """Raises if the block's outputs are not `traced`. Cases that the block refuses are skipped."""
     assert source.factory, "only a factory's block can be run eagerly"
     stems = [work / f"eager{n}" for n in range(len(cases))]
     for stem, arrays in zip(stems, cases, strict=True):

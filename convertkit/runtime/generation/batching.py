@@ -1,4 +1,4 @@
-"""Runs the searches of several texts over one decoder. Each comes out as it would alone."""
+"""Runs the searches of several texts over one decoder. Batching changes no text's result."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def _padded(rows: Sequence[list[int]], on_left: bool) -> np.ndarray:
 
 
 def _filled(rows: list[list[int]]) -> np.ndarray:
-    """A text with fewer beams than the others repeats its first."""
+    """Pads each text's row to the same number of beams, by repeating its first beam."""
     width = max(map(len, rows))
     return np.array([row + row[:1] * (width - len(row)) for row in rows])
 
 
 class Batch:
-    """`spell` gives the text of tokens, for stop_strings."""
+    """The searches of one call. `spell` decodes tokens to text, for stop_strings."""
 
     def __init__(
         self,

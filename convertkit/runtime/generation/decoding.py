@@ -15,7 +15,10 @@ _LARGEST_POOL = 2**24
 
 
 class Stepper:
-    """`context` is the sources and their lengths, or how much each prompt is padded on the left."""
+    """A decoder that is fed one step at a time.
+
+    `context` is the sources and their lengths, or how much each prompt is padded on the left.
+    """
 
     def __init__(self, library: Library, context: Sequence[np.ndarray]) -> None:
         self.library, self._context_size = library, context[0].size
@@ -44,7 +47,7 @@ class Stepper:
 
 
 class Decoder(Stepper):
-    """A transformer's. Keys and values are appended to a pool and never move.
+    """A transformer decoder. Its keys and values are appended to a pool and never move.
 
     A table lists, for each beam, the pool entries of its past, so reordering beams only reorders
     that table.
@@ -81,7 +84,7 @@ class Decoder(Stepper):
 
 
 class RecurrentDecoder(Stepper):
-    """States have a row for each beam. A step is told which row each of its beams continues."""
+    """A recurrent decoder. States have a row for each beam, and a step reads its parent's row."""
 
     def __init__(
         self, library: Library, settings: Generation, context: Sequence[np.ndarray]
@@ -114,7 +117,7 @@ class RecurrentDecoder(Stepper):
 def open_decoder(
     library: Library, settings: Generation, context: Sequence[np.ndarray], entries: int
 ) -> Stepper:
-    """`entries` is the most tokens that it will be fed, over all steps and beams."""
+    """The bundle's kind of decoder, with room for `entries` tokens over all steps and beams."""
     if "states" in settings:
         return RecurrentDecoder(library, settings, context)
     return Decoder(library, settings, context, entries)

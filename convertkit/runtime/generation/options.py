@@ -160,7 +160,7 @@ def _check_together(options: Options) -> None:
 
 
 def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int) -> Options:
-    """None turns an option back to Transformers' own default."""
+    """Merges and checks the options. A value of None restores Transformers' default."""
     values = dict(defaults)
     if "max_length" in given:
         values.pop("max_new_tokens", None)

@@ -1,7 +1,7 @@
 """Choosing the next tokens of one text: greedily, by sampling, or by beam search.
 
-The device gives each row's best few tokens, sorted, with their log-probabilities. Asking it for as
-many more as are banned lets all the rules be applied here, on those few.
+The device gives each row's top-k tokens with their log-probabilities. k is raised by the number of
+banned tokens, so that every rule can be applied here, to those k alone.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ Stops = Callable[[list[int]], bool]
 
 
 class Search:
-    """Greedy or sampled. `running` holds the sequences still growing, with their prompt."""
+    """Greedy search or sampling. `running` holds the unfinished sequences, with their prompt."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Search:
         return self.stops is not None and self.stops([*before, token])
 
     def penalized_best(self, logits: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """In place of the device's ranking, since repetition_penalty changes the order.
+        """Top-k on the host, because repetition_penalty has to be applied before it.
 
         Transformers penalises the logits, but under beam search the log-probabilities.
         """
@@ -106,7 +106,7 @@ class Search:
         return scores[:count], ids[: len(scores[:count])]
 
     def _ranked(self, scores: np.ndarray) -> np.ndarray:
-        """Best first. With Gumbel noise, that order is a sample without replacement."""
+        """Indices by falling score. Adding Gumbel noise makes it a sample without replacement."""
         noise = self.random.gumbel(size=len(scores)) if self.options.do_sample else 0
         return np.argsort(-(scores + noise), kind="stable")
 

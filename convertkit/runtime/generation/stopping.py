@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 
 class StopStrings:
-    """As in Transformers, a string has to end within the last token, and may start in the prompt.
+    """Tells whether a sequence has just completed one of the strings.
 
+    As in Transformers, a string has to end within the last token, and may start in the prompt.
     `spell` gives the text of some tokens, the special ones included.
     """
 

@@ -29,7 +29,7 @@ _NO_EFFECT = frozenset(
 
 
 def from_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """From generation_config.json. Its bos_token_id starts a decoder that has no other start."""
+    """The defaults in generation_config.json. bos_token_id stays, as a fallback start token."""
     return {
         key: value
         for key, value in config.items()
@@ -40,6 +40,6 @@ def from_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def from_model_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """From an older config.json, where they stand among the model's own settings."""
+    """The defaults in an older config.json, which mixes them with the model's settings."""
     keys = (*GENERATION_KEYS, *UNSUPPORTED_KEYS)
     return {key: config[key] for key in keys if config.get(key) is not None}

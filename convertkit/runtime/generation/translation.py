@@ -39,7 +39,7 @@ TRANSLATION_KEYS = tuple(field.name for field in dataclasses.fields(TranslationO
 def resolve_translation(
     defaults: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int
 ) -> TranslationOptions:
-    """None leaves an option at the default of the model's script."""
+    """Merges and checks the options. A value of None keeps the bundle's default."""
     given = {name: value for name, value in given.items() if value is not None}
     for name, value in given.items():
         if name not in TRANSLATION_KEYS:
@@ -73,7 +73,7 @@ class _Hypothesis(NamedTuple):
 
 
 class TranslationSearch:
-    """For one text. `running` holds the hypotheses that have not ended, best first."""
+    """The search for one text. `running` holds the hypotheses that have not ended, best first."""
 
     def __init__(self, source_length: int, options: TranslationOptions, vocabulary: int) -> None:
         self.options, self.steps = options, options.steps(source_length)
@@ -85,7 +85,7 @@ class TranslationSearch:
         return self.width
 
     def results(self) -> list[list[int]]:
-        """A hypothesis that the length limit cut gets an end token that is not scored."""
+        """The hypotheses, best first. One cut by the length limit gets an unscored end token."""
         if not self.done:
             return [[self.options.decoder_start_token_id]]
         end = [self.options.eos_token_id]

@@ -55,7 +55,7 @@ def windows(reader: Text, question: str, passage: str | None, truncate: bool) ->
 
 
 def _ranked(outputs: Outputs, size: int) -> np.ndarray:
-    """A head whose end depends on its start gives only its best few of each."""
+    """The score of each start with each end, for a head that gives only its top-k of each."""
     starts, ends = outputs["start_top_index"].astype(int), outputs["end_top_index"].astype(int)
     scores = outputs["start_top_logits"][:, None] + outputs["end_top_logits"]
     totals = np.full((size, size), -np.inf)
@@ -65,7 +65,7 @@ def _ranked(outputs: Outputs, size: int) -> np.ndarray:
 
 
 def _totals(outputs: Outputs, item: Encoded) -> tuple[np.ndarray, float]:
-    """The score of each start with each end, and the log of what turns one into a probability."""
+    """The score of each start with each end, and the log of their softmax's denominator."""
     size = len(item.ids)
     if "start_top_index" in outputs:
         return _ranked(outputs, size), 0

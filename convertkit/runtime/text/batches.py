@@ -36,7 +36,7 @@ def is_causal(reader: Text) -> bool:
 
 
 def _may_answer(item: Encoded) -> list[int]:
-    """The first token, which stands for "no answer", and the passage."""
+    """Marks where an answer may be: the passage, and the first token for "no answer"."""
     return [int(n == 0 or n in item.second) for n in range(len(item.ids))]
 
 
@@ -105,7 +105,7 @@ class Batcher:
         return padded if axis else padded.T
 
     def inputs(self, items: Sequence[Encoded]) -> dict[str, np.ndarray]:
-        """A model with a least batch gets the last item again."""
+        """The model's inputs. The last item is repeated to reach the model's least batch size."""
         spare = max(self.reader.bounds(self.batch)[0] - len(items), 0)
         filled = [*items, *[items[-1]] * spare]
         return {spec["name"]: self._array(spec, filled) for spec in self.manifest["inputs"]}

@@ -20,7 +20,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def logits_of(outputs: Outputs, rank: int) -> np.ndarray:
-    """An export's outputs have no names, so there it is the first of the right rank."""
+    """The output named `logits`, or for an export's unnamed outputs, the first of this rank."""
     return outputs.get("logits", next((x for x in outputs.values() if x.ndim == rank), np.zeros(0)))
 
 

@@ -66,7 +66,10 @@ def _surfaces(reader: Text, ids: Sequence[int]) -> Iterator[tuple[str | None, bo
 
 
 def _shared_out(text: str, places: Sequence[int], count: int) -> list[tuple[int, int]]:
-    """Gives `count` unknown tokens a word each of these characters, as ranges of `places`."""
+    """Splits the characters at `places` among `count` unknown tokens, a word to each.
+
+    The result is ranges of `places`. If the words are not as many, each token gets them all.
+    """
     starts = [
         n
         for n, at in enumerate(places)

@@ -40,7 +40,7 @@ class BadText(BadInput):
 
 @dataclass(frozen=True)
 class Query:
-    """One text, as what the model reads of it: one window, or for a long passage several."""
+    """One text with its encoded windows. Only a long passage has more than one."""
 
     text: str
     pair: str | None
@@ -54,7 +54,7 @@ def head_of(reader: Text) -> Head | None:
 def query(
     reader: Text, text: str, pair: str | None, truncate: bool = False, whole: bool = False
 ) -> Query:
-    """With `whole`, a passage has to fit one window."""
+    """Encodes a text and its pair. With `whole`, a passage has to fit one window."""
     head = head_of(reader)
     if head == "qa" and not whole:
         return Query(text, pair, answering.windows(reader, text, pair, truncate))
@@ -64,7 +64,7 @@ def query(
 
 
 def read_window(reader: Text, asked: Query, window: Window, outputs: Outputs) -> Any:
-    """What the outputs say, kept small so that they can be freed."""
+    """Reduces one window's outputs to its answer, so that the arrays can be freed."""
     head = head_of(reader)
     if head == "qa":
         return answering.best_span(window, outputs)
@@ -147,7 +147,7 @@ def _paired(texts: Any, pairs: Any) -> list[tuple[Any, Any]]:
 
 
 def check_ready(reader: Text) -> None:
-    """Raises what is wrong with the bundle, so that no text gets the blame for it."""
+    """Raises if the bundle cannot answer texts at all, before an error could name a text."""
     if (head := head_of(reader)) not in HEADS:
         has = f"the {head} head" if head else "no known head"
         raise BadInput(

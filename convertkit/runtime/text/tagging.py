@@ -47,7 +47,7 @@ def _words(reader: Text, text: str, count: int) -> Iterator[tuple[int, int, int]
 
 
 def _entities(text: str, words: Sequence[Result]) -> list[Result]:
-    """An inside tag that continues nothing starts an entity, as in CoNLL's own scoring."""
+    """Groups tagged words into entities. As in CoNLL's scoring, a stray inside tag starts one."""
     groups: list[tuple[str, list[Result]]] = []
     open_kind = None
     for word in words:

@@ -100,7 +100,7 @@ class Text:
         return "generation" in self.manifest and self.manifest["generation"]["decoder_only"]
 
     def time_axis(self, shape: Sequence[Size]) -> int:
-        """Of an input or output whose first two axes are the batch and the positions."""
+        """Which of a shape's first two axes is the positions. The other is the batch."""
         return (
             0
             if self.manifest["source"].get("layout") == "TN"
@@ -126,7 +126,7 @@ class Text:
         return int(min(most, self.settings.get("longest", most)))
 
     def pieces(self, text: str) -> list[int]:
-        """The text's own ids. One that is beyond the model's vocabulary stands for `unknown`."""
+        """The text's token ids, without special tokens. Some may exceed the model's vocabulary."""
         literal = self.settings.get("literal_specials", False)
         try:
             found = self.tokenizer.encode(
@@ -179,7 +179,10 @@ class Text:
         )
 
     def encoded(self, text: str, pair: str | None = None, truncate: bool = False) -> Encoded:
-        """Cutting takes from the end of the longer text. A decoder-only model keeps the end."""
+        """Tokenises a text or a pair, and adds the special tokens.
+
+        Truncation drops the end of the longer text, or for a decoder-only model, the start.
+        """
         first = self.checked_pieces(text)
         second = None if pair is None else self.checked_pieces(pair)
         whole = self.joined(first, second)
@@ -206,7 +209,7 @@ class Text:
 
     @property
     def output_tokenizer(self) -> Any:
-        """That of a translation's target language, or else the only one."""
+        """The tokenizer that decodes results: a translation's target tokenizer, if it has one."""
         if self.settings.get("needs_target") and TARGET_TOKENIZER not in self.manifest["checksums"]:
             raise BadInput(f"{self.folder} gives ids and not text. Convert it with --target-vocab.")
         own = TARGET_TOKENIZER in self.manifest["checksums"]
