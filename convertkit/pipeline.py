@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from convertkit import passes, sources
+from convertkit import __version__, passes, sources
 from convertkit.backends.devices import backend_for
 from convertkit.bundle import describing, reference, staging, verification, writing
 from convertkit.bundle.samples import typical_sizes
@@ -83,7 +83,13 @@ class _Build:
         backend = self.backend
         passes.optimize(program.functions, backend.weights, backend.largest_head, self.skip_padding)
         self.description = describing.describe_model(
-            self.source, self.signature, program, backend, self.precision, self.skip_padding
+            self.source,
+            self.signature,
+            program,
+            backend,
+            self.precision,
+            self.skip_padding,
+            __version__,
         )
         self.module = ModuleWriter(program.functions)
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TypeVar, cast, get_args
 
-from convertkit import __version__
 from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.compilation import kernel_table
 from convertkit.codegen.relax_module import ModuleWriter
@@ -69,13 +68,14 @@ def describe_model(
     backend: Backend,
     precision: str,
     skip_padding: bool,
+    release: str,
 ) -> Description:
     """Call it after the passes, which decide the outputs whose padding is skipped."""
     assert precision in _PRECISIONS
     info, text = _source_sections(source)
     description: Description = {
         "format": FORMAT,
-        "convertkit": __version__,
+        "convertkit": release,
         "tvm": importlib.metadata.version("apache-tvm"),
         "source": info,
         "target": _target(backend),
