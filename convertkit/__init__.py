@@ -50,6 +50,7 @@ def convert(
     vocab_order: str | None = None,
     tokenizer: StrPath | None = None,
     labels: Sequence[str] | StrPath = (),
+    dump_ir: StrPath | None = None,
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())

@@ -108,7 +108,8 @@ SIGNATURES = {
     convertkit.convert: lambda source, *, output, target="cpu", weights=None, model_config=None,
     head=None, inputs=(), dims=(), precision="fp32", tune=0, skip_padding=False, verify=True,
     force=False, python=None, plugins=(), tune_at=(), rpc=None, samples=None, strict=False,
-    vocab=None, target_vocab=None, vocab_order=None, tokenizer=None, labels=(): None,
+    vocab=None, target_vocab=None, vocab_order=None, tokenizer=None, labels=(),
+    dump_ir=None: None,
     convertkit.load: lambda bundle, threads=None, replicas=1, check=True, device=0: None,
     Model.predict: lambda self, texts, pairs=None, batch_size=32, *, truncate=False,
     **options: None,
@@ -136,7 +137,7 @@ SOURCE = "--weights --model-config --head --python"
 FLAGS = {
     "convert": f"{SOURCE} --target -o --output --input --dim --precision --tune --tune-at --rpc "
     "--skip-padding --keep-padding --plugin --config --verify --no-verify --force "
-    "--vocab --target-vocab --vocab-order --tokenizer --labels --samples --strict",
+    "--vocab --target-vocab --vocab-order --tokenizer --labels --samples --strict --dump-ir",
     "audit-ops": f"{SOURCE} --target --input --dim --plugin",
     "trace": f"{SOURCE} -o --output --force",
     "run": "--inputs --text --pair -o --output --threads",

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NotRequired, TypedDict, TypeVar
+from typing import TypeVar
 
 from convertkit.codegen.builder import Builder
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.tir import TvmTarget
 from convertkit.config.targets import Profile
 from convertkit.passes.packing import WeightFormat
+from convertkit.runtime.schema import Platform, Requirements
 
 # The options of each decision that a kernel leaves to tuning. The first is the built-in choice.
 Knobs = dict[str, list[int]]
@@ -44,14 +45,6 @@ def completed(knobs: Knobs, choices: Choices) -> dict[str, int]:
     }
 
 
-class Requirements(TypedDict):
-    """What a machine must have to run the code. The manifest's `target` lists it."""
-
-    cpu_features: list[str]
-    gpus: NotRequired[list[int]]
-    ptx: NotRequired[int]
-
-
 class Backend(ABC):
     profile: Profile
     weights: WeightFormat
@@ -70,6 +63,12 @@ class Backend(ABC):
     def compiling(self) -> AbstractContextManager[None]:
         """In force while TVM compiles."""
         return nullcontext()
+
+    @property
+    def platform(self) -> Platform:
+        """What a machine must be to run the code."""
+        profile = self.profile
+        return {"device": profile.device, "architecture": profile.architecture, **self.requirements}
 
     def knobs(self, kernel: Kernel) -> Knobs:
         return self.match(kernel).knobs

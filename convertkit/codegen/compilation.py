@@ -16,6 +16,7 @@ from convertkit.codegen.dumps import Dumps
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.codegen.tir import TvmModule, TvmPass
+from convertkit.runtime.schema import KernelInfo
 
 _PIPELINE = "convertkit"
 
@@ -79,9 +80,7 @@ def compile_kernel(kernel: Kernel, backend: Backend, choices: Choices, path: Pat
         linking.export(library, backend.profile, path)
 
 
-def kernel_table(
-    module: ModuleWriter, choices: Mapping[str, Choices]
-) -> dict[str, dict[str, object]]:
+def kernel_table(module: ModuleWriter, choices: Mapping[str, Choices]) -> dict[str, KernelInfo]:
     uses = Counter(launch.kernel.name for launch in module.launches)
     return {
         name: {

@@ -103,7 +103,10 @@ class _Block:
         match step:
             case Launch():
                 arrays = (self.values[tensor] for tensor in touched(step))
-                sizes = (self.sizes[symbol] for symbol in step.kernel.symbols)
+                sizes = (
+                    self.sizes[x] if x.value is None else int64(x.value)
+                    for x in step.kernel.symbols
+                )
                 self.call(_external(step.kernel.name), *arrays, *sizes)
             case Measure():
                 self._measure(step)

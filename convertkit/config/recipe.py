@@ -13,7 +13,7 @@ from convertkit.errors import BadInput
 RECIPE_FORMAT = 1
 
 _FLAG_NAMES = {"input": "inputs", "dim": "dims", "plugin": "plugins"}
-_PATHS = ("output", "model_config", "samples", "vocab", "target_vocab")
+_PATHS = ("output", "model_config", "samples", "dump_ir", "vocab", "target_vocab")
 _MAYBE_PATHS = ("source", "weights", "target", "python", "tokenizer", "labels")
 
 
@@ -60,6 +60,7 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     verify: bool = True
     samples: Path | None = None
     strict: bool = False
+    dump_ir: Path | None = None
     force: bool = False
 
 

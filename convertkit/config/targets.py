@@ -10,8 +10,12 @@ import pydantic
 
 from convertkit.config.settings import read_yaml, shipped, validated
 from convertkit.errors import BadInput, unknown
+from convertkit.runtime.schema import Precision
 
-PRECISIONS = {"cpu": ("fp32", "bf16", "int8", "int8x16"), "cuda": ("fp32", "fp16")}
+PRECISIONS: dict[str, tuple[Precision, ...]] = {
+    "cpu": ("fp32", "bf16", "int8", "int8x16"),
+    "cuda": ("fp32", "fp16"),
+}
 _SPELLINGS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
 _ALIASES = {"gpu": "cuda", "arm64": "aarch64", "llvm": "cpu", "native": "cpu"}
 
@@ -46,7 +50,7 @@ def find_target(target: str | Path) -> Profile:
     return profile.model_copy(update={"runtime": runtime})
 
 
-def find_precision(precision: str, profile: Profile) -> str:
+def find_precision(precision: str, profile: Profile) -> Precision:
     name = precision.strip().lower()
     name = _SPELLINGS.get(name, name)
     known = dict.fromkeys(each for offered in PRECISIONS.values() for each in offered)

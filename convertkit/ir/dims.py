@@ -43,13 +43,22 @@ class Atom:
 
 
 class Symbol(Atom):
-    """A size known only at run time. `source` is the tensor that holds it, if data decides it."""
+    """A size that kernels learn only at run time.
+
+    `source` is the tensor that holds it, if data decides it. `value` is what the kernel is passed,
+    if it stands for a constant so that one kernel can serve several.
+    """
 
     def __init__(
-        self, name: str, lo: int = 0, hi: Dim = MAX_SIZE, source: Tensor | None = None
+        self,
+        name: str,
+        lo: int = 0,
+        hi: Dim = MAX_SIZE,
+        source: Tensor | None = None,
+        value: int | None = None,
     ) -> None:
         super().__init__(lo, hi)
-        self.name, self.source = name, source
+        self.name, self.source, self.value = name, source, value
 
     def __repr__(self) -> str:
         return self.name

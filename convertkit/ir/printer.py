@@ -120,6 +120,8 @@ class _Listing:
                 yield from definition(tensor, self.names)
             if isinstance(tensor.op, Map) and tensor.op.into:
                 yield f"  updates {self.names.tensor(tensor.op.into)} in place"
+            for passed in (x for x in tensor.symbols() if x.value is not None):
+                yield f"  called with {self.names.symbol(passed)} = {passed.value}"
             if symbol := self.measured.get(tensor):
                 yield f"size {_bounds(symbol, self.names)} = {self.names.tensor(tensor)}[0]"
 

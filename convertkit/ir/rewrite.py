@@ -142,7 +142,7 @@ class Rewriter:
                 return _DERIVED[atom.kind](left, right)
         elif isinstance(atom, DataIndex) and (value := self(atom.value)) is not atom.value:
             return expr.to_dim(value)
-        return self._values[atom] if atom in self._values else atom.dim
+        return self._values.get(atom, atom.dim)
 
 
 @overload

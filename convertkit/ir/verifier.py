@@ -218,7 +218,10 @@ def _check_tensor(tensor: Tensor, inputs: set[Tensor], symbols: set[Symbol]) -> 
     _expect(tensor in inputs or not isinstance(op, Input), "it is neither an input nor a state")
     _scoped("shape", tensor.shape)
     for symbol in tensor.symbols():
-        _expect(symbol in symbols or symbol.source is not None, f"nothing gives the size {symbol}")
+        _expect(
+            symbol in symbols or (symbol.source, symbol.value) != (None, None),
+            f"nothing gives the size {symbol}",
+        )
     for x in find(Expr, *op.parts()):
         if problem := _problem(x):
             raise InvalidProgram(f"in {Notation(Names(), [x]).expr(x)}: {problem}")

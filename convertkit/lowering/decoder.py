@@ -10,8 +10,6 @@ beam reads the row of its parent.
 
 from __future__ import annotations
 
-from typing import Any
-
 from convertkit.graph.specs import InputSpec
 from convertkit.ir import build, dims
 from convertkit.ir.dims import MAX_SIZE, Axis, Dim, Shape, Symbol
@@ -23,6 +21,7 @@ from convertkit.lowering.signature import Signature, placeholder
 from convertkit.ops.activation import log_softmax
 from convertkit.ops.importer import import_graph
 from convertkit.ops.ordering import picked
+from convertkit.runtime.schema import Generation
 from convertkit.sources.source import Source, Traced
 
 _LONGEST = 2**20  # keeps sums of positions exact in float32
@@ -125,7 +124,7 @@ def _with_role(traced: Traced, kind: str) -> list[InputSpec]:
 
 def lower(
     source: Source, signature: Signature, weights: dict[str, Tensor]
-) -> tuple[list[Function], dict[str, Any]]:
+) -> tuple[list[Function], Generation]:
     """The functions, and the manifest's `generation`."""
     assert source.card, "only a catalog model has the generate head"
     main, step, decoder_only = (
@@ -135,15 +134,24 @@ def lower(
     )
     ids, lengths = _with_role(main, "ids"), _with_role(main, "length")
     vocabulary = int(main.roles[ids[-1].name].bound)
-    settings: dict[str, Any] = {"decoder_only": decoder_only}
+    _, longest_prompt = signature.bounds["seq" if decoder_only else "src"]
+    _, positions = signature.bounds["seq" if decoder_only else "tgt"]
+    settings: Generation = {
+        "decoder_only": decoder_only,
+        "search": source.card.generation.search,
+        "vocabulary": vocabulary,
+        "positions": min(positions, _LONGEST),
+        "longest_prompt": longest_prompt,
+        "defaults": generation_defaults(source, vocabulary, decoder_only),
+    }
     if states := _with_role(step, "state"):
         functions = [_recurrent_step(source, _sizes(signature), weights, states)]
-        settings["states"] = [x.shape[1] for x in states]
+        settings["states"] = [int(x.shape[1]) for x in states]
     else:
         pasts = _with_role(step, "past")
         functions = [_step(source, _sizes(signature), weights, pasts)]
         _, heads, _, head_size = pasts[0].shape
-        settings |= {"layers": len(pasts) // 2, "heads": heads, "head_size": head_size}
+        settings |= {"layers": len(pasts) // 2, "heads": int(heads), "head_size": int(head_size)}
     first = [
         _as_traced(name, source, _sizes(signature), weights)
         for name in ("encode", "read")
@@ -152,10 +160,4 @@ def lower(
     if not decoder_only:
         sides = zip(ids, lengths, strict=True)
         settings["argument_order"] = [main.inputs.index(x) for side in sides for x in side]
-    return [*first, *functions, _top_k(vocabulary)], settings | {
-        "search": source.card.generation.search,
-        "vocabulary": vocabulary,
-        "positions": min(signature.bounds["seq" if decoder_only else "tgt"][1], _LONGEST),
-        "longest_prompt": signature.bounds["seq" if decoder_only else "src"][1],
-        "defaults": generation_defaults(source, vocabulary, decoder_only),
-    }
+    return [*first, *functions, _top_k(vocabulary)], settings

@@ -10,6 +10,7 @@ from convertkit.passes.attention import fuse_attention
 from convertkit.passes.constants import fold_constants
 from convertkit.passes.dense import pack_dense_layers
 from convertkit.passes.fusion import fuse_elementwise
+from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.options import Options
 from convertkit.passes.padding import skip_padded_rows
 from convertkit.passes.softmax import expand_softmax
@@ -41,6 +42,7 @@ PASSES = (
     Pass("pack_dense_layers", pack_dense_layers),
     _on_each(fuse_elementwise),
     _on_each(skip_padded_rows),
+    _on_each(parameterize_offsets),
 )
 
 

@@ -13,14 +13,14 @@ from . import checking, host, inputs
 from .errors import BadInput, Unavailable
 from .generation import decoding, results
 from .library import Library
-from .manifest import LIBRARY, Manifest, damage, read_manifest
+from .manifest import LIBRARY, damage, read_manifest
 from .reference import read_reference
+from .schema import Platform
 from .text import Text, predicting
 
 
-def obstacle(manifest: Manifest, device: int = 0) -> str | None:
-    """Why this machine cannot run the bundle, if it cannot."""
-    target = manifest["target"]
+def why_cannot_run(target: Platform, device: int = 0) -> str | None:
+    """Why this machine cannot run code for the target, or None if it can."""
     if (reason := host.cpu_obstacle(target)) or target["device"] == "cpu":
         return reason
     from .cuda import gpu_obstacle
@@ -29,7 +29,7 @@ def obstacle(manifest: Manifest, device: int = 0) -> str | None:
 
 
 class Model:
-    """Call it with arrays, in order or by name. It is safe to share among threads."""
+    """A loaded bundle. Call it with arrays, in order or by name. Threads may share it."""
 
     def __init__(
         self,
@@ -45,18 +45,20 @@ class Model:
         code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
         if problems := damage(self.folder, self.manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
-        if reason := obstacle(self.manifest, host.whole_number("device", device, 0)):
+        if reason := why_cannot_run(
+            self.manifest["target"], host.whole_number("device", device, 0)
+        ):
             raise Unavailable(f"{self.folder} cannot run here: {reason}")
         self.text = Text(self.folder, self.manifest)
         kind = Library
         if self.manifest["target"]["device"] == "cuda":
             from .cuda import CudaLibrary as kind
         self.library = kind(self.folder, self.manifest, threads, replicas, device)
-        if check and self.manifest["verification"].get("status") == "not_run":
+        if check and self.manifest["verification"]["status"] == "not_run":
             self._check()
 
     def _check(self) -> None:
-        """Completes the verification in memory only, since a server's files may be read-only."""
+        """Runs the stored reference. The result is not saved, since the files may be read-only."""
         if cases := read_reference(self.folder, self.manifest):
             try:
                 self.manifest["verification"] = checking.check(self, cases)
@@ -107,5 +109,5 @@ class Model:
         return results.generate(self, text, truncate, options)
 
     def stream(self, text: str, *, truncate: bool = False, **options: Any) -> Iterator[str]:
-        """Pieces that join to what `generate` gives. Beam search has only one, at its end."""
+        """Yields the text of `generate` in pieces. Beam search yields it whole, at the end."""
         return results.stream(self, text, truncate, options)

@@ -22,7 +22,7 @@ from convertkit.codegen.kernel import Kernel
 from convertkit.errors import BadInput, Unavailable
 from convertkit.ir.rewrite import substitute
 from convertkit.runtime import host
-from convertkit.runtime.model import obstacle
+from convertkit.runtime.model import why_cannot_run
 
 _TIMEOUT = 60
 _LARGE = 2**19  # elements
@@ -101,12 +101,7 @@ class Bench:
         if self.tracker:
             self.runner = ms.runner.RPCRunner(self.tracker, max_workers=1, **hooks)
             return
-        target = {
-            "device": profile.device,
-            "architecture": profile.architecture,
-            **backend.requirements,
-        }
-        if reason := obstacle({"target": target}):
+        if reason := why_cannot_run(backend.platform):
             raise Unavailable(
                 f"cannot tune for '{profile.name}' here: {reason}. Measure elsewhere with --rpc."
             )

@@ -1,14 +1,15 @@
-"""Runs the searches of several texts over one decoder. Each comes out as it would alone."""
+"""Runs the searches of several texts over one decoder. Batching changes no text's result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ..errors import BadInput
 from ..library import Library
-from .decoding import Settings, Stepper, open_decoder
+from ..schema import Generation
+from .decoding import Stepper, open_decoder
 from .options import resolve
 from .search import BeamSearch, Search
 from .stopping import StopStrings
@@ -24,19 +25,19 @@ def _padded(rows: Sequence[list[int]], on_left: bool) -> np.ndarray:
 
 
 def _filled(rows: list[list[int]]) -> np.ndarray:
-    """A text with fewer beams than the others repeats its first."""
+    """Pads each text's row to the same number of beams, by repeating its first beam."""
     width = max(map(len, rows))
     return np.array([row + row[:1] * (width - len(row)) for row in rows])
 
 
 class Batch:
-    """`spell` gives the text of tokens, for stop_strings."""
+    """The searches of one call. `spell` decodes tokens to text, for stop_strings."""
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Generation,
         prompts: list[list[int]],
-        given: Settings,
+        given: Mapping[str, object],
         spell: Callable[[list[int]], str],
     ) -> None:
         self.settings, self.prompts, vocabulary = settings, prompts, settings["vocabulary"]

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import BadInput
 from ..library import Library, magnitude
-
-Settings = Mapping[str, Any]
+from ..schema import Generation
 
 _LARGEST_POOL = 2**24
 
 
 class Stepper:
-    """`context` is the sources and their lengths, or how much each prompt is padded on the left."""
+    """A decoder that is fed one step at a time.
+
+    `context` is the sources and their lengths, or how much each prompt is padded on the left.
+    """
 
     def __init__(self, library: Library, context: Sequence[np.ndarray]) -> None:
         self.library, self._context_size = library, context[0].size
@@ -45,14 +47,14 @@ class Stepper:
 
 
 class Decoder(Stepper):
-    """A transformer's. Keys and values are appended to a pool and never move.
+    """A transformer decoder. Its keys and values are appended to a pool and never move.
 
     A table lists, for each beam, the pool entries of its past, so reordering beams only reorders
     that table.
     """
 
     def __init__(
-        self, library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
+        self, library: Library, settings: Generation, context: Sequence[np.ndarray], entries: int
     ) -> None:
         if entries > _LARGEST_POOL:
             raise BadInput(f"texts times beams times length is over the limit of {_LARGEST_POOL:,}")
@@ -82,9 +84,11 @@ class Decoder(Stepper):
 
 
 class RecurrentDecoder(Stepper):
-    """States have a row for each beam. A step is told which row each of its beams continues."""
+    """A recurrent decoder. States have a row for each beam, and a step reads its parent's row."""
 
-    def __init__(self, library: Library, settings: Settings, context: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, library: Library, settings: Generation, context: Sequence[np.ndarray]
+    ) -> None:
         super().__init__(library, context)
         texts, sizes = self.beams[0], settings["states"]
         if settings["decoder_only"]:
@@ -111,21 +115,21 @@ class RecurrentDecoder(Stepper):
 
 
 def open_decoder(
-    library: Library, settings: Settings, context: Sequence[np.ndarray], entries: int
+    library: Library, settings: Generation, context: Sequence[np.ndarray], entries: int
 ) -> Stepper:
-    """`entries` is the most tokens that it will be fed, over all steps and beams."""
+    """The bundle's kind of decoder, with room for `entries` tokens over all steps and beams."""
     if "states" in settings:
         return RecurrentDecoder(library, settings, context)
     return Decoder(library, settings, context, entries)
 
 
-def in_usual_order(settings: Settings, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+def in_usual_order(settings: Generation, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A model's arguments as the source, its lengths, the target, and its lengths."""
     return [inputs[number] for number in settings.get("argument_order", range(len(inputs)))]
 
 
 def teacher_forced(
-    library: Library, settings: Settings, inputs: Sequence[np.ndarray]
+    library: Library, settings: Generation, inputs: Sequence[np.ndarray]
 ) -> np.ndarray:
     """The `lm` head's logits, computed by generation's own steps. Padded positions are 0."""
     inputs = in_usual_order(settings, inputs)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..errors import BadInput
 from ..manifest import batch_names
+from ..schema import Input
 from .tokenizing import Encoded, Text
 
 Outputs = dict[str, np.ndarray]
 
-_DECODER_START = {"bart": 2, "t5": 0}  # for bundles whose manifest does not name it
 _MOST_LOGITS = 2**27  # of one batch of a language model
 _STATES = ("lm", "generate")  # heads whose further inputs are a past, which starts empty
 
@@ -26,8 +25,7 @@ def mask_positions(reader: Text, item: Encoded) -> list[int]:
 def mask_id(reader: Text) -> int | None:
     named = (reader.tokenizer.token_to_id(token) for token in ("[MASK]", "<mask>"))
     first = next((number for number in named if number is not None), None)
-    number: int | None = reader.settings.get("special", {}).get("mask", first)
-    return number
+    return reader.settings.get("special", {}).get("mask", first)
 
 
 def is_causal(reader: Text) -> bool:
@@ -38,7 +36,7 @@ def is_causal(reader: Text) -> bool:
 
 
 def _may_answer(item: Encoded) -> list[int]:
-    """The first token, which stands for "no answer", and the passage."""
+    """Marks where an answer may be: the passage, and the first token for "no answer"."""
     return [int(n == 0 or n in item.second) for n in range(len(item.ids))]
 
 
@@ -63,17 +61,17 @@ class Batcher:
         while order:
             width, count = self._width(items[order[0]]), size
             if self.manifest["source"].get("head") == "lm":
-                count = min(size, max(_MOST_LOGITS // (width * self.reader.ids_input["bound"]), 1))
+                count = min(size, max(_MOST_LOGITS // (width * self.reader.vocabulary), 1))
             group = [
                 n for n in order[:count] if self.ignores_padding or self._width(items[n]) == width
             ]
             yield group
             del order[: len(group)]
 
-    def _rows(self, spec: Mapping[str, Any], items: Sequence[Encoded]) -> list[list[int]]:
-        role, source = spec["role"], self.manifest["source"]
+    def _rows(self, spec: Input, items: Sequence[Encoded]) -> list[list[int]]:
+        role = spec["role"]
         if role == "types":
-            return [[min(x, spec["bound"] - 1) for x in item.types] for item in items]
+            return [[min(x, int(spec["bound"]) - 1) for x in item.types] for item in items]
         if role == "positions":
             return [mask_positions(self.reader, item) or [0] for item in items]
         if role == "mask":  # only a head that ranks its own answers must know where the passage is
@@ -81,14 +79,14 @@ class Batcher:
             return [_may_answer(x) if ranks else [1] * len(x.ids) for x in items]
         if spec["name"] == self.reader.ids_input["name"]:
             return [item.ids for item in items]
-        if source.get("architecture") not in _DECODER_START:
+        if "decoder_start" not in self.reader.settings:
             raise BadInput(
                 f"the input '{spec['name']}' cannot be made from text; use --head generate"
             )
-        # As in Transformers, a decoder reads the same text, a step late.
-        return [[_DECODER_START[source["architecture"]], *item.ids[:-1]] for item in items]
+        # As in Transformers, the decoder's input is the same text, shifted right by one token.
+        return [[self.reader.settings["decoder_start"], *item.ids[:-1]] for item in items]
 
-    def _array(self, spec: Mapping[str, Any], items: Sequence[Encoded]) -> np.ndarray:
+    def _array(self, spec: Input, items: Sequence[Encoded]) -> np.ndarray:
         role, shape = spec.get("role"), spec["shape"]
         if role == "length":
             return np.array([len(item.ids) for item in items])
@@ -107,7 +105,7 @@ class Batcher:
         return padded if axis else padded.T
 
     def inputs(self, items: Sequence[Encoded]) -> dict[str, np.ndarray]:
-        """A model with a least batch gets the last item again."""
+        """The model's inputs. The last item is repeated to reach the model's least batch size."""
         spare = max(self.reader.bounds(self.batch)[0] - len(items), 0)
         filled = [*items, *[items[-1]] * spare]
         return {spec["name"]: self._array(spec, filled) for spec in self.manifest["inputs"]}
