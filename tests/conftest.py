@@ -1,7 +1,9 @@
 import json
 import os
+import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -54,6 +56,13 @@ def python(*arguments, **options):
     return subprocess.run(
         command, capture_output=True, text=True, env=environment, check=False, **options
     )
+
+
+def example_code(containing):
+    """The block of Python in docs/architecture.md that has these words."""
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
+    (block,) = (block for block in blocks if containing in block)
+    return textwrap.dedent(block)
 
 
 def pytest_addoption(parser):

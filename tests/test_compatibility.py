@@ -1,28 +1,35 @@
 """What a release wrote or offered must keep working. Add to these pins; never edit them."""
 
 import inspect
+import itertools
 import json
 import shutil
 import tarfile
 
+import numpy as np
 import pytest
 import typer
 
 import convertkit
+from convertkit import passes
 from convertkit.backends.devices import backend_for
 from convertkit.bundle.writing import seal
 from convertkit.cli import app
 from convertkit.codegen.linking import runtime_libraries
+from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import read_recipe
 from convertkit.config.targets import find_target
 from convertkit.runtime.manifest import damage, read_manifest
 from convertkit.runtime.model import Model
 from convertkit.tuning.records import Records
+from tests.attention_graphs import gluonnlp_1
 from tests.conftest import ROOT, python
-from tests.graphs import assert_close, small_net
+from tests.graphs import Graph, assert_close, small_net
+from tests.programs import imported
 from tests.tuning.test_tuning import convolution, is_tuned
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FORMAT_2 = ROOT / "tests/fixtures/format-2"
 
 
 def unpack(name, folder):
@@ -82,11 +89,51 @@ def records_file(tmp_path, monkeypatch):
     return Records(backend_for(find_target("x86-64-v3"), "fp32")).path
 
 
-def test_a_format_1_tuning_record_is_used(records_file, tmp_path):
+@pytest.mark.parametrize("fixtures", [FORMAT_1, FORMAT_2], ids=lambda folder: folder.name)
+def test_a_tuning_record_is_used(fixtures, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVERTKIT_CACHE", str(shutil.copytree(fixtures / "cache", tmp_path / "c")))
     g = convolution()
     result = g.convert(tmp_path, target="x86-64-v3")
     assert is_tuned(result)
     assert_close(convertkit.load(result)(**g.inputs), g.expected())
+
+
+def test_format_1_trials_are_migrated_and_their_lines_are_kept(records_file):
+    written, function = records_file.read_bytes(), imported(convolution())
+    backend = backend_for(find_target("x86-64-v3"), "fp32")
+    passes.optimize([function], passes.Options(backend.weights, 512), lambda _: None)
+    (kernel,) = (x for x in ModuleWriter([function]).kernels.values() if x.kind == "reduce")
+    sizes = [{"batch": 8, "seq": 512}[symbol.name] for symbol in kernel.symbols]
+    assert len(Records(backend).trials(kernel, sizes)) == written.count(b'"trial"') == 31
+
+    Records(backend).add("verdict", kernel, sizes, {"rows": 2}, 1e-5)
+    assert Records(backend).best([kernel]) == {kernel.name: {"rows": 2}}
+    assert records_file.read_bytes().startswith(written)
+
+
+def kernel_names():
+    """Of one program of each kind, for x86-64-v3."""
+    names = {}
+    graphs = {"net": small_net(), "convolution": convolution(), "attention": gluonnlp_1()}
+    for (name, g), precision in itertools.product(graphs.items(), ["fp32", "int8"]):
+        function, backend = imported(g), backend_for(find_target("x86-64-v3"), precision)
+        passes.optimize([function], passes.Options(backend.weights, 512), lambda _: None)
+        names[f"{name} {precision}"] = sorted(ModuleWriter([function]).kernels)
+    return names
+
+
+def test_kernels_keep_the_names_that_format_2_records_give_them():
+    assert kernel_names() == json.loads((FORMAT_2 / "kernel-names.json").read_text())
+
+
+def test_a_plug_in_of_the_first_release(tmp_path):
+    g = Graph()
+    node, _ = g.HalveUntilSmall(g.input(np.float32([3, -8, 5]), "3"))
+    command = "convert", g.returning((node, 0), (node, 1)).save(tmp_path), "--input", *g.specs
+    options = "--plugin", FORMAT_1 / "plugin.py", "--no-verify", "-o", tmp_path / "bundle"
+    assert python("-m", "convertkit", *command, *options).returncode == 0
+    want = [g.inputs["x0"] / 16, np.int32([2, 0])]
+    assert_close(convertkit.load(tmp_path / "bundle")(**g.inputs), want)
 
 
 def test_newer_formats_are_refused(cli, records_file, tmp_path):

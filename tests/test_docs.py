@@ -41,6 +41,21 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_listings_of_the_example_are_what_the_compiler_writes(cli, tmp_path, monkeypatch):
+    page = ROOT / "docs/architecture.md"
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    monkeypatch.chdir(tmp_path)
+    convert, trace = (command.split()[1:] for command in commands(page))
+    assert cli(*convert, "--no-verify")[0] == cli(*trace)[0] == 0
+    listings = re.findall(r"```text (\S+)\n(.*?)```", page.read_text(), re.S)
+    assert len(listings) > 3
+    for name, listing in listings:
+        text, position = Path(name).read_text(), 0
+        for piece in listing.split("...\n"):
+            position = text.find(piece, position)
+            assert position >= 0, f"{name} lacks:\n{piece}"
+
+
 def test_the_list_of_operators_is_current():
     script = runpy.run_path(ROOT / "docs/list_operators.py")
     assert script["page"]() == script["PAGE"].read_text(), "run docs/list_operators.py"

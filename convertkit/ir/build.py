@@ -20,6 +20,9 @@ LoopBody = Callable[[Dim, list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 # A longer chain of views is stored instead, so that index expressions cannot grow without end.
 _LARGEST_VIEW = 80
 _LONGEST_SIZE = 100
+# LLVM's time grows with the square of the tensors that a kernel reads. More are joined in groups.
+MOST_READS = 64
+_GROUP = 16
 
 
 def compute(shape: Sequence[Dim], element: Element, *, view: bool = False) -> Tensor:
@@ -164,6 +167,10 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         expect_ndim(part, len(shape))
         shape = expect_shape(part, put(shape, axis, part.shape[axis]))
 
+    if len(parts) > MOST_READS:
+        groups = (parts[n : n + _GROUP] for n in range(0, len(parts), _GROUP))
+        return concatenate([concatenate(group, axis) for group in groups], axis)
+
     def pick(among: Sequence[Tensor], at: Shape) -> Expr:
         if len(among) == 1:
             return among[0][at]
@@ -259,7 +266,7 @@ def loop(
     With `alive`, it stops early once the state of that number is false. See also `while_loop`.
     """
     step = Symbol("step", 0, dims.maximum(count - 1, 0))
-    states = tuple(Tensor(x.shape, x.dtype, Input()) for x in initial)
+    states = tuple(Tensor(x.shape, x.dtype, Input(), "state") for x in initial)
     emits, updates = body(step.dim, list(states))
     for state, update in zip(states, updates, strict=True):
         expect_shape(update, state.shape)

@@ -47,7 +47,7 @@ _INFIX = {
 }
 _DIM_INFIX = {"div": "//", "mod": "%"}
 _LARGEST_REPEATED = 8  # nodes; a larger expression that is used twice gets a name
-_AXIS_NAMES = "ijkl"
+_AXIS_NAMES = "ijklpq"
 _LOCAL_NAME = re.compile(rf"[{_AXIS_NAMES}]|[it]\d+")
 
 

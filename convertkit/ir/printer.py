@@ -29,9 +29,9 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _attention(op: Attention, write: Notation) -> tuple[str, list[str]]:
-    roles = {"query": op.i, "key": op.j, "key feature": op.d, "value feature": op.e}
-    axes = [*map(write.axes, op.outer), *(f"{role} {write.axes(x)}" for role, x in roles.items())]
-    return f"attention({', '.join(axes)})", [
+    return f"attention({write.axes(*op.outer)})", [
+        f"for queries {write.axes(op.i)} and keys {write.axes(op.j)}",
+        f"with key features {write.axes(op.d)} and value features {write.axes(op.e)}",
         f"query = {write.expr(op.query)}",
         f"key = {write.expr(op.key)}",
         f"value = {write.expr(op.value)}",

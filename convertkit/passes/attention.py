@@ -1,5 +1,10 @@
 """Recognises softmax(query @ key) @ value, however it is spelt.
 
+    before:  %scores[i, j] = sum(d: %q[i, d] * %k[j, d])
+             %weights[i, j] = softmax over j of %scores[i, j]
+             %y[i, e] = sum(j: %weights[i, j] * %v[j, e])
+    after:   %y = attention, with query %q[i, d], key %k[j, d] and value %v[j, e]
+
 By now transposes and reshapes are only index arithmetic, so one pattern covers every layout. Masks
 are solved for the number of keys that each query sees, and are never stored.
 """

@@ -1,5 +1,10 @@
 """Computes, while converting, the tensors that depend on weights alone.
 
+    before:  %twice[i] = %w[i] * 2.0
+             %y[i] = %x[i] + %twice[i]
+    after:   %twice = constant
+             %y[i] = %x[i] + %twice[i]
+
 Exports often reshape and join their weights in the graph. Folded, those can be packed like any
 other.
 """

@@ -1,5 +1,8 @@
 """Finds products with a constant matrix, packs the matrix, and applies the precision.
 
+    before:  %y[i, j] = sum(k < 8: %x[i, k] * %w[j, k]), with %w: float32[20, 8]
+    after:   %y[i, j] = dot(k < 8: %x[i, k], %w column j), with %w: float32[2, 8, 16]
+
 Only these products run in a lower precision. Their sums, and everything else, stay in float32.
 """
 

@@ -1,5 +1,10 @@
 """Merges tensors into their readers wherever that repeats no real work.
 
+    before:  %total[i] = sum(j: %x[i, j])
+             %more[i] = %total[i] + 1.0
+             %y[i] = tanh(%more[i])
+    after:   %y[i] = tanh(sum(j: %x[i, j]) + 1.0)
+
 Readers are visited before what they read. A bias, an activation and a residual thus become one
 expression, which then takes in the product before it as that product's epilogue.
 """
@@ -9,6 +14,7 @@ from __future__ import annotations
 import math
 
 from convertkit.ir import dims
+from convertkit.ir.build import MOST_READS
 from convertkit.ir.dims import Atom, Axis, Poly
 from convertkit.ir.expr import DEEPEST, Expr, is_float
 from convertkit.ir.nodes import (
@@ -82,6 +88,8 @@ def _fits(tensor: Tensor, op: Map, reader: Tensor, alone: bool) -> bool:
     if sum(tree.size for tree in trees) + op.body.size > _LARGEST_KERNEL:
         return False
     if max((tree.depth for tree in trees), default=0) + op.body.depth > DEEPEST:
+        return False
+    if len({*reader.reads(), *tensor.reads()} - {tensor}) > MOST_READS:
         return False
     loads = [load for load in find(Load, *parts) if load.tensor is tensor]
     if not loads or any(dot.row in loads for dot in find(Dot, *parts)):

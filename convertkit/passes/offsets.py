@@ -1,5 +1,10 @@
 """Lets kernels that differ only in where they read be one kernel, with the offsets as arguments.
 
+    before:  %step1[i] = tanh(%x[1, i])
+             %step2[i] = tanh(%x[2, i])
+    after:   %step1[i] = tanh(%x[offset, i]), called with offset = 1
+             %step2[i] = tanh(%x[offset, i]), called with offset = 2
+
 Each step of an unrolled network reads its own row of the input. Compiled as it stands, a network of
 400 steps has 400 kernels for that, and LLVM takes minutes.
 """

@@ -1,5 +1,9 @@
 """Skips the positions past each sequence's valid length.
 
+    before:  %y[i, j, k] = tanh(%context[i, j, k]), for every sequence i and position j
+    after:   %rows = the pairs (i, j) with j < %lengths[i], counted at run time
+             %y[i, j, k] = tanh(%context[i, j, k]), for those pairs; the rest of an output is 0
+
 An input is a length of some attention's queries if the mask provably hides every query from that
 position on, or, in self-attention, every key. Outputs that run over those positions are declared
 needed at valid ones only, and that need is traced backward. A tensor that anything reads at padded

@@ -1,4 +1,10 @@
-"""Spells out each softmax that attention did not absorb."""
+"""Spells out each softmax that attention did not absorb.
+
+    before:  %y[i] = softmax over i of %x[i]
+    after:   %y[i] = exp(%x[i] - top) * (1.0 / sum(k: exp(%x[k] - top))), top = max(j: %x[j])
+
+A backend computes each of the two reductions once for its row.
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,12 @@
 """Chains that are far longer than any one kernel: none may overflow the stack, or never finish."""
 
+import runpy
+
 import numpy as np
 import pytest
 
+import convertkit
+from tests.conftest import ROOT
 from tests.graphs import Graph, assert_close
 
 
@@ -94,3 +98,12 @@ def test_a_long_chain_converts(chain):
     g = Graph()
     g.returning(chain(g))
     assert_close(g.model()(**g.inputs), g.expected())
+
+
+@pytest.mark.parametrize("network", ["lstm", "translation"])
+def test_the_steps_of_an_unrolled_network_share_their_kernels(network, tmp_path):
+    benchmark, steps = runpy.run_path(ROOT / "benchmarks/conversion.py"), 70
+    symbol = benchmark["save"](network, steps, tmp_path)
+    inputs = [f"data=batch,{steps},{benchmark['UNITS']}"]
+    result = convertkit.convert(symbol, inputs=inputs, output=tmp_path / "bundle", strict=True)
+    assert len(result.manifest["kernels"]) < 25

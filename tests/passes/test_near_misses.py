@@ -4,15 +4,11 @@ import numpy as np
 import pytest
 
 from convertkit import passes
-from convertkit.graph.symbol import parse_graph
-from convertkit.ir.dims import Symbol
-from convertkit.ir.program import Function
-from convertkit.ir.tensor import Input, Tensor, constant
 from convertkit.ir.verifier import verify
-from convertkit.ops.importer import import_graph
 from convertkit.passes.packing import WeightFormat
 from tests.attention_graphs import gluonnlp_1
 from tests.graphs import Graph, assert_close
+from tests.programs import imported
 
 
 def masked_layer(mask, queries=lambda g, x: x, finish=lambda g, y: y):
@@ -31,14 +27,7 @@ def masked_layer(mask, queries=lambda g, x: x, finish=lambda g, y: y):
 
 def pads_its_output(g):
     """Whether skipping padding would zero any position. This stops short of compiling."""
-    batch, seq = Symbol("batch").dim, Symbol("seq").dim
-    inputs = {
-        "x0": Tensor([batch, seq, 8], "float32", Input(), "x0"),
-        "x1": Tensor([batch], "int32", Input(), "x1"),
-    }
-    weights = {name: constant(array, name) for name, array in g.weights.items()}
-    outputs, checks = import_graph(parse_graph(g.document()), inputs | weights)
-    function = Function("main", list(inputs.values()), outputs, checks)
+    function = imported(g)
     options = passes.Options(WeightFormat(16), largest_head=512, skip_padding=True)
     passes.optimize([function], options, lambda _: verify(function))
     return bool(function.padded)
