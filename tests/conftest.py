@@ -66,6 +66,7 @@ def example_code(containing):
 
 
 def pytest_addoption(parser):
+    parser.addoption("--rows", metavar="PATTERN", help="run these operator rows, each on its own")
     parser.addoption(
         "--differential",
         type=float,

@@ -1,25 +1,14 @@
 """The converter registry, one module per family of operators."""
 
-from convertkit.ops import (  # noqa: F401  (importing a family registers it)
-    activation,
-    arithmetic,
-    control_flow,
-    convolution,
-    creation,
-    indexing,
-    linalg,
-    normalization,
-    ordering,
-    quantization,
-    recurrent,
-    reduction,
-    shape,
-    slicing,
-    unary,
-)
+import importlib
+import pkgutil
+
 from convertkit.ops.registry import CONVERTERS, converter
 
 __all__ = ["converter"]
+
+for _module in pkgutil.iter_modules(__path__):  # importing a family registers it
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 # Sparse arrays are read as dense ones, so their operators are the dense ones too.
 _SPARSE = """

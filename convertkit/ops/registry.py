@@ -88,6 +88,7 @@ class Converter:
 
 
 CONVERTERS: dict[str, Converter] = {}
+REFUSED: dict[str, str] = {}
 
 
 def converter(
@@ -111,6 +112,14 @@ def converter(
         return function
 
     return register
+
+
+def refuse(names: str, reason: str) -> None:
+    """Records that these operators, separated by spaces, have no converter by design.
+
+    `reason` completes "it is not converted, because ...". A plug-in may still convert one.
+    """
+    REFUSED.update(dict.fromkeys(names.split(), reason))
 
 
 def at_least(least: int, *names: str) -> Callable[[Attributes], None]:

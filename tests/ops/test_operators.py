@@ -1,4 +1,5 @@
 import ctypes
+import re
 
 import numpy as np
 import pytest
@@ -9,21 +10,40 @@ from hypothesis.extra import numpy as arrays
 import convertkit
 from convertkit.ops.registry import CONVERTERS
 from tests.graphs import Graph, assert_close, run_mxnet, small_net
-from tests.ops.operator_table import ROWS, real
+from tests.ops.operator_table import ROWS, TESTED_ELSEWHERE, batches
+from tests.ops.rows import real
 
-WITH_SUBGRAPHS = ("_foreach", "_while_loop", "_cond")  # in test_control_flow.py
+
+def pytest_generate_tests(metafunc):
+    if "rows" in metafunc.fixturenames:
+        groups = batches(ROWS, 24)
+        if wanted := metafunc.config.getoption("--rows"):
+            groups = {
+                f"{n}-{row}": [row]
+                for n, row in enumerate(ROWS)
+                if re.search(wanted, f"{row.family} {row}")
+            }
+        metafunc.parametrize("rows", groups.values(), ids=groups)
 
 
-@pytest.mark.parametrize("row", ROWS, ids=str)
-def test_matches_mxnet(row):
-    expected = row.expected()
-    for symbolic in {False, row.symbolic}:
-        g = row.add_to(Graph(), symbolic=symbolic)
-        assert_close(g.model()(**g.inputs), expected)
+def test_matches_mxnet(rows):
+    """`pytest tests/ops/test_operators.py --rows PATTERN` runs the matching rows one by one."""
+    expected = [row.expected() for row in rows]
+    for symbolic in {False, *(row.symbolic for row in rows)}:
+        g = Graph(rows[0].numpy_shapes)
+        for row in rows:
+            row.add_to(g, symbolic=symbolic and row.symbolic)
+        results = iter(g.model()(**g.inputs))
+        for row, want in zip(rows, expected, strict=True):
+            try:
+                assert_close([next(results) for _ in want], want, row.tolerance)
+            except AssertionError as error:
+                error.add_note(f"in the row {row}, with {symbolic=}")
+                raise
 
 
 def test_every_converter_has_a_row():
-    covered = {id(CONVERTERS[name]) for name in (*(row.op for row in ROWS), *WITH_SUBGRAPHS)}
+    covered = {id(CONVERTERS[name]) for name in (*(row.op for row in ROWS), *TESTED_ELSEWHERE)}
     built_in = [x for x in CONVERTERS.values() if x.function.__module__.startswith("convertkit.")]
     assert {x.name for x in built_in if id(x) not in covered} == set()
 
