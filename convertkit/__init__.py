@@ -51,6 +51,7 @@ def convert(
     tokenizer: StrPath | None = None,
     labels: Sequence[str] | StrPath = (),
     dump_ir: StrPath | None = None,
+    keep: Sequence[str] = (),
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())

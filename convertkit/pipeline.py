@@ -27,10 +27,11 @@ from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
 from convertkit.lowering.heads import check_head
+from convertkit.lowering.outputs import choose_outputs
 from convertkit.lowering.program import Program, lower
 from convertkit.lowering.signature import Signature, settle
-from convertkit.ops.importer import Unsupported, attribute_problems
 from convertkit.ops.plugins import load_plugins
+from convertkit.ops.problems import Unsupported, attribute_problems
 from convertkit.runtime.manifest import LIBRARY
 from convertkit.runtime.model import Model
 from convertkit.runtime.schema import Manifest, Precision
@@ -169,10 +170,10 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 source = sources.resolve(Request.of(recipe, Path(scratch)))
             backend = backend_for(profile, precision, source.about.get("head") == "generate")
             with progress.stage("Audit operators"):
-                if problems := [
-                    x for f in source.functions.values() for x in attribute_problems(f.graph)
-                ]:
-                    raise Unsupported(problems)
+                choose_outputs(source, recipe.keep, [spec.name for spec in given])
+                for traced in source.functions.values():
+                    if problems := attribute_problems(traced.graph):
+                        raise Unsupported(problems, traced.graph)
                 signature = settle(source, given, bounds, recipe.source)
             with progress.stage("Lower to Relax"):
                 program = lower(source, signature)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
-from convertkit.ops import CONVERTERS
+from convertkit.ops.registry import CONVERTERS, REFUSED
 
 PAGE = Path(__file__).with_name("operators.md")
 _LAST_WRITTEN_LINE = "writes this section from the registry.\n"
@@ -27,6 +27,17 @@ def page() -> str:
     for family, rows in sorted(families.items()):
         lines += ["", f"### {family}", "", "| Operators | Attributes |", "|---|---|"]
         lines += [f"| {_code(names)} | {attributes} |" for attributes, names in rows.items()]
+    reasons: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(REFUSED):
+        reasons[REFUSED[name]].append(name)
+    lines += [
+        "",
+        "### Refused by design",
+        "",
+        "| Operators | Not converted, because |",
+        "|---|---|",
+    ]
+    lines += [f"| {_code(names)} | {reason} |" for reason, names in sorted(reasons.items())]
     return "\n".join(lines) + "\n"
 
 

@@ -156,7 +156,7 @@ SIGNATURES = {
     head=None, inputs=(), dims=(), precision="fp32", tune=0, skip_padding=False, verify=True,
     force=False, python=None, plugins=(), tune_at=(), rpc=None, samples=None, strict=False,
     vocab=None, target_vocab=None, vocab_order=None, tokenizer=None, labels=(),
-    dump_ir=None: None,
+    dump_ir=None, keep=(): None,
     convertkit.load: lambda bundle, threads=None, replicas=1, check=True, device=0: None,
     Model.predict: lambda self, texts, pairs=None, batch_size=32, *, truncate=False,
     **options: None,
@@ -184,8 +184,8 @@ SOURCE = "--weights --model-config --head --python"
 FLAGS = {
     "convert": f"{SOURCE} --target -o --output --input --dim --precision --tune --tune-at --rpc "
     "--skip-padding --keep-padding --plugin --config --verify --no-verify --force "
-    "--vocab --target-vocab --vocab-order --tokenizer --labels --samples --strict --dump-ir",
-    "audit-ops": f"{SOURCE} --target --input --dim --plugin",
+    "--vocab --target-vocab --vocab-order --tokenizer --labels --samples --strict --dump-ir --keep",
+    "audit-ops": f"{SOURCE} --target --input --dim --plugin --keep",
     "trace": f"{SOURCE} -o --output --force",
     "run": "--inputs --text --pair -o --output --threads",
     "generate": "--ids --truncate --num-beams --length-penalty --early-stopping "

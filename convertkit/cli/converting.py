@@ -47,6 +47,10 @@ Python = Annotated[str | None, Option(help="The interpreter whose MXNet traces a
 Plugins = Annotated[
     list[str] | None, Option("--plugin", help="A Python file with more converters.")
 ]
+Keep = Annotated[
+    list[str] | None,
+    Option(metavar="NODE", help="An output of an export, in place of its own. Repeat it for more."),
+]
 Force = Annotated[bool | None, Option("--force", help="Replace an earlier result.")]
 
 _STATUS = {
@@ -114,6 +118,7 @@ def convert(
     ] = None,
     python: Python = None,
     plugins: Plugins = None,
+    keep: Keep = None,
     config: Annotated[
         Path | None, Option(help="A YAML recipe of these options. Flags override it.")
     ] = None,
@@ -167,7 +172,7 @@ def _show_audit(reports: list[dict[str, Any]]) -> None:
         1,
     )
     for report in reports:
-        count = len(report["problems"])
+        count = len(report["causes"])
         verdict = f"{count} problem{'s' * (count > 1)}" if count else "every operator converts"
         caveat = (
             ""
@@ -175,8 +180,12 @@ def _show_audit(reports: list[dict[str, Any]]) -> None:
             else " (names and attributes only; with --input and weights, shapes too)"
         )
         out.print(plain(f"{report['source']}: {verdict}{caveat}", "red" if count else ""))
-        for problem in report["problems"]:
-            out.print(plain(f"error: {problem['text']}"))
+        for note in report["notes"]:
+            out.print(plain(f"note: {note}"))
+        for cause in report["causes"]:
+            out.print(plain(f"error: {cause['text']}"))
+        for advice in report["advice"]:
+            out.print(plain(advice))
 
 
 def audit_ops(
@@ -192,6 +201,7 @@ def audit_ops(
     dims: Dims = None,
     python: Python = None,
     plugins: Plugins = None,
+    keep: Keep = None,
     as_json: Json = False,
 ) -> None:
     """List the operators of a model, and every one that cannot be converted."""

@@ -50,6 +50,7 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     ] = ()
     inputs: Texts = ()
     dims: Texts = ()
+    keep: Texts = ()
     precision: str = "fp32"
     tune: pydantic.NonNegativeInt = 0
     tune_at: Texts = ()

@@ -3,47 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from convertkit.errors import BadInput
 from convertkit.graph import limits
-
-Entry: TypeAlias = tuple[int, int]  # a node's number, and which of its outputs
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    op: str
-    attrs: dict[str, str]
-    inputs: tuple[Entry, ...]
-    subgraphs: tuple[Graph, ...]
-
-    @property
-    def is_variable(self) -> bool:
-        return self.op == "null"
-
-    def __str__(self) -> str:
-        return f"node '{self.name}' ({self.op})"
-
-
-@dataclass(frozen=True)
-class Graph:
-    nodes: tuple[Node, ...]
-    heads: tuple[Entry, ...]
-    numpy_shapes: bool  # whether a size of 0 means empty; otherwise it means unknown
-
-    def variables(self) -> list[Node]:
-        return [node for node in self.nodes if node.is_variable]
-
-    def all_nodes(self) -> Iterator[Node]:
-        for node in self.nodes:
-            yield node
-            for subgraph in node.subgraphs:
-                yield from subgraph.all_nodes()
+from convertkit.graph.nodes import Entry, Graph, Node
+from convertkit.graph.upgrading import UNSTATED_VERSION, upgraded
 
 
 def read_graph(path: Path) -> Graph:
@@ -63,7 +29,10 @@ def parse_graph(document: Any) -> Graph:
     numpy_shapes = isinstance(flags, dict) and flags.get("is_np_shape") in (["int", 1], ["int", 2])
     graph = _graph(document, numpy_shapes, depth=0)
     _check_count(sum(1 for _ in graph.all_nodes()))
-    return graph
+    match flags:
+        case {"mxnet_version": [_, int(version)]}:
+            return upgraded(graph, version)
+    return upgraded(graph, UNSTATED_VERSION)
 
 
 def _check_count(nodes: int) -> None:

@@ -14,10 +14,12 @@ from convertkit import sources
 from convertkit.config.recipe import Recipe
 from convertkit.config.targets import find_target
 from convertkit.graph.specs import parse_dims, parse_inputs
+from convertkit.lowering.outputs import choose_outputs
 from convertkit.lowering.program import lower
 from convertkit.lowering.signature import NeedsShapes, settle
-from convertkit.ops.importer import Problem, Unsupported, attribute_problems, live_operators
+from convertkit.ops.branches import live_operators
 from convertkit.ops.plugins import load_plugins
+from convertkit.ops.problems import Unsupported, attribute_problems, causes
 from convertkit.sources import tracing
 from convertkit.sources.source import Request, Source
 
@@ -28,22 +30,24 @@ def known_to_relay() -> frozenset[str]:
     return frozenset(Path(__file__).with_name("known_to_relay.txt").read_text().split())
 
 
-def _problems(source: Source, recipe: Recipe) -> tuple[list[Problem], bool]:
+def _refusal(source: Source, recipe: Recipe) -> tuple[Unsupported | None, bool]:
     """Also whether shapes were known. Every converter compiles for every target."""
+    given = parse_inputs(recipe.inputs)
+    choose_outputs(source, recipe.keep, [spec.name for spec in given])
     try:
-        lower(
-            source,
-            settle(source, parse_inputs(recipe.inputs), parse_dims(recipe.dims), recipe.source),
-        )
+        lower(source, settle(source, given, parse_dims(recipe.dims), recipe.source))
     except Unsupported as error:
-        return error.problems, True
+        return error, True
     except NeedsShapes:
-        return attribute_problems(source.main.graph), False
-    return [], True
+        problems = attribute_problems(source.main.graph)
+        return Unsupported(problems, source.main.graph) if problems else None, False
+    return None, True
 
 
 def _report(source: Source, recipe: Recipe) -> dict[str, Any]:
-    problems, with_shapes = _problems(source, recipe)
+    notes = len(source.notes)
+    refusal, with_shapes = _refusal(source, recipe)
+    problems = refusal.problems if refusal else []
     counts = Counter(
         node.op for traced in source.functions.values() for node in live_operators(traced.graph)
     )
@@ -66,6 +70,12 @@ def _report(source: Source, recipe: Recipe) -> dict[str, Any]:
             for op in sorted(counts, key=str.lower)
         ],
         "problems": [dataclasses.asdict(problem) | {"text": str(problem)} for problem in problems],
+        "causes": [
+            {**dataclasses.asdict(cause.example), "count": cause.count, "text": str(cause)}
+            for cause in causes(problems)
+        ],
+        "advice": refusal.advice if refusal else [],
+        "notes": source.notes[notes:],
     }
 
 

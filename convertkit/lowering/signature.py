@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from convertkit.errors import BadInput, unknown
 from convertkit.graph import attributes
 from convertkit.graph.attributes import Ints
+from convertkit.graph.nodes import Graph, Node
 from convertkit.graph.specs import Bounds, InputSpec, natural_order
-from convertkit.graph.symbol import Node
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
 from convertkit.ir.tensor import Input, Tensor
-from convertkit.ops.importer import live_nodes
+from convertkit.ops.branches import keep_flags, live_nodes
+from convertkit.ops.training import likely_labels
 from convertkit.sources.exported import is_parameter, is_stored, stored_dtype
 from convertkit.sources.source import Source
 
@@ -66,6 +67,17 @@ def _check_weight(source: Source, node: Node) -> None:
             f"{source.about['weights']}: the weight '{node.name}' is {actual}, "
             f"and the graph needs {stored}"
         )
+
+
+def _without_labels(graph: Graph, names: Sequence[str]) -> str:
+    labels = likely_labels(graph).intersection(names)
+    numbers = {number for number, node in enumerate(graph.nodes) if node.name in labels}
+    flags = keep_flags(graph, numbers, or_inner=True) if labels else None
+    return (
+        f"\n  Every output reads a label. For the prediction alone, give no label and add: {flags}"
+        if flags
+        else ""
+    )
 
 
 def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[InputSpec]:
@@ -123,6 +135,7 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
             f"the graph does not store the shapes of its inputs: {', '.join(open_names)}\n"
             "  Check the sizes and dtypes of this guess, then run it:\n"
             f"  convertkit convert {shlex.quote(typed)} {' '.join(flags)}"
+            f"{_without_labels(graph, open_names)}"
         )
     if specs.keys() >= known.keys() and not source.examples:
         return list(specs.values())

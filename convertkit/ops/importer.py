@@ -5,67 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from convertkit.errors import CheckFailed, nearest
+from convertkit.errors import CheckFailed
 from convertkit.graph import limits
-from convertkit.graph.symbol import Entry, Graph, Node
+from convertkit.graph.symbol import Graph, Node
 from convertkit.ir import build, dims
 from convertkit.ir.dims import Dim
 from convertkit.ir.program import Check, Conditions, Refusal, collecting, has_hole, ordered
 from convertkit.ir.tensor import Tensor
-from convertkit.ops.registry import CONVERTERS
-
-
-@dataclass(frozen=True)
-class Problem:
-    node: str
-    op: str
-    message: str
-    inputs: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        lines = [f"node '{self.node}' ({self.op}): {self.message}"]
-        return "\n  input: ".join([*lines, *self.inputs])
-
-
-class Unsupported(CheckFailed):
-    def __init__(self, problems: Sequence[Problem]) -> None:
-        advice = "  A converter can be added with --plugin; see docs/operators.md."
-        super().__init__("\n".join([*map(str, problems), advice]))
-        self.problems = list(problems)
-
-
-def _read(node: Node) -> tuple[Entry, ...]:
-    return node.inputs[: CONVERTERS[node.op].reads] if node.op in CONVERTERS else node.inputs
-
-
-def live_nodes(graph: Graph) -> dict[int, Node]:
-    """The nodes that inference needs, by number. Labels of training heads are not among them."""
-    needed = {number for number, _ in graph.heads}
-    for number in reversed(range(len(graph.nodes))):
-        if number in needed:
-            needed.update(source for source, _ in _read(graph.nodes[number]))
-    return {number: graph.nodes[number] for number in sorted(needed)}
-
-
-def live_operators(graph: Graph) -> list[Node]:
-    nodes = [node for node in live_nodes(graph).values() if not node.is_variable]
-    return nodes + [x for node in nodes for sub in node.subgraphs for x in live_operators(sub)]
-
-
-def _attribute_problem(node: Node) -> Problem | None:
-    if node.op not in CONVERTERS:
-        message = f"no converter for this operator.{nearest(node.op, CONVERTERS)}"
-        return Problem(node.name, node.op, message)
-    try:
-        CONVERTERS[node.op].attributes(node)
-    except Refusal as refusal:
-        return Problem(node.name, node.op, str(refusal))
-    return None
-
-
-def attribute_problems(graph: Graph) -> list[Problem]:
-    """All that can be found wrong without shapes."""
-    return [problem for node in live_operators(graph) if (problem := _attribute_problem(node))]
+from convertkit.ops.branches import live_nodes, read_inputs
+from convertkit.ops.problems import Problem, Unsupported, attribute_problem, attribute_problems
+from convertkit.ops.registry import Converter, converter_for
 
 
 @dataclass
@@ -81,9 +30,11 @@ class _Pass:
             if node.is_variable:
                 values[number] = [variables[node.name]]
                 continue
-            if _attribute_problem(node) or any(source not in values for source, _ in _read(node)):
+            if any(source not in values for source, _ in read_inputs(node)):
                 continue
-            if (outputs := self._convert(graph, node, values)) is not None:
+            if (converter := converter_for(node)) is None or attribute_problem(node, {}):
+                continue
+            if (outputs := self._convert(graph, node, converter, values)) is not None:
                 values[number] = outputs
         for number, output in graph.heads:
             if output >= len(values.get(number, ())):
@@ -94,18 +45,18 @@ class _Pass:
         return [values[number][output] for number, output in graph.heads]
 
     def _convert(
-        self, graph: Graph, node: Node, values: dict[int, list[Tensor]]
+        self, graph: Graph, node: Node, converter: Converter, values: dict[int, list[Tensor]]
     ) -> list[Tensor] | None:
         inputs: list[Tensor] = []
         self.conditions.where, self.conditions.node = str(node), id(node)
         try:
-            for source, output in _read(node):
+            for source, output in read_inputs(node):
                 if output >= len(values[source]):
                     raise Refusal(
                         f"it reads output {output} of {graph.nodes[source]}, which has none"
                     )
                 inputs.append(values[source][output])
-            outputs = CONVERTERS[node.op](node, inputs, _Context(self, node, graph.numpy_shapes))
+            outputs = converter(node, inputs, _Context(self, node, graph.numpy_shapes))
             outputs = [build.with_short_sizes(tensor, self.size_names) for tensor in outputs]
             for tensor in outputs:
                 for made in ordered([tensor], lambda x: [] if x.name else x.operands()):
@@ -155,7 +106,7 @@ def import_graph(graph: Graph, variables: Mapping[str, Tensor]) -> tuple[list[Te
         with collecting(conditions):
             outputs = attempt.run(graph, variables)
     if attempt.problems or outputs is None:
-        raise Unsupported(list(dict.fromkeys(attempt.problems)))
+        raise Unsupported(list(dict.fromkeys(attempt.problems)), graph)
     if conditions.holes and any(has_hole(tensor.symbols()) for tensor in ordered(outputs)):
         open_sizes = (str(size) for size in conditions.holes.values() if has_hole(dims.free(size)))
         raise CheckFailed(f"nothing in the graph decides the size of {', '.join(open_sizes)}")

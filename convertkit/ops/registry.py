@@ -8,7 +8,8 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any, Protocol, TypeVar, get_type_hints
 
 from convertkit.errors import BadInput, nearest
@@ -64,6 +65,8 @@ class Converter:
                     values[name] = attributes.parse(text, self.schema[name])
                 except ValueError as error:
                     problems.append(f"{name}='{text[:60]}' is not supported: {error}")
+            elif name == "op_type" and node.op == "Custom":
+                continue  # it chose this converter
             elif name not in self.ignore and not attributes.is_hint(name):
                 problems.append(f"unknown attribute '{name}'.{nearest(name, self.schema)}")
         absent = [
@@ -91,6 +94,36 @@ CONVERTERS: dict[str, Converter] = {}
 REFUSED: dict[str, str] = {}
 
 
+def operator_name(node: Node) -> str:
+    """The name that a converter registers for a node. A `Custom` one has its `op_type` in it."""
+    is_typed = node.op == "Custom" and "op_type" in node.attrs
+    return f"Custom:{node.attrs['op_type']}" if is_typed else node.op
+
+
+def converter_for(node: Node) -> Converter | None:
+    return CONVERTERS.get(operator_name(node)) or CONVERTERS.get(node.op)
+
+
+@cache
+def _reserved() -> frozenset[str]:
+    return frozenset(Path(__file__).with_name("reserved.txt").read_text().split())
+
+
+def _is_built_in(function: Callable[..., object]) -> bool:
+    return getattr(function, "__module__", "").startswith("convertkit.ops.")
+
+
+def _may_register(function: Callable[..., object], name: str) -> bool:
+    """A plug-in keeps working when a later release converts its operator too: its converter wins.
+
+    So only the operators of the first release, in reserved.txt, cannot be taken over.
+    """
+    if name not in CONVERTERS:
+        return True
+    replaceable = _is_built_in(CONVERTERS[name].function) and name not in _reserved()
+    return replaceable and not _is_built_in(function)
+
+
 def converter(
     *names: str,
     ignore: Sequence[str] = (),
@@ -106,7 +139,7 @@ def converter(
 
     def register(function: F) -> F:
         entry = Converter(names[0], function, tuple(ignore), reads, check)
-        if taken := [name for name in names if name in CONVERTERS]:
+        if taken := [name for name in names if not _may_register(function, name)]:
             raise BadInput(f"the operator '{taken[0]}' already has a converter")
         CONVERTERS.update(dict.fromkeys(names, entry))
         return function

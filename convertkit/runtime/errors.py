@@ -30,10 +30,10 @@ class Unavailable(ConvertkitError):
     exit_code = 3
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def nearest(word: str, known: Iterable[str], likeness: float = 0.65) -> str:
     """A sentence that suggests the closest known word, or nothing."""
     by_case = {choice.lower(): choice for choice in known}
-    close = difflib.get_close_matches(word.lower(), by_case, n=1)
+    close = difflib.get_close_matches(word.lower(), by_case, n=1, cutoff=likeness)
     return f" Did you mean '{by_case[close[0]]}'?" if close else ""
 
 

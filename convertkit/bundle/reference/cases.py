@@ -16,6 +16,7 @@ from convertkit.bundle.reference.sizes import Sizer
 from convertkit.bundle.samples import Sizes, sample_inputs
 from convertkit.errors import CheckFailed, Unavailable
 from convertkit.graph.params import Arrays
+from convertkit.ops.branches import live_operators
 from convertkit.runtime.comparison import Expected
 from convertkit.runtime.reference import Case
 from convertkit.runtime.schema import Manifest, Origin
@@ -155,6 +156,11 @@ def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> Refere
 def gather(
     source: Source, manifest: Manifest, sizer: Sizer, samples: Sequence[Arrays], work: Path
 ) -> Reference:
+    if custom := [node for node in live_operators(source.main.graph) if node.op == "Custom"]:
+        raise NoReference(
+            f"MXNet cannot run {custom[0]} without the model's own Python code. "
+            "Outputs that you recorded can be checked with --samples."
+        )
     reference = _in_either_release(_Gatherer(source, manifest, sizer, work), samples)
     if blank := _blank_output(reference.cases, manifest):
         name, case = blank

@@ -12,7 +12,7 @@ from convertkit.bundle.reference.running import Failure, run
 from convertkit.errors import CheckFailed, ConvertkitError
 from convertkit.graph.params import Arrays
 from convertkit.graph.symbol import Node
-from convertkit.ops.importer import live_nodes
+from convertkit.ops.branches import live_nodes
 from convertkit.runtime.checking import described
 from convertkit.runtime.comparison import Expected, compare
 from convertkit.runtime.model import Model

@@ -7,14 +7,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from convertkit.bundle.reference.document import reference_document
 from convertkit.errors import Unavailable
 from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.graph.symbol import Entry
-from convertkit.ops.registry import CONVERTERS
 from convertkit.sources.source import Source
 from convertkit.tracer.client import Crashed, run_job
 
@@ -24,30 +23,6 @@ class Failure:
     """Why MXNet gave no outputs for one set of inputs."""
 
     reason: str
-
-
-def _document(source: Source, heads: Sequence[Entry]) -> dict[str, Any]:
-    """The graph with these outputs, and with a variable of its own for each training label.
-
-    MXNet infers the shape of a label from the head that reads it, but not back through a reshape.
-    """
-    document = json.loads(source.main.path.read_bytes())
-    nodes: list[dict[str, Any]] = []
-    places: dict[int, int] = {}
-    for number, node in enumerate(document["nodes"]):
-        reads = CONVERTERS[node["op"]].reads if node["op"] in CONVERTERS else None
-        inputs = [[places[entry[0]], *entry[1:]] for entry in node["inputs"][:reads]]
-        for position in range(len(inputs), len(node["inputs"])):
-            inputs.append([len(nodes), 0, 0])
-            nodes.append({"op": "null", "name": f"label {position} of node {number}", "inputs": []})
-        places[number] = len(nodes)
-        nodes.append(node | {"inputs": inputs})
-    document.pop("node_row_ptr", None)
-    return dict(document) | {
-        "nodes": nodes,
-        "arg_nodes": [number for number, node in enumerate(nodes) if node["op"] == "null"],
-        "heads": [[places[number], output, 0] for number, output in heads],
-    }
 
 
 def environment(source: Source) -> dict[str, str]:
@@ -66,7 +41,7 @@ def run(
         source.weights_file = work / "weights.npz"
         write_arrays(source.weights_file, source.weights.items())
     symbol = work / "reference.json"
-    symbol.write_text(json.dumps(_document(source, heads)))
+    symbol.write_text(json.dumps(reference_document(source, heads)))
     stems = [work / f"case{n}" for n in range(len(cases))]
     for stem, arrays in zip(stems, cases, strict=True):
         write_arrays(stem.with_suffix(".inputs"), arrays.items())

@@ -399,3 +399,4 @@ row("_contrib_quantize_v2", X, outputs=3)
 for dtype in ("int8", "uint8"):
     row("_contrib_dequantize", whole(19, dtype=dtype, lo=0), np.float32([-2]), np.float32([3]))
 elsewhere("_foreach _while_loop _cond", "test_control_flow.py")
+elsewhere("WarpCTC", "../lowering/test_outputs.py")

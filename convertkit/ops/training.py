@@ -1,0 +1,50 @@
+"""What a checkpoint that was saved in training has besides the model: labels and loss heads."""
+
+from __future__ import annotations
+
+import re
+
+from convertkit.graph.nodes import Graph, Node
+from convertkit.ir.tensor import Tensor
+from convertkit.ops.activation import softmax
+from convertkit.ops.branches import read_inputs
+from convertkit.ops.registry import converter
+
+CTC_LOSSES = frozenset("CTCLoss ctc_loss _contrib_CTCLoss _contrib_ctc_loss _npx_ctc_loss".split())
+# The inputs of these that are labels, or their lengths. Unlike `SoftmaxOutput`, they read them.
+_LABEL_INPUTS = {
+    **dict.fromkeys(CTC_LOSSES, slice(1, None)),
+    "_contrib_MultiBoxTarget": slice(1, 2),
+    "softmax_cross_entropy": slice(1, 2),
+}
+
+
+@converter("WarpCTC", reads=1, ignore=["label_length", "input_length"])
+def warp_ctc(data: Tensor) -> Tensor:
+    """The CTC head of one of MXNet's plug-ins. Its forward pass is a softmax."""
+    return softmax(data)
+
+
+def _origin(graph: Graph, number: int) -> Node:
+    """The node whose values reach this one through reshapes, casts and the like."""
+    while len(graph.nodes[number].inputs) == 1:
+        ((number, _),) = graph.nodes[number].inputs
+    return graph.nodes[number]
+
+
+def loss_labels(graph: Graph) -> set[str]:
+    """The variables that a loss compares its prediction with."""
+    entries = (x for node in graph.nodes for x in node.inputs[_LABEL_INPUTS.get(node.op, slice(0))])
+    return _variables([_origin(graph, number) for number, _ in entries])
+
+
+def likely_labels(graph: Graph) -> set[str]:
+    """Also those of heads that ignore them in inference, and those that are named as labels."""
+    unread = (x for node in graph.nodes for x in node.inputs[len(read_inputs(node)) :])
+    named = [node for node in graph.nodes if re.search(r"(?i)(\b|_)labels?\d*(\b|_)", node.name)]
+    return loss_labels(graph) | _variables([*named, *(_origin(graph, n) for n, _ in unread)])
+
+
+def _variables(nodes: list[Node]) -> set[str]:
+    """An autoencoder's label is its data, which is an input all the same."""
+    return {x.name for x in nodes if x.is_variable and not re.fullmatch(r"data\d*", x.name)}
