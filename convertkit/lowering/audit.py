@@ -26,7 +26,7 @@ from convertkit.sources.source import Request, Source
 
 @functools.cache
 def known_to_relay() -> frozenset[str]:
-    """Of the operators converted here, those that TVM's last MXNet importer (0.19) also had."""
+    """The operators that TVM's last MXNet importer (0.19) had."""
     return frozenset(Path(__file__).with_name("known_to_relay.txt").read_text().split())
 
 

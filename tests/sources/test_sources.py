@@ -90,13 +90,14 @@ def test_stored_sizes_are_used_and_labels_dropped(tmp_path):
     assert manifest["verification"]["status"] == "passed"
 
 
-def test_an_audit_needs_no_shapes_or_weights_and_lists_every_problem(cli, tmp_path):
+def test_an_audit_needs_no_shapes_or_weights_and_lists_every_cause(cli, tmp_path):
     g = Graph()
     x = g.FullyConnected(g.variable("data"), g.variable("fc_weight"), num_hidden=2, no_bias=True)
     g.returning(g.softmax(g.Warp(g.Warp(x, name="first"), name="second"), name="third", colour=1))
     code, out, _ = cli("audit-ops", g.save(tmp_path))
     assert code == 1
-    assert re.findall(r"error: node '(\w+)'", out) == ["first", "second", "third"]
+    assert re.findall(r"error: node '(\w+)'", out) == ["first", "third"]
+    assert "2 nodes have this problem" in out
     assert re.search(r"Warp +unsupported +2", out)
 
 
