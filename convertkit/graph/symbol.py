@@ -67,8 +67,18 @@ def _node(raw: Any, number: int, numpy_shapes: bool, depth: int) -> Node:
         attrs |= {k: str(v) for k, v in _field(raw, key, dict, where, {}).items()}
     inputs = _entries(_field(raw, "inputs", list, where), number, where)
     nested = _field(raw, "subgraphs", list, where, [])
+    if raw.get("op") == "_CachedOp" and (text := attrs.pop("subgraph", "")):
+        nested = [_embedded(text, where)]
     subgraphs = tuple(_graph(document, numpy_shapes, depth + 1) for document in nested)
     return Node(name, _field(raw, "op", str, where), attrs, inputs, subgraphs)
+
+
+def _embedded(text: str, where: str) -> Any:
+    """A subgraph that is written as JSON inside an attribute."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise BadInput(f"the subgraph of {where} is not valid JSON: {error}") from None
 
 
 def _entries(raw: list[Any], earlier: int, where: str) -> tuple[Entry, ...]:
