@@ -56,6 +56,8 @@ def sample_inputs(
         shape, role = tuple(map(resolved, spec["shape"])), spec.get("role")
         if role in ("ids", "types"):
             return random.integers(0, max(int(spec["bound"]), 1), shape)
+        if role == "labels":  # 0 is CTC's padding, and MXNet does not check a label's range
+            return random.integers(1, 3, shape)
         if role == "positions":
             return random.integers(0, max(longest(spec), 1), shape)
         if role == "length" and len(shape) == 1:

@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from convertkit.errors import BadInput, nearest
 from convertkit.graph.nodes import Entry, Graph
 from convertkit.ops.branches import downstream, entry_name, live_nodes
-from convertkit.ops.training import CTC_LOSSES, likely_labels, loss_labels
+from convertkit.ops.training import CTC_LOSSES, ctc_labels, likely_labels, loss_labels
 from convertkit.sources.exported import is_parameter
-from convertkit.sources.source import Source
+from convertkit.sources.source import Role, Source
 
 
 def _named_entries(graph: Graph, names: Sequence[str]) -> list[Entry]:
@@ -92,6 +92,7 @@ def choose_outputs(source: Source, keep: Sequence[str], given: Collection[str]) 
         main.graph = dataclasses.replace(before, heads=tuple(_named_entries(before, keep)))
     else:
         main.graph = _for_inference(source, given)
+    main.roles |= dict.fromkeys(ctc_labels(main.graph), Role("labels"))
     live = live_nodes(main.graph).values()
     if any(node.op == "WarpCTC" for node in live):
         source.notes.append("The training head WarpCTC gives the softmax of its scores.")

@@ -38,6 +38,11 @@ def loss_labels(graph: Graph) -> set[str]:
     return _variables([_origin(graph, number) for number, _ in entries])
 
 
+def ctc_labels(graph: Graph) -> set[str]:
+    entries = (x for node in graph.nodes if node.op in CTC_LOSSES for x in node.inputs[1:2])
+    return _variables([_origin(graph, number) for number, _ in entries])
+
+
 def likely_labels(graph: Graph) -> set[str]:
     """Also those of heads that ignore them in inference, and those that are named as labels."""
     unread = (x for node in graph.nodes for x in node.inputs[len(read_inputs(node)) :])

@@ -11,8 +11,9 @@ Precision = Literal["fp32", "fp16", "bf16", "int8", "int8x16"]
 Head = Literal[
     "features", "lm", "classify", "tag", "qa", "embed", "generate", "discriminate", "score"
 ]
-# What an input holds: token ids, token types, valid lengths, a mask, or positions of masked tokens.
-Role = Literal["ids", "types", "length", "mask", "positions"]
+# What an input holds: token ids, token types, valid lengths, a mask, positions of masked tokens,
+# or the labels of a CTC loss.
+Role = Literal["ids", "types", "length", "mask", "positions", "labels"]
 # Where a case of the verification came from: generated inputs, `--samples`, or `--samples` with
 # the user's own outputs in place of MXNet's.
 Origin = Literal["made-up", "samples", "recorded"]

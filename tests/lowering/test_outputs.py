@@ -57,6 +57,14 @@ def test_a_lone_ctc_head_becomes_a_softmax(tmp_path, loss):
     assert_close([convertkit.load(result)(**g.inputs)[0].reshape(6, 5)], [softmax(scores(g))])
 
 
+def test_a_ctc_loss_whose_label_is_an_input_stays_and_verifies(tmp_path):
+    g, x = classifier()
+    steps = g.repeat(g.expand_dims(x, axis=0), repeats=4, axis=0)
+    g.returning(g.MakeLoss(g.CTCLoss(steps, g.variable("label"))))
+    result = g.convert(tmp_path, inputs=[*g.specs, "label=batch,2"], verify=True, strict=True)
+    assert [x["shape"] for x in result.manifest["outputs"]] == [["batch"]]
+
+
 def ssd_in_training():
     g, x = classifier()
     targets, _ = g._contrib_MultiBoxTarget(
