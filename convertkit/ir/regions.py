@@ -59,26 +59,32 @@ def _sides(tensors: list[Tensor], roots: list[Tensor]) -> dict[Tensor, Sides]:
     return found
 
 
-def _frontier(results: Iterable[Tensor], inside: Callable[[Tensor], bool]) -> list[Tensor]:
-    """The tensors outside a region that its results need directly."""
-    reached = ordered(results, lambda x: x.operands() if inside(x) else [])
-    return [x for x in reached if not inside(x)]
-
-
 class Regions:
     def __init__(self, function: Function) -> None:
         tensors = function.tensors()
         self._varying, self._sides = varying(tensors), _sides(tensors, function.roots())
 
+    def _frontier(
+        self, results: Iterable[Tensor], inside: Callable[[Tensor], bool]
+    ) -> list[Tensor]:
+        """The tensors outside a region that its results need directly."""
+
+        def needs(x: Tensor) -> list[Tensor]:
+            # The body of a nested loop is inside, even if it reads nothing but that loop's states.
+            return self._before(x) if isinstance(x.op, Loop) else x.operands()
+
+        reached = ordered(results, lambda x: needs(x) if inside(x) else [])
+        return [x for x in reached if not inside(x)]
+
     def _before(self, tensor: Tensor) -> list[Tensor]:
         op = tensor.op
         if isinstance(op, Loop):
             counts = [symbol.source for symbol in tensor.symbols() if symbol.source]
-            fixed = _frontier([*op.updates, *op.emits], lambda x: op.step in self._varying[x])
+            fixed = self._frontier([*op.updates, *op.emits], lambda x: op.step in self._varying[x])
             return [*counts, *op.initial, *fixed]
         if isinstance(op, If):
             sides = {(op, True), (op, False)}
-            shared = _frontier(
+            shared = self._frontier(
                 [*op.then, *op.otherwise], lambda x: not sides.isdisjoint(self._sides[x])
             )
             return [op.condition, *_size_sources(op.then), *shared]

@@ -82,3 +82,16 @@ def test_a_state_of_unknown_batch_size_from_mxnet_1():
     (result,) = g.model()(**g.inputs)
     g.nodes[state[0]]["attrs"]["shape"] = "(1, 3, 5)"
     assert_close([result], g.expected())
+
+
+def test_a_nested_loop_that_reads_only_its_own_state():
+    def foreach(g, body, data, state):
+        places = {"in_data_locs": [0], "in_state_locs": [1], "remain_locs": []}
+        sizes = {"num_args": 3, "num_outputs": 2, "num_out_data": 1}
+        node, _ = g._foreach(data, state, subgraphs=[body], **sizes, **places)
+        return g.returning((node, 0), (node, 1))
+
+    inner, outer, g = Graph(), Graph(), Graph()
+    inner.returning(inner.negative(inner.variable("item")), inner.tanh(inner.variable("value")))
+    foreach(outer, inner, outer.variable("row"), outer.variable("state"))
+    foreach(g, outer, g.input(g.normal(2, 3, 4)), g.input(g.normal(4))).check()
