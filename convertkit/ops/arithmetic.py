@@ -21,7 +21,8 @@ from convertkit.ops.registry import converter
 Rule = Callable[[Expr, Expr], Expr]
 
 
-def _divide(a: Expr, b: Expr) -> Expr:
+def quotient(a: Expr, b: Expr) -> Expr:
+    """Integers are truncated, and give 0 when divided by 0."""
     if is_float(a.dtype):
         return a / b
     # The two divisions that trap, by 0 and of the least integer by -1, are kept from the CPU.
@@ -47,12 +48,13 @@ def _through_float64(rule: Rule) -> Rule:
 
 @_through_float64
 def _fmod(a: Expr, b: Expr) -> Expr:
-    rest = expr.call("fmod", a, b) if is_float(a.dtype) else a - _divide(a, b) * b
+    rest = expr.call("fmod", a, b) if is_float(a.dtype) else a - quotient(a, b) * b
     return select(equal(b, 0), 0, rest)
 
 
 @_through_float64
-def _mod(a: Expr, b: Expr) -> Expr:
+def remainder(a: Expr, b: Expr) -> Expr:
+    """It has the sign of `b`, as in Python."""
     rest = _fmod(a, b)
     return select(~equal(rest, 0) & ((a < 0) ^ (b < 0)), rest + b, rest)
 
@@ -137,7 +139,7 @@ _NUMPY: dict[str, Rule] = {
     "subtract": operator.sub,
     "multiply": operator.mul,
     "floor_divide": _floor_divide,
-    "mod": _mod,
+    "mod": remainder,
     "fmod": _fmod,
     "power": _power,
     "bitwise_and": _bits(operator.and_),
@@ -194,13 +196,13 @@ _LEGACY: list[tuple[Rule, str, str, str, str]] = [
         "",
     ),
     (
-        _divide,
+        quotient,
         "elemwise_div _div _Div",
         "broadcast_div",
         "_div_scalar _DivScalar __div_scalar__",
         "",
     ),
-    (_mod, "_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"),
+    (remainder, "_mod _Mod", "broadcast_mod", "_mod_scalar _ModScalar", "_rmod_scalar _RModScalar"),
     (
         _power,
         "_power _Power",
