@@ -200,7 +200,7 @@ def assign_scalar(data: Tensor, mask: Tensor, *, value: float, start_axis: int =
 def assign(data: Tensor, mask: Tensor, values: Tensor, *, start_axis: int = 0) -> Tensor:
     """`data[:, mask] = values`, which hold one item for all chosen places, or one for each.
 
-    Too few items stop MXNet. Here the last is used again.
+    Another number of items stops MXNet. Here spare ones are left, and the last is used again.
     """
     dtypes.shared(data, values)
     axes = _masked_axes(data, mask, start_axis)

@@ -69,6 +69,25 @@ def numpy_values(np, npx, x, i):
     ]
 
 
+def numpy_functions(np, npx, x, i):
+    # hstack and dstack change their operands in MXNet's shape inference, so they are their own.
+    matrix, vector = x.sum(0), x.sum((0, 1))
+    return [
+        *(np.roll(x, 2), np.roll(x, (1, -1), axis=(0, 2)), np.moveaxis(x, 0, -1), np.rot90(x)),
+        *(np.hstack([2 * x, 3 * x]), np.vstack([x, -x]), np.dstack([4 * x, 5 * x])),
+        *(np.column_stack([matrix, -matrix]), np.hsplit(x, 3)[1], np.hsplit(x, [1])[1]),
+        *(np.dsplit(x, 2)[1], np.dsplit(x, [1, 3])[1], np.atleast_3d(matrix)),
+        *(np.diag(vector, 1), np.diagflat(vector), np.diagonal(x, 1, 1, 2), np.trace(x)),
+        *(x + np.eye(3, 4, 1), vector + np.identity(4), vector + np.eye(4)),
+        *(x + np.linspace(0, 1, 4), x + np.linspace(0.5, 2.5, 4, endpoint=False)),
+        *(x + np.logspace(0, 1, 4), x + np.hanning(4), np.indices((3, 4), "int32")),
+        *(np.isfinite(x), np.nan_to_num(np.log(x), nan=2), np.hypot(x, 2), np.arctan2(2, x)),
+        *(np.ldexp(x, 2), np.lcm(i + 2, 4), np.diff(x, 2), np.ediff1d(x, to_end=1.5)),
+        *(np.polyval(vector, x), np.percentile(x, 30, axis=1), np.average(x, 1)),
+        np.average(x, 2, np.abs(vector), returned=True)[1],
+    ]
+
+
 def numpy_of_version_2(np, npx, x, i):
     return [
         *(
@@ -85,7 +104,8 @@ def numpy_of_version_2(np, npx, x, i):
         *(npx.masked_softmax(x, x > 0, temperature=3), npx.masked_log_softmax(x, x > 0)),
         *(npx.activation(x, act_type="log_sigmoid"), npx.pick(x, i[:, :, 0])),
         npx.softmax(x, i[:, :, 0] + 1, use_length=True),
-        npx.broadcast_like(x[:, :1], x),
+        *(npx.broadcast_like(x[:, :1], x), np.rollaxis(x, 2), x + np.tri(3, 4), np.fmax(x, 0.5)),
+        np.insert(x, 1, x.sum(1), axis=1),
         npx.sequence_mask(x, i[:, 0, 0] + 1, use_sequence_length=True, axis=1, value=-1),
     ]
 
@@ -179,7 +199,7 @@ def main(folder):
         export(folder, "legacy", Calls(legacy), mx.nd.array)
         export(folder, "layers", with_layers(), mx.nd.array)
     mx.npx.set_np()
-    for group in (numpy_shapes, numpy_values, *[numpy_of_version_2] * VERSION_2):
+    for group in (numpy_shapes, numpy_values, numpy_functions, *[numpy_of_version_2] * VERSION_2):
         block = Calls(lambda F, x, i, group=group: group(F.np, F.npx, x, i))
         export(folder, group.__name__, block, mx.np.array)
     if VERSION_2:

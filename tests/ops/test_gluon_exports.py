@@ -17,7 +17,7 @@ def check_exports(folder, interpreter):
     done = subprocess.run([interpreter, script, folder], capture_output=True, check=False)
     assert done.returncode == 0, done.stderr.decode()[-3000:]
     symbols = sorted(folder.glob("*-symbol.json"))
-    assert len(symbols) == 4
+    assert len(symbols) == 5
     for symbol in symbols:
         name = symbol.name.removesuffix("-symbol.json")
         inputs, outputs = (
