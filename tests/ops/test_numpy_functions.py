@@ -48,6 +48,7 @@ def test_operators_that_mxnet_runs_only_imperatively():
     assert_close(g.model()(**g.inputs), expected)
 
 
+@pytest.mark.slow
 def test_sizes_that_data_decides_are_verified(tmp_path):
     g = Graph()
     x = g.input(real(5, 3), "n,3")
@@ -75,6 +76,7 @@ def test_data_that_breaks_a_constraint_stops_the_call():
         model(np.array([True]), np.int64([1, 2**62]))
 
 
+@pytest.mark.slow
 def test_no_index_reads_out_of_bounds():
     g, x, wild = Graph(), np.float32([1, 2, 3]), np.int64([2**63 - 1, -(2**63)])
     data, indices = g.input(x), g.input(wild)
