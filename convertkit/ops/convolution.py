@@ -167,7 +167,7 @@ def pooling(
     kernel: Ints = (),
     pool_type: Literal["max", "avg", "sum", "lp"] = "max",
     global_pool: bool = False,
-    pooling_convention: Literal["valid", "full"] = "valid",
+    pooling_convention: Literal["valid", "full", "same"] = "valid",
     stride: Ints = (),
     pad: Ints = (),
     p_value: int | None = None,
@@ -179,12 +179,17 @@ def pooling(
     sizes, wide = data.shape[2:], dtypes.accumulator(dtypes.floating(data))
     if global_pool:
         kernel, stride, pad, pooling_convention = (), (), (), "valid"
+    if pooling_convention == "same":
+        if len(sizes) != 1 or any(pad):
+            raise Refusal("MXNet has pooling_convention='same' only in one dimension, with no pad")
+        pad = ()  # MXNet wants three zeros
     reach: Shape = sizes if global_pool else _per_axis(data, kernel, 1)
     stride, pad = _per_axis(data, stride, 1), _per_axis(data, pad, 0)
     space = []
     for size, k, s, p in zip(sizes, reach, stride, pad, strict=True):
         require(size + 2 * p - k, f"the window of {k} must fit into the padded size {size + 2 * p}")
-        space.append((size + 2 * p - k + (s - 1) * (pooling_convention == "full")) // s + 1)
+        overhang = {"valid": 0, "full": s - 1, "same": k - 1}[pooling_convention]  # at the end only
+        space.append((size + 2 * p + overhang - k) // s + 1)
     kind: ReduceKind = "max" if pool_type == "max" else "sum"
     power = p_value if pool_type == "lp" else 1
 

@@ -1,4 +1,4 @@
-"""Layer, group, instance and batch normalisation. Statistics are taken in float32 or wider."""
+"""Layer, group, instance, batch and local normalisation, with statistics in float32 or wider."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Literal
 from convertkit.ir import build, expr
 from convertkit.ir.dims import Shape
 from convertkit.ir.expr import Expr, call, cast
+from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
 from convertkit.ops.reduction import mean_at, squared
-from convertkit.ops.registry import at_least, converter
+from convertkit.ops.registry import Attributes, at_least, converter
 
 
 def _standardized(
@@ -80,12 +81,12 @@ def group_norm(
     return [build.reshape(result, data.shape), *(build.reshape(x, x.shape[:2]) for x in moments)]
 
 
+_BATCH_NORM_HINTS = """momentum use_global_stats output_mean_var cudnn_off min_calib_range
+max_calib_range""".split()
+
+
 @converter(
-    "BatchNorm",
-    "BatchNorm_v1",
-    "_npx_batch_norm",
-    ignore="""momentum use_global_stats output_mean_var cudnn_off min_calib_range
-    max_calib_range""".split(),
+    "BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", "_npx_batch_norm", ignore=_BATCH_NORM_HINTS
 )
 @converter(
     "_contrib_SyncBatchNorm",
@@ -112,6 +113,47 @@ def batch_norm(
     return build.elementwise(
         lambda x, m, s, b: cast((cast(x, wide) - m) * s + b, data.dtype), data, mean, scale, beta
     )
+
+
+@converter("_contrib_BatchNormWithReLU", "_npx_batch_norm_with_relu", ignore=_BATCH_NORM_HINTS)
+def batch_norm_with_relu(
+    data: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    eps: float = 1e-3,
+    fix_gamma: bool = True,
+    axis: int = 1,
+) -> Tensor:
+    normal = batch_norm(data, gamma, beta, mean, variance, eps=eps, fix_gamma=fix_gamma, axis=axis)
+    return build.elementwise(lambda x: expr.maximum(x, 0), normal)
+
+
+def _check_response_norm(values: Attributes) -> None:
+    if values["nsize"] < 1 or values["nsize"] % 2 == 0:
+        raise Refusal(f"nsize={values['nsize']} must be positive and odd")
+
+
+@converter("LRN", check=_check_response_norm)
+def local_response_norm(
+    data: Tensor, *, nsize: int, alpha: float = 1e-4, beta: float = 0.75, knorm: float = 2
+) -> Tensor:
+    """Divides by a power of the mean square of `nsize` channels. Those beyond the ends are 0."""
+    build.expect_ndim(data, 4)
+    wide = expr.widened(dtypes.floating(data))
+
+    def square(at: Shape, tap: Shape) -> Expr:
+        channel = at[1] + tap[0] - nsize // 2
+        inside = expr.below(-1, channel) & expr.below(channel, data.shape[1])
+        return squared(cast(expr.branch(inside, data[build.put(at, 1, channel)], 0), wide))
+
+    def element(at: Shape) -> Expr:
+        norm = build.over("sum", [nsize], lambda tap: square(at, tap)) * (alpha / nsize) + knorm
+        return cast(cast(data[at], wide) * call("pow", norm, expr.const(-beta, wide)), data.dtype)
+
+    return build.compute(data.shape, element)
 
 
 @converter("L2Normalization")
