@@ -1,4 +1,4 @@
-"""Gluon's image transforms and OpenCV's operators. An image is HWC, and a batch of them NHWC."""
+"""Gluon's image transforms and OpenCV's borders. An image is HWC, and a batch of them NHWC."""
 
 from __future__ import annotations
 
@@ -7,21 +7,16 @@ from typing import Literal
 
 import numpy as np
 
-from convertkit.graph.attributes import Ints
 from convertkit.ir import build, dims, expr
-from convertkit.ir.dims import Dim, Shape
-from convertkit.ir.expr import Expr, cast, number
+from convertkit.ir.dims import Shape
+from convertkit.ir.expr import Expr, cast
 from convertkit.ir.program import Refusal, require
 from convertkit.ir.tensor import Tensor, constant
 from convertkit.ops.registry import at_least, converter
 from convertkit.ops.resizing import cut_out
-from convertkit.ops.sampling import Tap, interpolate, nearest_two
 from convertkit.ops.slicing import padded
 
 Floats = tuple[float, ...]
-Interpolation = Literal[0, 1, 2]  # OpenCV's numbers
-_NEAREST, _LINEAR, _CUBIC = 0, 1, 2
-_FIXED_ONE = 2048  # OpenCV weighs bytes in fixed point, with 11 bits after the point
 
 # The principal components of ImageNet's colours, as columns, and their sizes.
 _COLOUR_AXES = (-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836, -0.6948, 0.4203)
@@ -109,111 +104,6 @@ def adjust_lighting(data: Tensor, *, alpha: Floats) -> Tensor:
         return cast(value, data.dtype)
 
     return build.elementwise(shifted, data, constant(shifts))
-
-
-def _step(size: Dim, new_size: Dim) -> Expr:
-    """Old pixels for each new one. OpenCV inverts the opposite ratio, which rounds differently."""
-    return 1 / (number(new_size, "float64") / number(size, "float64"))
-
-
-def _centres(size: Dim, new_size: Dim) -> Tensor:
-    """Where the centre of each new pixel lies among the old."""
-    step = _step(size, new_size)
-    return build.compute(
-        [new_size], lambda at: cast((number(at[0], "float64") + 0.5) * step - 0.5, "float32")
-    )
-
-
-def _nearest_four(position: Expr, size: Dim) -> list[Tap]:
-    """The taps of Keys's cubic convolution, with OpenCV's parameter. The edges are repeated."""
-    a, before = -0.75, expr.call("floor", position)
-    t = position - before
-
-    def near(d: Expr) -> Expr:
-        return ((a + 2) * d - (a + 3)) * d * d + 1
-
-    def far(d: Expr) -> Expr:
-        return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
-
-    weights = [far(t + 1), near(t), near(1 - t)]
-    weights.append(1 - weights[0] - weights[1] - weights[2])
-    return [
-        Tap(build.position(before + n, size), weight, expr.const(True, "bool"))
-        for n, weight in enumerate(weights, -1)
-    ]
-
-
-def _interpolate_bytes(image: Tensor, at: Shape, rows: list[Tap], columns: list[Tap]) -> Expr:
-    """OpenCV's fixed-point arithmetic, which drops low bits at each step to stay within 16."""
-
-    def fixed(tap: Tap) -> Expr:
-        return cast(expr.call("nearbyint", tap.weight * _FIXED_ONE), "int32")
-
-    def share(row: Tap) -> Expr:
-        left, right = (
-            cast(image[*at[:-3], row.pixel, column.pixel, at[-1]], "int32") * fixed(column)
-            for column in columns
-        )
-        return (left + right) / 2**4 * fixed(row) / 2**16
-
-    return cast((share(rows[0]) + share(rows[1]) + 2) / 4, "uint8")
-
-
-def _resized(data: Tensor, height: Dim, width: Dim, interp: int) -> Tensor:
-    allowed = ["float32", "float64", "uint8", "int32"][: 4 - interp]
-    if data.dtype not in allowed:
-        raise Refusal(f"with interp={interp} the image must be {' or '.join(allowed)}")
-    sizes, shape = data.shape[-3:-1], [*data.shape[:-3], height, width, data.shape[-1]]
-    for size in sizes:
-        require(size - 1, "the image must not be empty")
-    if (height, width) == sizes:
-        return data
-
-    def nearest(at: Shape) -> Expr:
-        y, x = (
-            build.position(number(at[n], "float64") * _step(data.shape[n], shape[n]), data.shape[n])
-            for n in (-3, -2)
-        )
-        return data[*at[:-3], y, x, at[-1]]
-
-    if interp == _NEAREST:
-        return build.compute(shape, nearest)
-    ys, xs = _centres(sizes[0], height), _centres(sizes[1], width)
-
-    def blended(at: Shape) -> Expr:
-        y, x = ys[at[-3]], xs[at[-2]]
-        if interp == _CUBIC:
-            rows, columns = _nearest_four(y, sizes[0]), _nearest_four(x, sizes[1])
-        else:
-            # OpenCV moves a column into the image, but a row keeps its weights. Bytes show that.
-            x = expr.minimum(expr.maximum(x, 0), number(sizes[1] - 1, "float32"))
-            rows, columns = nearest_two(y, sizes[0], "edge"), nearest_two(x, sizes[1], "edge")
-        if data.dtype == "uint8":
-            return _interpolate_bytes(data, at, rows, columns)
-        return interpolate(lambda y, x: data[*at[:-3], y, x, at[-1]], rows, columns, data.dtype)
-
-    return build.compute(shape, blended)
-
-
-@converter("_image_resize", "_npx__image_resize", check=at_least(1, "size"))
-def resize(
-    data: Tensor, *, size: Ints = (), keep_ratio: bool = False, interp: Interpolation = 1
-) -> Tensor:
-    """`size` is (width, height), or one number: both sides, or with `keep_ratio` the shorter."""
-    build.expect_ndim(data, 3, 4)
-    if len(size) not in (1, 2):
-        raise Refusal(f"size={size} must have one or two values")
-    if len(size) == 2 or not keep_ratio:
-        return _resized(data, size[-1], size[0], interp)
-    height, width = data.shape[-3:-1]
-    shorter = dims.minimum(height, width)
-    return _resized(data, height * size[0] // shorter, width * size[0] // shorter, interp)
-
-
-@converter("_cvimresize", "_npi_cvimresize", check=at_least(1, "w", "h"))
-def opencv_resize(data: Tensor, *, w: int, h: int, interp: Interpolation = 1) -> Tensor:
-    build.expect_ndim(data, 3)
-    return _resized(data, h, w, interp)
 
 
 def _border_colour(data: Tensor, value: float, values: Floats) -> Tensor:

@@ -114,7 +114,9 @@ row("_image_resize", BYTES, size=(11, 7))  # OpenCV has another routine for exac
 row("_image_resize", BATCH, size=4, keep_ratio=True)
 row("_image_resize", BYTES, size=(46, 34), interp=0)
 row("_image_resize", IMAGE, size=9)
-row("_image_resize", IMAGE, size=(4, 12), interp=2)
+for interp in (2, 3, 4):
+    row("_image_resize", IMAGE, size=(4, 12), interp=interp, fixed=True)
+row("_image_resize", IMAGE, size=(3, 5), interp=3, fixed=True)
 row("_cvimresize", IMAGE, w=23, h=3)
 MARGINS = {"top": 1, "bot": 9, "left": 12, "right": 0}
 for kind in range(5):
