@@ -52,8 +52,9 @@ def _document(source: Source, heads: Sequence[Entry]) -> dict[str, Any]:
 
 def environment(source: Source) -> dict[str, str]:
     # oneDNN's `where` leaks NaN from the side not taken, and it fails on some convolutions. But
-    # without it RNN fails, and quantisation rounds differently.
-    needed = any(re.search("(?i)rnn|quantize", node.op) for node in source.main.graph.all_nodes())
+    # without it RNN and BatchNormWithReLU fail, and quantisation rounds differently.
+    nodes = source.main.graph.all_nodes()
+    needed = any(re.search("(?i)rnn|quantize|with_?relu", node.op) for node in nodes)
     switches = dict.fromkeys(("MXNET_ONEDNN_ENABLED", "MXNET_MKLDNN_ENABLED"), str(int(needed)))
     return switches | {"MXNET_SUBGRAPH_BACKEND": "NONE"}  # 1.9's own fusion can change results
 
