@@ -27,6 +27,7 @@ from convertkit.passes.constants import evaluator, is_constant
 from convertkit.passes.inlining import inline_into
 from convertkit.passes.options import Options
 from convertkit.passes.packing import Floats, WeightFormat
+from convertkit.passes.patches import expose_products
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,9 @@ def _saturated_half(x: Expr) -> Expr:
 
 
 def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
+    if options.weights.weights == "float32":  # convolutions are never run in a lower precision
+        for function in functions:
+            expose_products(function)
     packer = _Packer(options.weights)
     for tensor in (tensor for function in functions for tensor in function.tensors()):
         op = tensor.op
