@@ -42,6 +42,7 @@ class Expected:
     values: np.ndarray
     positions: np.ndarray | None = None  # of the values in the flat output, unless all are in order
     scores: np.ndarray | None = None  # if the values are indices: what each row chose among
+    sorted_by: np.ndarray | None = None  # if the rows are detections: the score of each
 
     @classmethod
     def of(cls, output: np.ndarray) -> Expected:
@@ -105,6 +106,8 @@ def compare(
         return {"ok": False, "problem": "its NaNs or infinities are not where they should be"}
     got, want = (np.where(finite, x, np.zeros((), x.dtype)) for x in (got, want))
     ordinary = want > _MASKED
+    if expected.sorted_by is not None:
+        got = _with_ties_undone(got, want, expected.sorted_by)
     errors = _errors(got, want, ordinary)
     if expected.scores is not None:
         problem = _wrong_choice(got, want, expected.scores, precision)
@@ -119,6 +122,24 @@ def compare(
     if problem:
         return {"ok": False, **errors, "problem": problem}
     return {"ok": True, **errors}
+
+
+def _with_ties_undone(got: np.ndarray, want: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """`got`, with rows put back that only changed places with others of nearly the same score.
+
+    Each row is used once and stays in its own image, so a missing or wrong one still shows.
+    """
+    limits = _TOLERANCE[want.dtype.name] * (np.abs(want) + np.abs(want).max(initial=0)) + _ROUNDING
+    moved = np.flatnonzero((np.abs(got - want) > limits).any(axis=1))
+    images, scores = moved // max(scores.shape[-1], 1), scores.reshape(-1)[moved]
+    result, rows, unused = got.copy(), got[moved], np.ones(len(moved), bool)
+    for place, image, score in zip(moved, images, scores, strict=True):
+        tied = (images == image) & (np.abs(scores - score) <= _FP32_TIE * abs(score))
+        fits = unused & tied & (np.abs(rows - want[place]) <= limits[place]).all(axis=1)
+        if not fits.any():
+            return got
+        result[place], unused[fits.argmax()] = rows[fits.argmax()], False
+    return result
 
 
 def _row_errors(got: np.ndarray, want: np.ndarray) -> np.ndarray:

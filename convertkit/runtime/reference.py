@@ -1,8 +1,9 @@
 """Cases to check a bundle on, and their form in `reference.npz`.
 
 `caseN.inputK` and `caseN.outputK` hold case N. For an output that is sampled, or is a choice among
-scores, `outputK` is a matrix, and `shapeK`, `positionsK` and `scoresK` complete it. The user's own
-inputs are not stored: `caseN.digest` recognises them when they are given again.
+scores, `outputK` is a matrix, and `shapeK`, `positionsK` and `scoresK` complete it. Detections have
+their scores in `sorted_byK`. The user's own inputs are not stored: `caseN.digest` recognises them
+when they are given again.
 """
 
 from __future__ import annotations
@@ -46,6 +47,8 @@ def _sampled(output: Expected, budget: int) -> Expected:
     scores = output.scores
     if (output.values if scores is None else scores).size <= budget:
         return output
+    if output.sorted_by is not None:  # a row that moved has to be found among all the others
+        return output
     kept = min(width, max(budget // height, _FEWEST_COLUMNS)) if scores is None else width
     count = min(height, max(budget // (kept if scores is None else scores.shape[1]), 1))
     rows = np.linspace(0, height - 1, count).round().astype(np.int64)[:, None]
@@ -72,6 +75,8 @@ def _stored(case: Case, elements: int) -> Iterator[tuple[str, np.ndarray]]:
         output = _sampled(whole, budget)
         if output.positions is None:
             yield f"output{n}", output.values.reshape(output.shape)
+            if output.sorted_by is not None:
+                yield f"sorted_by{n}", output.sorted_by
             continue
         yield f"output{n}", output.values
         yield f"shape{n}", np.array(output.shape, np.int64)
@@ -91,7 +96,7 @@ def stored_arrays(cases: Sequence[Case]) -> Iterator[tuple[str, np.ndarray]]:
 def _expected(arrays: Mapping[str, np.ndarray], n: int) -> Expected:
     values = arrays[f"output{n}"]
     if f"shape{n}" not in arrays:
-        return Expected(values.shape, as_rows(values))
+        return Expected(values.shape, as_rows(values), sorted_by=arrays.get(f"sorted_by{n}"))
     shape = tuple(arrays[f"shape{n}"].tolist())
     return Expected(shape, values, arrays[f"positions{n}"], arrays.get(f"scores{n}"))
 

@@ -1,7 +1,8 @@
 """Outputs that are a choice among scores: an argmax, a top-k, a sort's order or a comparison.
 
 A rounding error may change such a choice, but only between scores that nearly tie. So MXNet is
-asked for the scores too. A comparison counts as a choice between its two sides.
+asked for the scores too. A comparison counts as a choice between its two sides. Detections
+are sorted by their scores, so those that nearly tie may change places.
 """
 
 from __future__ import annotations
@@ -15,12 +16,15 @@ import numpy as np
 
 from convertkit.graph.symbol import Entry, Graph, Node
 from convertkit.ops.registry import CONVERTERS
-from convertkit.runtime.comparison import Expected
+from convertkit.runtime.comparison import Expected, as_rows
 
 _KEEPS_ORDER = re.compile(
     r"(?i)(_np[ix]?_|_)?(cast|amp_cast|reshape|expand_dims|squeeze|flatten|copy|identity|blockgrad)"
 )
 _RANKS = re.compile(r"(_np[ix]_)?(argmax|argmin|argsort|topk)")
+_SUPPRESSES = re.compile(r"_(contrib|npx)_box_(nms|non_maximum_suppression)")
+_SLICES = re.compile(r"(_np[ix]_)?slice(_axis)?")
+_JOINS = re.compile(r"(?i)(_npi_)?(concat|concatenate|stack)")
 _COMPARES = re.compile(r"(_npi_|broadcast_|_)(greater|less|lesser)(_equal)?(_scalar)?")
 
 
@@ -56,7 +60,42 @@ class Choice:
         return Expected(output.shape, rows(output), rows(np.arange(output.size)), rows(scores))
 
 
-def choice_behind(graph: Graph, head: Entry) -> Choice | None:
+@dataclass(frozen=True)
+class Detections:
+    """Rows that non-maximum suppression sorted, or some of their columns."""
+
+    suppression: Entry
+    table: Entry  # the output before its columns were picked
+    score_index: int
+
+    @property
+    def scores(self) -> tuple[Entry, ...]:
+        return self.suppression, self.table
+
+    def expected(self, output: np.ndarray, operands: Sequence[np.ndarray]) -> Expected:
+        suppressed, table = operands
+        for rows in (output, table):
+            whole = rows.shape == (*output.shape[:-1], suppressed.shape[-1])
+            if whole and output.ndim > 1 and output.dtype.kind == "f":
+                scores = rows[..., self.score_index].copy()
+                return Expected(output.shape, as_rows(output), sorted_by=scores)
+        return Expected.of(output)
+
+
+def _detections_behind(graph: Graph, head: Entry) -> Detections | None:
+    entry, last = head, graph.nodes[head[0]]
+    while any(x.fullmatch(graph.nodes[entry[0]].op) for x in (_KEEPS_ORDER, _SLICES, _JOINS)):
+        entry = graph.nodes[entry[0]].inputs[0]
+    node = graph.nodes[entry[0]]
+    if not _SUPPRESSES.fullmatch(node.op):
+        return None
+    table = last.inputs[0] if _SLICES.fullmatch(last.op) else head
+    return Detections(entry, table, CONVERTERS[node.op].attributes(node)["score_index"])
+
+
+def choice_behind(graph: Graph, head: Entry) -> Choice | Detections | None:
+    if detections := _detections_behind(graph, head):
+        return detections
     number, output = head
     while _KEEPS_ORDER.fullmatch(graph.nodes[number].op):
         number, output = graph.nodes[number].inputs[0]
