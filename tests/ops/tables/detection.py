@@ -45,7 +45,7 @@ row("_contrib_MultiBoxPrior", IMAGE, sizes=(0.2, 0.7), ratios=(2, 1, 0.5), clip=
 row("_contrib_MultiBoxPrior", IMAGE, steps=(0.1, 0.3), offsets=(0, 0.7), fixed=True)
 
 row = family("suppression", symbolic=False)
-symbolic_row = family("suppression")
+symbolic_row = family("suppression-sizes")
 FOUND = detections(3, 90)
 FOUND[1, :, 1], FOUND[2, 5, 1] = -1, np.nan
 symbolic_row("_contrib_box_nms", FOUND, id_index=0, topk=70, overlap_thresh=0.3, valid_thresh=0.1)
@@ -66,7 +66,7 @@ symbolic_row("_contrib_MultiBoxDetection", *HEADS, threshold=0.65, nms_topk=9, n
 row("_contrib_MultiBoxDetection", *HEADS, force_suppress=True, clip=False, background_id=2)
 row("_contrib_MultiBoxDetection", *HEADS, threshold=0.7, nms_threshold=0, variances=(1, 2, 0.3, 1))
 SCORES = uniform(2, 5, 7).round(1)
-symbolic_row("_contrib_bipartite_matching", SCORES, outputs=2, threshold=0.6)
+row("_contrib_bipartite_matching", SCORES, outputs=2, threshold=0.6)
 row("_contrib_bipartite_matching", SCORES[0].T, outputs=2, threshold=0.5, is_ascend=True, topk=2)
 
 row = family("proposals")
@@ -93,7 +93,7 @@ row(
 )
 
 row = family("regions", symbolic=False)
-symbolic_row = family("regions")
+symbolic_row = family("regions-sizes")
 MAPS = uniform(2, 18, 9, 11, lo=-1)
 # Inside, over each edge, off the map, on whole and half pixels, and tiny.
 REGIONS = np.float32(
