@@ -23,7 +23,7 @@ def test_suppression_from_no_boxes_to_hundreds_of_thousands():
     data = g.input(detections(1, 2), "batch,boxes,6")
     g.returning(
         g._contrib_box_nms(data, id_index=0, topk=400, overlap_thresh=0.45),
-        g._contrib_box_nms(data, valid_thresh=0.98, overlap_thresh=0.7),
+        g._contrib_box_nms(data, topk=6000, valid_thresh=0.5, overlap_thresh=0.7),
     )
     model = g.model()
     for found in (detections(2, 300_000), detections(3, 1)):
