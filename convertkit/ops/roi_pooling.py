@@ -298,7 +298,7 @@ def _align(
         most: Dim = ratio
         if ratio <= 0:
             counts = build.compute(
-                [features.count], lambda at: _as_count(samples(*at, axis), _MOST_SAMPLES + 1)
+                [features.count], lambda at: _as_count(samples(at[0], axis), _MOST_SAMPLES + 1)
             )
             most = largest(counts, _MOST_SAMPLES + 1)
         require(_MOST_SAMPLES - most, f"a bin may be at most {_MOST_SAMPLES} samples across")
