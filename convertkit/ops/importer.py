@@ -132,6 +132,10 @@ class _Context:
     node: Node
     numpy_shapes: bool
 
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return self.node.subgraphs
+
     def run(self, subgraph: int, inputs: Sequence[Tensor]) -> list[Tensor]:
         if subgraph >= len(self.node.subgraphs):
             raise Refusal(f"the export lacks its subgraph {subgraph}")

@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar, get_type_hints
 
 from convertkit.errors import BadInput, nearest
 from convertkit.graph import attributes
-from convertkit.graph.symbol import Node
+from convertkit.graph.symbol import Graph, Node
 from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Tensor
 
@@ -26,6 +26,9 @@ class Context(Protocol):
 
     @property
     def numpy_shapes(self) -> bool: ...
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]: ...
 
     def run(self, subgraph: int, inputs: Sequence[Tensor]) -> list[Tensor]: ...
 
