@@ -12,13 +12,25 @@ from convertkit.ir.expr import Expr, call, cast
 from convertkit.ir.nodes import ReduceKind
 from convertkit.ir.program import Refusal
 from convertkit.ir.tensor import Tensor
-from convertkit.ops.registry import converter
+from convertkit.ops.codes import SPAN, SPAN_32, Range, calibration, expect_dtype, rescaled, scalar
+from convertkit.ops.registry import converter, refuse
 
-_SPAN = {"int8": 127.5, "uint8": 255.5}
+refuse(
+    "_contrib_calibrate_entropy _npx_contrib_calibrate_entropy",
+    "it is a step of calibration, which chooses the ranges that an export then holds",
+)
 
 
-def _magnitude(lo: Expr, hi: Expr) -> Expr:
-    return expr.maximum(call("fabs", lo), call("fabs", hi))
+def _encoded(data: Tensor, scale: Expr, dtype: str, span: Range) -> list[Tensor]:
+    """The codes and their range, which is symmetric for a signed type."""
+    codes = rescaled(data, scale, dtype)
+    return [codes, *(span if dtype == "uint8" else Range.symmetric(span.magnitude))]
+
+
+def _output_type(out_type: str, least: float | None, most: float | None) -> str:
+    if out_type != "auto":
+        return out_type
+    return "uint8" if least is not None and most is not None and least >= 0 else "int8"
 
 
 @converter("_contrib_quantize_v2", "_npx_contrib_quantize_v2")
@@ -29,38 +41,60 @@ def quantize(
     min_calib_range: float | None = None,
     max_calib_range: float | None = None,
 ) -> list[Tensor]:
-    calibrated = min_calib_range is not None and max_calib_range is not None
-    given = [build.full([1], limit or 0, "float32") for limit in (min_calib_range, max_calib_range)]
-    if data.dtype in _SPAN:
-        ends = (-_SPAN["int8"] if data.dtype == "int8" else 0, _SPAN[data.dtype])
-        return [data, *(given if calibrated else (build.full([1], x, "float32") for x in ends))]
+    calibrated = calibration(min_calib_range, max_calib_range)
+    if data.dtype in SPAN:
+        ends = (-SPAN["int8"] if data.dtype == "int8" else 0, SPAN[data.dtype])
+        return [data, *(calibrated or Range.fixed(*ends))]
     if data.dtype != "float32":
         raise Refusal(f"the data must be float32, int8 or uint8, not {data.dtype}")
 
     def extreme(kind: ReduceKind) -> Tensor:
         return build.compute([1], lambda _: build.over(kind, data.shape, data.__getitem__))
 
-    lo, hi = given if calibrated else (extreme("min"), extreme("max"))
-    unsigned = out_type == "uint8" or (
-        out_type == "auto" and calibrated and (min_calib_range or 0) >= 0
-    )
-    dtype = "uint8" if unsigned else "int8"
-    least, most = expr.exact_range(dtype)
-    magnitude = build.elementwise(_magnitude, lo, hi)
+    span = calibrated or Range(extreme("min"), extreme("max"))
+    dtype = _output_type(out_type, min_calib_range, max_calib_range)
+    return _encoded(data, scalar(SPAN[dtype] / span.magnitude), dtype, span)
 
-    def code(x: Expr) -> Expr:
-        rounded = call("nearbyint", x * (_SPAN[dtype] / magnitude[0]))
-        return cast(expr.minimum(expr.maximum(rounded, least), most), dtype)
 
-    limits = [lo, hi] if unsigned else [build.elementwise(lambda x: -x, magnitude), magnitude]
-    return [build.elementwise(code, data), *limits]
+@converter("_contrib_quantize", "_npx_contrib_quantize")
+def quantize_to_range(
+    data: Tensor, lo: Tensor, hi: Tensor, *, out_type: Literal["int8", "uint8"] = "uint8"
+) -> list[Tensor]:
+    """Unlike its successor, this maps the largest magnitude to the largest code itself."""
+    expect_dtype(data, "float32")
+    span = Range.of(lo, hi)
+    return _encoded(data, scalar(expr.exact_range(out_type)[1] / span.magnitude), out_type, span)
+
+
+@converter("_contrib_requantize", "_npx_requantize")
+def requantize(
+    data: Tensor,
+    lo: Tensor,
+    hi: Tensor,
+    *,
+    out_type: Literal["int8", "uint8", "auto"] = "int8",
+    min_calib_range: float | None = None,
+    max_calib_range: float | None = None,
+) -> list[Tensor]:
+    """Narrows int32 codes. Without a calibrated range, it takes that of the codes themselves."""
+    expect_dtype(data, "int32")
+    source = Range.of(lo, hi).magnitude
+    if calibrated := calibration(min_calib_range, max_calib_range):
+        target = calibrated.magnitude
+    else:
+        peak = build.over("max", data.shape, lambda at: call("fabs", cast(data[at], "float32")))
+        target = scalar(scalar(peak) * source / SPAN_32)
+    dtype = _output_type(out_type, min_calib_range, max_calib_range)
+    scale = scalar((source / SPAN_32) * (expr.exact_range(dtype)[1] / target))
+    span = Range(build.full([1], 0, "float32"), build.compute([1], lambda _: target))
+    return _encoded(data, scale, dtype, span)
 
 
 @converter("_contrib_dequantize")
 def dequantize(
     data: Tensor, lo: Tensor, hi: Tensor, *, out_type: Literal["float32"] = "float32"
 ) -> Tensor:
-    if data.dtype not in _SPAN:
+    if data.dtype not in SPAN:
         raise Refusal(f"the data must be int8 or uint8, not {data.dtype}")
-    step = _magnitude(build.reshape(lo, [1])[0], build.reshape(hi, [1])[0]) / _SPAN[data.dtype]
+    step = Range.of(lo, hi).magnitude / SPAN[data.dtype]
     return build.elementwise(lambda x: cast(x, "float32") * step, data)

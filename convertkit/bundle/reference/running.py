@@ -15,8 +15,10 @@ from convertkit.errors import Unavailable
 from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.graph.symbol import Entry
 from convertkit.ops.registry import CONVERTERS
+from convertkit.runtime import host
 from convertkit.sources.source import Source
-from convertkit.tracer.client import Crashed, run_job
+from convertkit.tracer.client import Crashed, JobFailed, run_job
+from convertkit.tracer.environments import GLUONNLP_0
 
 
 @dataclass(frozen=True)
@@ -52,21 +54,49 @@ def _document(source: Source, heads: Sequence[Entry]) -> dict[str, Any]:
 
 def environment(source: Source) -> dict[str, str]:
     # oneDNN's `where` leaks NaN from the side not taken, and it fails on some convolutions. But
-    # without it RNN fails, and quantisation rounds differently.
-    needed = any(re.search("(?i)rnn|quantize", node.op) for node in source.main.graph.all_nodes())
+    # without it RNN and the fused operators fail, and quantisation rounds differently.
+    operators = (node.op for node in source.main.graph.all_nodes())
+    needed = any(re.search("(?i)rnn|quantize|^_sg_", op) for op in operators)
     switches = dict.fromkeys(("MXNET_ONEDNN_ENABLED", "MXNET_MKLDNN_ENABLED"), str(int(needed)))
     return switches | {"MXNET_SUBGRAPH_BACKEND": "NONE"}  # 1.9's own fusion can change results
+
+
+def _fused_by_mxnet_1(document: dict[str, Any]) -> bool:
+    """MXNet 2.0 loads these operators, but scales them differently and lays attention out anew."""
+    flags = document.get("attrs")
+    in_mxnet_2 = isinstance(flags, dict) and flags.get("mxnet_version") == ["int", 20000]
+    return not in_mxnet_2 and any(x["op"].startswith("_sg_mkldnn_") for x in document["nodes"])
+
+
+def _overflows_here(source: Source) -> bool:
+    """Without VNNI, x86 adds pairs of int8 products in 16 bits, where large ones saturate."""
+    flags = host.cpu_flags()
+    if "sse2" not in flags or flags & {"avx512_vnni", "avx_vnni"}:
+        return False
+    return any(
+        node.attrs.get("quantized", "").lower() in ("true", "1")
+        or re.search("(quantized|intgemm)_(conv|fully_connected)", node.op)
+        for node in source.main.graph.all_nodes()
+    )
 
 
 def run(
     source: Source, heads: Sequence[Entry], cases: Sequence[Arrays], work: Path
 ) -> list[list[np.ndarray] | Failure]:
     """The values of `heads` for each case. Raises `JobFailed` if MXNet cannot load the graph."""
+    if _overflows_here(source):
+        raise JobFailed(
+            "its int8 products overflow on this CPU, which lacks VNNI. Convert on one that has it"
+        )
     if source.weights_file is None:
         source.weights_file = work / "weights.npz"
         write_arrays(source.weights_file, source.weights.items())
     symbol = work / "reference.json"
-    symbol.write_text(json.dumps(_document(source, heads)))
+    document = _document(source, heads)
+    symbol.write_text(json.dumps(document))
+    if not source.python and _fused_by_mxnet_1(document):
+        source.python = GLUONNLP_0.python()
+        source.notes.append("MXNet 1.x fused this graph, so MXNet 1.9.1 gave the reference.")
     stems = [work / f"case{n}" for n in range(len(cases))]
     for stem, arrays in zip(stems, cases, strict=True):
         write_arrays(stem.with_suffix(".inputs"), arrays.items())
