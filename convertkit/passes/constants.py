@@ -21,17 +21,20 @@ from numpy.typing import NDArray
 
 from convertkit.ir import dims
 from convertkit.ir.dims import Atom, Axis, Derived, DerivedKind, Dim, Poly
-from convertkit.ir.expr import Expr, is_float
+from convertkit.ir.expr import Expr, exact_range, is_float
 from convertkit.ir.nodes import (
     Binary,
     BinaryKind,
     Branch,
     Call,
     Cast,
+    Compare,
+    CompareKind,
     Const,
     Load,
     Number,
     Positive,
+    Reduce,
     Select,
 )
 from convertkit.ir.program import Function
@@ -50,6 +53,13 @@ _BINARY: dict[BinaryKind, np.ufunc] = {
     "mul": np.multiply,
     "div": np.divide,
     "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_COMPARE: dict[CompareKind, np.ufunc] = {
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
 }
 _DERIVED: dict[DerivedKind, np.ufunc] = {
     "div": np.floor_divide,
@@ -59,17 +69,50 @@ _DERIVED: dict[DerivedKind, np.ufunc] = {
 }
 
 
+def _round(x: Array) -> Array:
+    """C's `round`, whose ties go away from zero."""
+    fraction, whole = np.modf(x)
+    return np.asarray(whole + np.trunc(2 * fraction))
+
+
+_CALLS: dict[str, Callable[[Array], Array]] = {
+    "sqrt": np.sqrt,
+    "fabs": np.fabs,
+    "nearbyint": np.rint,
+    "round": _round,
+}
+
+
+def _is_clamped(x: Expr, dtype: str) -> bool:
+    """Whether `x` is visibly within an integer type's range, where every cast gives the same."""
+    match x:
+        case Select(
+            condition=Compare(kind="less", left=Const() as lo, right=value),
+            then=Select(condition=Compare(kind="less", right=Const() as hi) as below) as upper,
+        ):
+            least, most = exact_range(dtype)
+            ends = x.otherwise is lo and upper.otherwise is hi
+            same = below.left is value and upper.then is value
+            return ends and same and least <= lo.value <= hi.value <= most
+    return False
+
+
 def _supported(part: Expr | Poly | Atom) -> bool:
     match part:
         case Load():
             return isinstance(part.tensor.op, Constant) and part.tensor.count != 0
-        case Binary(kind="div") | Cast():
+        case Cast():
+            return is_float(part.dtype) or _is_clamped(part.source, part.dtype)
+        case Binary(kind="div"):
             return is_float(part.dtype)
         case Binary():
             return part.kind in _BINARY
         case Call():
-            return part.function == "sqrt"
-    return isinstance(part, Const | Number | Select | Branch | Positive | Poly | Axis | Derived)
+            return part.function in _CALLS
+        case Reduce(kind="max", term=Call(function="fabs", operands=(Load(),))):
+            return all(isinstance(axis.extent, int) for axis in part.axes)
+    plain = Const | Number | Select | Branch | Compare | Positive | Poly | Axis | Derived
+    return isinstance(part, plain)
 
 
 def is_constant(body: Expr) -> bool:
@@ -94,6 +137,16 @@ class _Evaluation:
         )
         return np.asarray(sum(terms))
 
+    def _largest(self, x: Reduce) -> Array:
+        """The reduced axes go in front of the others, so the rest broadcasts as before."""
+        rank = max((grid.ndim for grid in self.grids.values()), default=0)
+        shape = (*dims.fixed(extents(x.axes)), *(1,) * rank)
+        grids = dict(self.grids)
+        grids.update(zip(x.axes, np.indices(shape, sparse=True), strict=False))
+        terms = _Evaluation(grids, self.sources).value(x.term)
+        terms = np.broadcast_to(terms, np.broadcast_shapes(terms.shape, shape))
+        return np.asarray(terms.max(axis=tuple(range(len(x.axes)))))
+
     def _uncast(self, x: Expr) -> object:
         match x:
             case Const():
@@ -112,8 +165,12 @@ class _Evaluation:
                 )
             case Positive():
                 return self.dim(x.dim) > 0
-            case Call(function="sqrt", operands=(operand,)):
-                return np.sqrt(self.value(operand))
+            case Compare():
+                return _COMPARE[x.kind](self.value(x.left), self.value(x.right))
+            case Call(operands=(operand,)):
+                return _CALLS[x.function](self.value(operand))
+            case Reduce(kind="max"):
+                return self._largest(x)
         raise TypeError(f"{x.op} is not computed while converting")
 
     def value(self, x: Expr) -> Array:

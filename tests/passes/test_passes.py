@@ -10,6 +10,7 @@ from convertkit.ir.printer import function_text
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import Rewriter
 from convertkit.ir.verifier import verify
+from convertkit.passes.constants import fold_constants
 from convertkit.passes.packing import WeightFormat
 from tests.conftest import example_code
 from tests.graphs import Graph
@@ -42,6 +43,20 @@ def test_fold_constants():
         %twice: float32[4] = map(i < 4)
           %w0[i] * 2.0"""
     check("fold_constants", g, before, "%twice: float32[4] = constant")
+
+
+def test_fold_constants_quantizes_a_weight_as_the_kernels_would():
+    g = Graph()
+    weight = g.weight(4, 6)
+    codes = g._contrib_intgemm_prepare_data(weight, g._contrib_intgemm_maxabsolute(weight))
+    ties = g.weight(4)
+    g.weights["w1"] = np.float32([0.5, -2.5, 0.49999997, np.inf])
+    g.returning(g._contrib_quantize_v2(weight, min_calib_range=-0.3, max_calib_range=0.2))
+    g.returning(g._contrib_intgemm_maxabsolute(weight), g.round(ties))
+    function = imported(g)
+    fold_constants(function, passes.Options(WeightFormat(16), 512, False))
+    assert "map(" not in function_text(function)
+    g.returning(codes, g.relu(g.input(g.normal(1)))).check()
 
 
 def test_fuse_attention():
