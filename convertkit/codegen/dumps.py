@@ -25,7 +25,9 @@ class Dumps:
 
     def _write(self, name: str, parts: Sequence[str]) -> None:
         assert self._folder
-        (self._folder / f"{self._count}-{name}.txt").write_text("\n".join(parts), encoding="utf-8")
+        (self._folder / f"{self._count:02}-{name}.txt").write_text(
+            "\n".join(parts), encoding="utf-8"
+        )
         self._count += 1
 
     def program(self, stage: str, functions: Sequence[Function]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from convertkit.errors import CheckFailed
 from convertkit.graph import limits
-from convertkit.graph.symbol import Graph, Node
+from convertkit.graph.nodes import Graph, Node
 from convertkit.ir import build, dims
 from convertkit.ir.dims import Dim
 from convertkit.ir.program import Check, Conditions, Refusal, collecting, has_hole, ordered
@@ -82,6 +82,10 @@ class _Context:
     owner: _Pass
     node: Node
     numpy_shapes: bool
+
+    @property
+    def subgraphs(self) -> tuple[Graph, ...]:
+        return self.node.subgraphs
 
     def run(self, subgraph: int, inputs: Sequence[Tensor]) -> list[Tensor]:
         if subgraph >= len(self.node.subgraphs):

@@ -13,6 +13,7 @@ from convertkit.passes.fusion import fuse_elementwise
 from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.options import Options
 from convertkit.passes.padding import skip_padded_rows
+from convertkit.passes.patches import extract_patches
 from convertkit.passes.softmax import expand_softmax
 
 __all__ = ["PASSES", "Options", "Pass", "optimize"]
@@ -38,6 +39,7 @@ PASSES = (
     _on_each(fold_constants),
     _on_each(fuse_attention),
     _on_each(expand_softmax),
+    _on_each(extract_patches),
     # On all functions at once, so that they share each packed matrix.
     Pass("pack_dense_layers", pack_dense_layers),
     _on_each(fuse_elementwise),

@@ -19,6 +19,7 @@ from convertkit.ir.program import Function
 from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import Map, Tensor, extents, indices
 from convertkit.passes.constants import is_constant
+from convertkit.passes.options import Options
 
 _FEWEST_FILTERS = 64  # with fewer, copying a patch takes longer than multiplying it
 _FEWEST_PRODUCTS = 2**27
@@ -61,15 +62,15 @@ def _rewrite(tensor: Tensor, op: Map, summed: tuple[Axis, ...], x: Expr, weight:
     tensor.op = Map(op.axes, product[indices([*rows, *filters])])
 
 
-def expose_products(function: Function) -> None:
+def extract_patches(function: Function, options: Options) -> None:
+    if options.weights.weights != "float32":
+        return  # convolutions are never run in a lower precision
     for tensor in function.tensors():
-        match tensor.op:
-            case (
-                Map(
-                    place=None,
-                    body=Reduce(
-                        dtype="float32", kind="sum", term=Binary(kind="mul") as term
-                    ) as total,
-                ) as op
-            ) if not term.reduces and is_constant(term.right):
-                _rewrite(tensor, op, total.axes, term.left, term.right)
+        op = tensor.op
+        if isinstance(op, Map) and op.place is None:
+            match op.body:
+                case Reduce(
+                    dtype="float32", kind="sum", term=Binary(kind="mul") as term, axes=axes
+                ):
+                    if not term.reduces and is_constant(term.right):
+                        _rewrite(tensor, op, axes, term.left, term.right)

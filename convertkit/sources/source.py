@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from convertkit.config.recipe import Recipe
+from convertkit.graph.nodes import Graph
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import InputSpec
-from convertkit.graph.symbol import Graph
 from convertkit.sources.cards import Card
 
 

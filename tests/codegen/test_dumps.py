@@ -15,7 +15,7 @@ def test_a_recipe_dumps_every_stage_and_leaves_other_files(cli, tmp_path):
     (tmp_path / "recipe.yml").write_text("dump-ir: ir\nverify: false\noutput: bundle\n")
     options = "--input", *g.specs, "--config", tmp_path / "recipe.yml"
     assert cli("convert", g.save(tmp_path), *options)[0] == 0
-    dumps = [f"{number}-{stage}.txt" for number, stage in enumerate(STAGES)]
+    dumps = [f"{number:02}-{stage}.txt" for number, stage in enumerate(STAGES)]
     assert {path.name for path in notes.parent.iterdir()} == {*dumps, "notes.txt"}
     tir = (notes.parent / dumps[-2]).read_text()
     assert all(

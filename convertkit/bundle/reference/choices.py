@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convertkit.graph.symbol import Entry, Graph, Node
+from convertkit.graph.nodes import Entry, Graph, Node
 from convertkit.ops.registry import CONVERTERS
 from convertkit.runtime.comparison import Expected, as_rows
 

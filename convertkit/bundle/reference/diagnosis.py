@@ -10,8 +10,8 @@ import numpy as np
 
 from convertkit.bundle.reference.running import Failure, run
 from convertkit.errors import CheckFailed, ConvertkitError
+from convertkit.graph.nodes import Node
 from convertkit.graph.params import Arrays
-from convertkit.graph.symbol import Node
 from convertkit.ops.branches import live_nodes
 from convertkit.runtime.checking import described
 from convertkit.runtime.comparison import Expected, compare
