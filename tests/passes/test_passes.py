@@ -112,8 +112,18 @@ def test_extract_patches(monkeypatch):
     )
     check("extract_patches", g, "", "")
     monkeypatch.setattr("convertkit.passes.patches._FEWEST_PRODUCTS", 1)
-    before = "sum(l < 4, p < 3: %x[0, l, k + p] * %w0[j, l, p])"
-    after = """"""
+    before = """
+        %y.1: float32[1, 64, 7] = map(i < 1, j < 64, k < 7)
+          sum(l < 4, p < 3: %y[0, l, k + p] * %w0[j, l, p])
+        return %y.1"""
+    after = """
+        %y.1: float32[1, 7, 3, 4] = map(i < 1, j < 7, k < 3, l < 4)
+          %y[0, l, j + k]
+        %y.2: float32[1, 7, 64] = map(i < 1, j < 7, k < 64)
+          sum(l < 12: %y.1[0, j, l // 4, l % 4] * %w0[k, l % 4, l // 4])
+        %y.3: float32[1, 64, 7] = map(i < 1, j < 64, k < 7)
+          %y.2[0, k, j]
+        return %y.3"""
     check("extract_patches", g, before, after)
 
 
