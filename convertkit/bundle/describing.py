@@ -12,6 +12,7 @@ from convertkit.codegen.compilation import kernel_table
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.lowering.program import Program, describe_inputs, describe_outputs
 from convertkit.lowering.signature import Signature
+from convertkit.ops.codes import multiplies_codes
 from convertkit.runtime.manifest import FORMAT
 from convertkit.runtime.schema import (
     Description,
@@ -42,6 +43,8 @@ def _source_sections(source: Source) -> tuple[SourceInfo, TextSettings]:
         "labels": source.text.get("labels", []),
         "assumed": [asdict(x) for x in source.assumed],
     }
+    if multiplies_codes(source.main.graph):
+        info["quantized"] = True
     text = {key: x for key, x in source.text.items() if key not in ("labels", "generation")}
     if source.card and source.about.get("head") == "lm":
         generation = source.card.generation

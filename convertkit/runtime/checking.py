@@ -130,8 +130,13 @@ def _judged(
     return row
 
 
+def _bounded_as(manifest: Manifest) -> Precision:
+    """In a quantised export, one ulp in a float operator can change a code, and all after it."""
+    return "int8" if manifest["source"].get("quantized") else manifest["precision"]
+
+
 def _findings(model: Model, case: Case, number: int, noise: bool) -> Iterator[_Finding]:
-    manifest, precision = model.manifest, model.manifest["precision"]
+    manifest, precision = model.manifest, _bounded_as(model.manifest)
     results = model(*case.inputs.values())
     rolled = functools.cache(lambda: _elsewhere_in_batch(model, case))
     for n, (spec, output) in enumerate(zip(manifest["outputs"], results, strict=True)):
@@ -217,7 +222,7 @@ def check(model: Model, cases: Sequence[Case], backed: bool = False) -> Compared
     failed = [row for row in rows if not row["ok"]]
     result: Compared = {
         "status": "failed" if failed else "passed",
-        "bound": bound(model.manifest["precision"]),
+        "bound": bound(_bounded_as(model.manifest)),
         "outputs": rows,
     }
     if shares := _unchanged_shares([row for row in rows if row["origin"] == "samples"] or rows):

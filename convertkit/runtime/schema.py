@@ -39,6 +39,7 @@ class SourceInfo(TypedDict):
     # For a checkpoint, the settings that its weights' shapes gave. Empty for a Hugging Face SOURCE.
     # Not in format 1.
     found: NotRequired[dict[str, object]]
+    quantized: NotRequired[bool]  # only if MXNet itself runs the graph's products in int8
     labels: list[str]  # the names of the classes or tags; empty if they are unknown
     assumed: NotRequired[list[Assumption]]  # Not in format 1.
 

@@ -83,7 +83,12 @@ def exports(tmp_path_factory):
 def test_exports_of_mxnet_1_verify(exports, name, shape, operator):
     symbol = exports / f"{name}-symbol.json"
     assert operator in {node["op"] for node in json.loads(symbol.read_text())["nodes"]}
-    convertkit.convert(symbol, inputs=[f"data={shape}"], strict=True, output=exports / name)
+    result = convertkit.convert(
+        symbol, inputs=[f"data={shape}"], strict=True, output=exports / name
+    )
+    verification = result.manifest["verification"]
+    assert ("cosine" in verification["bound"]) == (name != "fused")
+    assert min(row["cosine"] for row in verification["outputs"]) > 0.99999
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import numpy as np
 from convertkit.errors import Unavailable
 from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.graph.symbol import Entry
+from convertkit.ops.codes import multiplies_codes
 from convertkit.ops.registry import CONVERTERS
 from convertkit.runtime import host
 from convertkit.sources.source import Source
@@ -71,13 +72,8 @@ def _fused_by_mxnet_1(document: dict[str, Any]) -> bool:
 def _overflows_here(source: Source) -> bool:
     """Without VNNI, x86 adds pairs of int8 products in 16 bits, where large ones saturate."""
     flags = host.cpu_flags()
-    if "sse2" not in flags or flags & {"avx512_vnni", "avx_vnni"}:
-        return False
-    return any(
-        node.attrs.get("quantized", "").lower() in ("true", "1")
-        or re.search("(quantized|intgemm)_(conv|fully_connected)", node.op)
-        for node in source.main.graph.all_nodes()
-    )
+    narrow = "sse2" in flags and not flags & {"avx512_vnni", "avx_vnni"}
+    return narrow and multiplies_codes(source.main.graph)
 
 
 def run(
