@@ -159,8 +159,15 @@ def product(a: Expr, b: Expr) -> Expr:
 
 
 def widened(codes: Tensor) -> Tensor:
-    """Codes as int32, which is what their products are summed in."""
-    return build.view(codes.shape, lambda at: cast(codes[at], "int32"))
+    """Codes as int32, which is what their products are summed in.
+
+    For a CPU with VNNI, LLVM miscompiles some sums of uint8 times int8. Adding a zero that it
+    cannot see hides the unsigned operand's width.
+    """
+    if codes.dtype != "uint8":
+        return build.view(codes.shape, lambda at: cast(codes[at], "int32"))
+    zero = Tensor([1], "int32", Constant(lambda: np.zeros(1, np.int32)))
+    return build.view(codes.shape, lambda at: cast(codes[at], "int32") + zero[0])
 
 
 def dense(data: Tensor, weight: Tensor, num_hidden: int, flatten: bool) -> Tensor:
@@ -194,7 +201,7 @@ def convolution(
     same_size(inner * num_group, data.shape[1])
     same_size(outer * num_group, num_filter)
     build.expect_shape(weight, [num_filter, inner, *kernel])
-    data = padded(data, [(p, p) for p in (0, 0, *pad)], "constant", 0)
+    data = widened(padded(data, [(p, p) for p in (0, 0, *pad)], "constant", 0))
     space = []
     for size, k, d, s in zip(data.shape[2:], kernel, dilate, stride, strict=True):
         reach = (k - 1) * d + 1
@@ -204,7 +211,7 @@ def convolution(
     def term(at: Shape, tap: Shape) -> Expr:
         where = (o * s + t * d for o, s, t, d in zip(at[2:], stride, tap[1:], dilate, strict=True))
         x = data[at[0], at[1] // outer * inner + tap[0], *where]
-        return cast(x, "int32") * cast(weight[at[1], *tap], "int32")
+        return x * cast(weight[at[1], *tap], "int32")
 
     return build.compute(
         [data.shape[0], num_filter, *space],

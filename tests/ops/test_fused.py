@@ -112,6 +112,19 @@ def test_fused_nodes_that_are_refused(add, change, cause):
         g.model()
 
 
+@needs_vnni
+def test_unsigned_codes_in_a_tile_of_dot_products():
+    """Stored weights and a row of one vector's length are what LLVM gets wrong with VNNI."""
+    g = Cases(mxnet_1=False)
+    data, weight = g.data("uint8", 2, 16, 16), g.constant(g.values("int8", 48, 16))
+    inputs = [data, weight, g.constant(g.values("int8", 48))]
+    inner = Graph()
+    inner.returning(inner.FullyConnected(*map(inner.variable, "xwb"), num_hidden=48, flatten=False))
+    inputs += g.span("uint8", 1.7) + g.span("int8", 0.4) + g.span("int8", 0.6)
+    g.fuse("fully_connected", inputs, "uint8", "bytes", "", inner)
+    assert_matches(g, g.expected())
+
+
 def test_mxnet_is_no_reference_where_its_int8_products_overflow(monkeypatch, tmp_path):
     without_vnni = SimpleNamespace(cpu_flags=lambda: {"sse2", "avx2"})
     monkeypatch.setattr("convertkit.bundle.reference.running.host", without_vnni)
