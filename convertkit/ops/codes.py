@@ -8,12 +8,14 @@ and in its callers keeps MXNet's order of operations.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from convertkit.graph.attributes import Ints
+from convertkit.graph.nodes import Graph
 from convertkit.ir import build, expr
 from convertkit.ir.dims import Shape
 from convertkit.ir.expr import Expr, call, cast
@@ -26,6 +28,15 @@ SPAN = {"int8": 127.5, "uint8": 255.5}  # the code that a range's magnitude maps
 SPAN_32 = 2.0**31
 BYTES = tuple(SPAN)
 _LARGEST_INT32 = 2**31 - 128  # that float32 holds
+
+
+def multiplies_codes(graph: Graph) -> bool:
+    """Whether MXNet runs some convolution or matrix product of the graph in int8."""
+    return any(
+        node.attrs.get("quantized", "").lower() in ("true", "1")
+        or re.search("(quantized|intgemm)_(conv|fully_connected)", node.op)
+        for node in graph.all_nodes()
+    )
 
 
 def expect_dtype(x: Tensor, *allowed: str) -> None:
@@ -148,8 +159,15 @@ def product(a: Expr, b: Expr) -> Expr:
 
 
 def widened(codes: Tensor) -> Tensor:
-    """Codes as int32, which is what their products are summed in."""
-    return build.view(codes.shape, lambda at: cast(codes[at], "int32"))
+    """Codes as int32, which is what their products are summed in.
+
+    For a CPU with VNNI, LLVM miscompiles some sums of uint8 times int8. Adding a zero that it
+    cannot see hides the unsigned operand's width.
+    """
+    if codes.dtype != "uint8":
+        return build.view(codes.shape, lambda at: cast(codes[at], "int32"))
+    zero = Tensor([1], "int32", Constant(lambda: np.zeros(1, np.int32)))
+    return build.view(codes.shape, lambda at: cast(codes[at], "int32") + zero[0])
 
 
 def dense(data: Tensor, weight: Tensor, num_hidden: int, flatten: bool) -> Tensor:
@@ -183,7 +201,7 @@ def convolution(
     same_size(inner * num_group, data.shape[1])
     same_size(outer * num_group, num_filter)
     build.expect_shape(weight, [num_filter, inner, *kernel])
-    data = padded(data, [(p, p) for p in (0, 0, *pad)], "constant", 0)
+    data = widened(padded(data, [(p, p) for p in (0, 0, *pad)], "constant", 0))
     space = []
     for size, k, d, s in zip(data.shape[2:], kernel, dilate, stride, strict=True):
         reach = (k - 1) * d + 1
@@ -193,7 +211,7 @@ def convolution(
     def term(at: Shape, tap: Shape) -> Expr:
         where = (o * s + t * d for o, s, t, d in zip(at[2:], stride, tap[1:], dilate, strict=True))
         x = data[at[0], at[1] // outer * inner + tap[0], *where]
-        return cast(x, "int32") * cast(weight[at[1], *tap], "int32")
+        return x * cast(weight[at[1], *tap], "int32")
 
     return build.compute(
         [data.shape[0], num_filter, *space],
