@@ -159,15 +159,8 @@ def product(a: Expr, b: Expr) -> Expr:
 
 
 def widened(codes: Tensor) -> Tensor:
-    """Codes as int32, which is what their products are summed in.
-
-    For a CPU with VNNI, LLVM miscompiles some sums of uint8 times int8. Adding a zero that it
-    cannot see hides the unsigned operand's width.
-    """
-    if codes.dtype != "uint8":
-        return build.view(codes.shape, lambda at: cast(codes[at], "int32"))
-    zero = Tensor([1], "int32", Constant(lambda: np.zeros(1, np.int32)))
-    return build.view(codes.shape, lambda at: cast(codes[at], "int32") + zero[0])
+    """Codes as int32, which is what their products are summed in."""
+    return build.view(codes.shape, lambda at: cast(codes[at], "int32"))
 
 
 def dense(data: Tensor, weight: Tensor, num_hidden: int, flatten: bool) -> Tensor:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from convertkit.ir import expr
 from convertkit.ir.expr import Expr, select
 from convertkit.ir.nodes import Call
-from convertkit.ir.rewrite import Rewriter
 
 _EXP = (1.0, 1.0, 0.49999994, 0.16666521, 0.04166839, 0.00836871, 0.0013814613)
 _ERF = (
@@ -66,9 +65,5 @@ def is_approximated(call: Call) -> bool:
     return call.dtype == "float32" and call.function in _FUNCTIONS
 
 
-def _rule(x: Expr) -> Expr:
+def approximated(x: Expr) -> Expr:
     return _FUNCTIONS[x.function](*x.operands) if isinstance(x, Call) and is_approximated(x) else x
-
-
-def approximator() -> Rewriter:
-    return Rewriter(rule=_rule)

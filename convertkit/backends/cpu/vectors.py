@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from tvm import tirx
 
-from convertkit.backends.cpu.approximations import approximator, is_approximated
+from convertkit.backends.cpu import byte_products
+from convertkit.backends.cpu.approximations import approximated, is_approximated
 from convertkit.backends.cpu.machine import Machine
 from convertkit.backends.cpu.microkernels.base import Microkernel
 from convertkit.codegen.builder import Builder, is_long_sum
@@ -17,7 +18,7 @@ from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr
 from convertkit.ir.nodes import Branch, Call, Load, Reduce, ReduceKind
-from convertkit.ir.rewrite import substitute, walk
+from convertkit.ir.rewrite import Rewriter, substitute, walk
 from convertkit.ir.tensor import offset
 
 # Waking the other threads costs about as much as this many elements.
@@ -29,7 +30,10 @@ class CpuBuilder(Builder):
         super().__init__(kernel)
         self.lanes, self.lane, self.panel = machine.lanes, Axis(machine.lanes), machine.panel
         self.microkernel = microkernel  # of dense layers
-        self.prepare = approximator()
+        if machine.features & byte_products.AFFECTED:
+            self.prepare = Rewriter(rule=lambda x: byte_products.fenced(approximated(x)))
+        else:
+            self.prepare = Rewriter(rule=approximated)
 
     @contextmanager
     def tasks(self, count: Dim) -> Iterator[Dim]:
