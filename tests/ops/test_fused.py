@@ -177,3 +177,14 @@ def test_ring_buffers():
     assert_close(model(**g.inputs), expected)
     with pytest.raises(convertkit.BadInput, match="must fit into"):
         model(**g.inputs | {"x0": g.normal(2, 6)})
+
+
+@pytest.mark.slow
+def test_fused_nodes_compile_for_cuda(tmp_path):
+    g = Cases(mxnet_1=False)
+    for family in FAMILIES:
+        family(g)
+    (tmp_path / "ptx.yml").write_text("device: cuda\nptx: 80\n")
+    result = g.convert(tmp_path, target=tmp_path / "ptx.yml")
+    code = (result.bundle / "model.so").read_bytes()
+    assert code.count(b".entry") >= len(result.manifest["kernels"])
