@@ -32,7 +32,7 @@ class _Pass:
                 continue
             if any(source not in values for source, _ in read_inputs(node)):
                 continue
-            if (converter := converter_for(node)) is None or attribute_problem(node, {}):
+            if (converter := converter_for(node)) is None or attribute_problem(node, converter):
                 continue
             if (outputs := self._convert(graph, node, converter, values)) is not None:
                 values[number] = outputs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from convertkit.errors import CheckFailed, nearest
 from convertkit.graph.nodes import Graph, Node
 from convertkit.ir.program import Refusal
 from convertkit.ops.branches import downstream, keep_flags, live_nodes, live_operators
-from convertkit.ops.registry import CONVERTERS, REFUSED, converter_for, operator_name
+from convertkit.ops.registry import CONVERTERS, REFUSED, Converter, converter_for, operator_name
 from convertkit.ops.skeleton import skeleton
 from convertkit.ops.training import likely_labels
 
@@ -63,33 +64,32 @@ def _misspelt(name: str) -> str:
     return nearest(name.removeprefix(prefix), known, likeness=0.85).replace("'", f"'{prefix}", 1)
 
 
-def _why_no_converter(node: Node) -> str:
-    name = operator_name(node)
+def _why_no_converter(op: str, name: str) -> str:
     if name in REFUSED:
         return f"it is not converted, because {REFUSED[name].rstrip('.')}."
-    if node.op == "Custom":
+    if op == "Custom":
         return f"'{name}' is Python code of the model's own, and needs a plug-in.{_misspelt(name)}"
     return f"no converter for this operator.{_misspelt(name)}"
 
 
-def attribute_problem(node: Node, explained: dict[str, str]) -> Problem | None:
-    """`explained` remembers why an operator has no converter, which is slow to put in words."""
-    if converter := converter_for(node):
-        try:
-            converter.attributes(node)
-        except Refusal as refusal:
-            return Problem(node.name, node.op, str(refusal))
-        return None
-    name = operator_name(node)
-    if name not in explained:
-        explained[name] = _why_no_converter(node)
-    return Problem(node.name, node.op, explained[name])
+def attribute_problem(node: Node, converter: Converter) -> Problem | None:
+    try:
+        converter.attributes(node)
+    except Refusal as refusal:
+        return Problem(node.name, node.op, str(refusal))
+    return None
 
 
 def attribute_problems(graph: Graph) -> list[Problem]:
     """All that can be found wrong without shapes."""
-    explained: dict[str, str] = {}
-    return [x for node in live_operators(graph) if (x := attribute_problem(node, explained))]
+    problems = []
+    why = functools.cache(_why_no_converter)  # looking for a misspelling is slow
+    for node in live_operators(graph):
+        if (converter := converter_for(node)) is None:
+            problems.append(Problem(node.name, node.op, why(node.op, operator_name(node))))
+        elif problem := attribute_problem(node, converter):
+            problems.append(problem)
+    return problems
 
 
 def _with_their_graphs(graph: Graph) -> Iterator[tuple[Graph, Node]]:

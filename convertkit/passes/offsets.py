@@ -39,7 +39,7 @@ def _with_offsets(op: Op, replacement: Callable[[int], Dim]) -> Op:
     return op.rewritten(Rewriter(rule=rule))
 
 
-def _template(tensor: Tensor) -> tuple[str, tuple[int, ...]]:
+def _template(tensor: Tensor) -> tuple[str, tuple[int, ...]] | None:
     """A text that is equal for tensors that differ only in their offsets, and those offsets."""
     offsets = []
 
@@ -48,6 +48,8 @@ def _template(tensor: Tensor) -> tuple[str, tuple[int, ...]]:
         return Symbol("offset").dim
 
     op = _with_offsets(tensor.op, blank)
+    if not offsets:
+        return None
     text, _, _ = standalone(Tensor(tensor.shape, tensor.dtype, op))
     return text, tuple(offsets)
 
@@ -65,8 +67,8 @@ def _pass_as_arguments(tensor: Tensor, spans: list[tuple[int, int]]) -> None:
 def parameterize_offsets(function: Function, _: Options) -> None:
     alike: defaultdict[str, dict[Tensor, tuple[int, ...]]] = defaultdict(dict)
     for tensor in function.tensors():
-        if isinstance(tensor.op, Map):
-            text, offsets = _template(tensor)
+        if isinstance(tensor.op, Map) and (template := _template(tensor)):
+            text, offsets = template
             alike[text][tensor] = offsets
     for group in alike.values():
         if len(set(group.values())) >= _FEWEST_VARIANTS:
