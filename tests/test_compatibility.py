@@ -23,6 +23,7 @@ from convertkit.runtime.manifest import damage, read_manifest
 from convertkit.runtime.model import Model
 from convertkit.tuning.records import Records
 from tests.attention_graphs import gluonnlp_1
+from tests.backends.test_kernels import layer
 from tests.conftest import ROOT, python
 from tests.graphs import Graph, assert_close, small_net
 from tests.programs import imported
@@ -124,6 +125,23 @@ def kernel_names():
 
 def test_kernels_keep_the_names_that_format_2_records_give_them():
     assert kernel_names() == json.loads((FORMAT_2 / "kernel-names.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "inputs", "file", "name"),
+    [
+        ("x86-64-v3", "int8", 768, "cpu-332376fb7150", "dense_a883052eda10"),
+        ("x86-64-v3", "int8", 331, "cpu-332376fb7150", "dense_957edf50fd91"),
+        ("x86-64-v3", "int8x16", 768, "cpu-dfdaebc15653", "dense_1eafcd81147e"),
+        ("x86-64", "int8", 768, "cpu-cc0c9041b9b1", "dense_a883052eda10"),
+        ("aarch64", "int8", 768, "cpu-12d04bba4899", "dense_d7839a661aba"),
+    ],
+)
+def test_rotated_layers_find_the_records_of_unrotated_ones(target, precision, inputs, file, name):
+    function, backend = imported(layer(inputs, 96)), backend_for(find_target(target), precision)
+    passes.optimize([function], passes.Options(backend.weights, 512), lambda _: None)
+    assert Records(backend).path.stem == file
+    assert name in ModuleWriter([function]).kernels
 
 
 def test_a_plug_in_of_the_first_release(tmp_path):

@@ -11,7 +11,17 @@ from convertkit.ir.dims import Axis, Dim, Symbol
 from convertkit.ir.nodes import Convolve, Dot, Reduce, Winograd
 from convertkit.ir.printer import standalone, standalone_loop
 from convertkit.ir.rewrite import find, walk
-from convertkit.ir.tensor import Attention, Input, Loop, Map, Scan, Tensor, TopK, extents
+from convertkit.ir.tensor import (
+    Attention,
+    Input,
+    Loop,
+    Map,
+    Scan,
+    Tensor,
+    TopK,
+    extents,
+    row_ranges,
+)
 
 # Manifests and `bench --profile` show these, so a top-k keeps the name `rank` there.
 Kind = Literal["map", "reduce", "dense", "convolution", "attention", "rank", "scan", "loop"]
@@ -30,7 +40,7 @@ class Kernel:
     symbols: list[Symbol]
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.op, self.writes = tensor, tensor.op, [tensor]
+        self.tensor, self.op, self.writes = tensor, tensor.op, [tensor, *row_ranges(tensor)]
         self.text, self.reads, self.symbols = standalone(tensor)
 
     @cached_property

@@ -170,7 +170,9 @@ class Schedule:
         else:
             into = op.into if isinstance(op, Map) else None
             held = self._storage[tensor] = self._storage.get(into, into) if into else tensor
-            steps.append(self._launch(Kernel(tensor), held))
+            kernel = Kernel(tensor)
+            _, *self._results[tensor] = kernel.writes
+            steps.append(self._launch(kernel, held, *self._results[tensor]))
         if symbol := self._measured.get(tensor):
             steps.append(Measure(symbol, self._storage[tensor]))
             self._known.add(symbol)

@@ -59,7 +59,7 @@ class Expr(metaclass=_Interning):
     free: frozenset[Atom]  # the axes and symbols that it depends on
     size: int  # in nodes, counting a shared one each time
     depth: int
-    reduces: bool  # whether it holds a `Reduce`, a `Dot`, a `Convolve` or a `Winograd`
+    reduces: bool  # whether it holds a `Reduce`, `Dot`, `Convolve`, `Winograd` or `Rotated`
 
     def __post_init__(self) -> None:
         _, *fields = vars(self).values()
@@ -77,7 +77,7 @@ class Expr(metaclass=_Interning):
             free=free,
             size=1 + sum(part.size for part in parts),
             depth=own_depth + max((part.depth for part in parts), default=0),
-            reduces=isinstance(self, Reduce | Dot | Convolve | Winograd)
+            reduces=isinstance(self, Reduce | Dot | Convolve | Winograd | Rotated)
             or any(isinstance(part, Expr) and part.reduces for part in parts),
         )
 
@@ -347,6 +347,23 @@ class Winograd(Expr):
     column: Dim
     term: Expr
     axes: tuple[Axis, ...]
+
+
+@_operation("rotated")
+class Rotated(Expr):
+    """One element of the row that `term` has over `axis`, rotated as in `passes/rotation.py`.
+
+    It is the whole body of a map, and `column` is that map's last axis. Columns past the row are 0.
+    In float32 `levels` is 0. Otherwise the element is a code from 0 to `levels`, which stands for
+    `least + code * step`, and the map has each row's `least` and `step` as its two `Result`s.
+    """
+
+    dtype: str
+    axis: Axis
+    term: Expr
+    factors: Tensor
+    levels: int
+    column: Dim
 
 
 @_operation("product")

@@ -32,6 +32,7 @@ from convertkit.ir.nodes import (
     Product,
     Reduce,
     Reinterpret,
+    Rotated,
     Select,
     Threshold,
     Truncate,
@@ -260,6 +261,11 @@ class Notation:
             case Winograd():
                 tile = f"{self.axes(*x.axes)}: {self.expr(x.term)}"
                 return f"{x.kind}({tile})[{self.dim(x.row)}, {self.dim(x.column)}]"
+            case Rotated():
+                row = f"{self.axes(x.axis)}: {self.expr(x.term)}"
+                levels = f", codes up to {x.levels}" if x.levels else ""
+                factors = self.names.tensor(x.factors)
+                return f"rotated<{x.dtype}>({row}, by {factors}{levels})[{self.dim(x.column)}]"
             case Product():
                 return "product"
         return f"{x.op}<{x.dtype}>"  # those that only kernels have

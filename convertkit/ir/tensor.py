@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from convertkit.ir import dims
 from convertkit.ir.dims import Axis, Dim, Shape, Symbol
-from convertkit.ir.nodes import Convolve, Dot, Expr, Load, Product
+from convertkit.ir.nodes import Convolve, Dot, Expr, Load, Product, Rotated
 from convertkit.ir.rewrite import Rewriter, substitute, walk
 
 Array: TypeAlias = NDArray[np.generic]
@@ -165,7 +165,10 @@ class If(Op):
 
 @dataclass(frozen=True, eq=False)
 class Result(Op):
-    """One result of the `Loop` or `If` that defines `owner`, which has no elements itself."""
+    """One result of the operation that defines `owner`.
+
+    That is a `Loop` or an `If`, which has no elements itself, or a map that has `row_ranges`.
+    """
 
     owner: Tensor
     position: int
@@ -215,7 +218,8 @@ class Tensor:
         if self._found is None or self._found.op is not self.op:
             parts = list(self.op.parts())
             nodes = list(walk(*parts, *self.shape))
-            named = [arg for x in nodes if isinstance(x, Load | Dot | Convolve) for arg in x.args]
+            readers = (x for x in nodes if isinstance(x, Load | Dot | Convolve | Rotated))
+            named = [arg for x in readers for arg in x.args]
             reads = dict.fromkeys(x for x in named + parts if isinstance(x, Tensor))
             self._found = _Uses(self.op, [x for x in nodes if isinstance(x, Symbol)], list(reads))
         return self._found
@@ -242,6 +246,15 @@ class Tensor:
 
 def constant(array: Array, name: str = "") -> Tensor:
     return Tensor(array.shape, array.dtype.name, Constant(lambda: array), name)
+
+
+def row_ranges(tensor: Tensor) -> list[Tensor]:
+    """The least value and the step of each row, if `tensor` is the codes of a `Rotated`."""
+    match tensor.op:
+        case Map(body=Rotated(levels=levels)) if levels:
+            rows = tensor.shape[:-1]
+            return [Tensor(rows, "float32", Result(tensor, n), tensor.name) for n in range(2)]
+    return []
 
 
 def offset(load: Load) -> Dim:

@@ -28,6 +28,7 @@ from convertkit.ir.nodes import (
     Product,
     Reduce,
     Reinterpret,
+    Rotated,
     Select,
     Threshold,
     Truncate,
@@ -49,6 +50,8 @@ from convertkit.ir.tensor import (
     Tensor,
     TopK,
     extents,
+    indices,
+    row_ranges,
 )
 
 
@@ -108,6 +111,8 @@ def _dtype_problem(x: Expr) -> str | None:
             return "both dtypes must have the same width"
         case Dot() | Convolve() if x.dtype not in ("float32", "int32"):
             return "a dense layer sums in float32 or int32"
+        case Rotated() if x.term.dtype != "float32" or is_float(x.dtype) == bool(x.levels):
+            return "it rotates float32, and has levels exactly if it gives integers"
     return None
 
 
@@ -144,11 +149,12 @@ def _pairwise_alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
         _has_type(b, a.shape, a.dtype)
 
 
-def _result_types(op: object) -> list[tuple[Shape, str]]:
+def _result_types(owner: Tensor) -> list[tuple[Shape, str]]:
+    op = owner.op
     if isinstance(op, Loop):
         stacks = [((op.count, *x.shape), x.dtype) for x in op.emits]
         return stacks + [(x.shape, x.dtype) for x in op.states]
-    return [(x.shape, x.dtype) for x in op.then] if isinstance(op, If) else []
+    return [(x.shape, x.dtype) for x in (op.then if isinstance(op, If) else row_ranges(owner))]
 
 
 def _check_map(tensor: Tensor, op: Map) -> None:
@@ -158,6 +164,9 @@ def _check_map(tensor: Tensor, op: Map) -> None:
     _expect(
         op.place is None or len(op.place) == tensor.ndim, "its place needs an index for each size"
     )
+    for rotated in find(Rotated, op.body):
+        by_rows = rotated is op.body and (rotated.column,) == indices(op.axes[-1:])
+        _expect(by_rows, "a rotation must be its whole body, and run along its last axis")
     if op.into:
         _has_type(op.into, tensor.shape, tensor.dtype)
 
@@ -209,7 +218,7 @@ def _check_operation(tensor: Tensor) -> None:
             _pairwise_alike(op.then, op.otherwise)
             _check_condition(op.condition)
         case Result():
-            types = _result_types(op.owner.op)
+            types = _result_types(op.owner)
             _expect(0 <= op.position < len(types), f"there is no result {op.position}")
             _has_type(tensor, *types[op.position])
         case _:

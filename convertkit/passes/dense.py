@@ -3,11 +3,14 @@
     before:  %y[i, j] = sum(k < 8: %x[i, k] * %w[j, k]), with %w: float32[20, 8]
     after:   %y[i, j] = dot(k < 8: %x[i, k], %w column j), with %w: float32[2, 8, 16]
 
-Only these products run in a lower precision. Their sums stay in float32.
+Only these products run in a lower precision. Their sums stay in float32. In int8, each layer has a
+format of its own, which `_format_of_layer` chooses.
 """
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -16,10 +19,12 @@ import numpy as np
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim, Shape
 from convertkit.ir.expr import Expr
-from convertkit.ir.nodes import Dot, Load, ReduceKind
+from convertkit.ir.nodes import Dot, Load, ReduceKind, Rotated
 from convertkit.ir.program import Function
+from convertkit.ir.regions import varying
 from convertkit.ir.rewrite import find, substitute
-from convertkit.ir.tensor import Constant, Map, Tensor, extents, indices, offset
+from convertkit.ir.tensor import Array, Constant, Map, Tensor, extents, indices, offset, row_ranges
+from convertkit.passes import rotation
 from convertkit.passes.attention import sum_of_products
 from convertkit.passes.constants import evaluator, is_constant
 from convertkit.passes.inlining import inline_into
@@ -27,57 +32,77 @@ from convertkit.passes.operands import Ranges, computed, packed_weights, rounded
 from convertkit.passes.options import Options
 from convertkit.passes.packing import Floats, WeightFormat
 
+# An outlier spoils a short row less, and shorter rows than these are hardly found in transformers.
+_FEWEST_INPUTS_TO_ROTATE = 2 * rotation.BLOCK
+# A layer with fewer outputs is usually a model's head, whose errors no later layer averages out. It
+# is so small that float32 costs about as much as quantizing its input would.
+_FEWEST_OUTPUTS_IN_INT8 = 16
+
+
+def _format_of_layer(usual: WeightFormat, outputs: int, inputs: int, in_loop: bool) -> WeightFormat:
+    """In int8 a layer is rotated or kept in float32, unless its input is very short.
+
+    The steps of a loop are left as they are, since its fused kernel has one format and no rotation.
+    """
+    if usual.weights != "int8" or inputs < _FEWEST_INPUTS_TO_ROTATE or in_loop:
+        return usual
+    if outputs < _FEWEST_OUTPUTS_IN_INT8:
+        return WeightFormat(usual.panel)
+    return dataclasses.replace(usual, rotated=True)
+
 
 @dataclass(frozen=True)
 class _Matrix:
     packed: Tensor
     scales: Tensor  # for int8: the step of each output channel
     sums: Tensor  # for int8: the sum of each channel's rounded weights
+    factors: Tensor  # if it is rotated: what each block of the input is multiplied by
+
+
+def _packed(
+    layout: WeightFormat, shape: tuple[int, ...], values: Callable[[], Array], name: str
+) -> _Matrix:
+    """`values` gives the matrix, whose `shape` is outputs by inputs."""
+
+    @functools.cache
+    def factors() -> Floats:
+        return rotation.input_factors(np.asarray(values(), np.float32))
+
+    def make() -> Floats:
+        matrix = np.asarray(values(), np.float32)
+        return rotation.rotated_weights(matrix, factors()) if layout.rotated else matrix
+
+    packed = Constant(lambda: packed_weights(layout, make(), name))
+    blocks = rotation.block_count(shape[1]), rotation.BLOCK
+    return _Matrix(
+        Tensor(layout.shape(*shape), layout.word, packed, name),
+        Tensor(shape[:1], "float32", Constant(lambda: layout.scales(make())), f"{name}.scales"),
+        Tensor(shape[:1], "float32", Constant(lambda: layout.rounded_sums(make())), f"{name}.sums"),
+        Tensor(blocks, "float32", Constant(factors), f"{name}.factors"),
+    )
 
 
 @dataclass
 class _Packer:
-    layout: WeightFormat
     axes: dict[Shape, tuple[Axis, Axis]] = field(default_factory=dict)
-    matrices: dict[tuple[Shape, Expr], _Matrix] = field(default_factory=dict)
+    matrices: dict[tuple[WeightFormat, Shape, Expr], _Matrix] = field(default_factory=dict)
     read_in_place: set[Tensor] = field(default_factory=set)  # as the rows of a dense layer
 
-    def matrix(self, weight: Expr, n: Axis, k: Axis) -> _Matrix:
+    def matrix(self, layout: WeightFormat, weight: Expr, n: Axis, k: Axis) -> _Matrix:
         """Written over shared axes, two uses of one matrix are one expression."""
         shape = dims.fixed(extents([n, k]))
         axes = self.axes.setdefault(shape, (Axis(n.extent), Axis(k.extent)))
         weight = substitute(weight, {n: axes[0].index, k: axes[1].index})
-        if (shape, weight) not in self.matrices:
-            values, name = evaluator(axes, weight), find(Load, weight)[0].tensor.name
+        if (key := (layout, shape, weight)) not in self.matrices:
+            name = find(Load, weight)[0].tensor.name
+            self.matrices[key] = _packed(layout, shape, evaluator(axes, weight), name)
+        return self.matrices[key]
 
-            def make() -> Floats:
-                return np.asarray(values(), np.float32)
-
-            self.matrices[shape, weight] = _Matrix(
-                Tensor(
-                    self.layout.shape(*shape),
-                    self.layout.word,
-                    Constant(lambda: packed_weights(self.layout, make(), name)),
-                    name,
-                ),
-                Tensor(
-                    shape[:1],
-                    "float32",
-                    Constant(lambda: self.layout.scales(make())),
-                    f"{name}.scales",
-                ),
-                Tensor(
-                    shape[:1],
-                    "float32",
-                    Constant(lambda: self.layout.rounded_sums(make())),
-                    f"{name}.sums",
-                ),
-            )
-        return self.matrices[shape, weight]
-
-    def rewrite(self, tensor: Tensor, op: Map, k: Axis, x: Expr, weight: Expr) -> None:
+    def rewrite(
+        self, tensor: Tensor, op: Map, k: Axis, x: Expr, weight: Expr, layout: WeightFormat
+    ) -> None:
         *rows, n = op.axes
-        matrix, at, layout = self.matrix(weight, n, k), indices(rows), self.layout
+        matrix, at = self.matrix(layout, weight, n, k), indices(rows)
         (size,) = dims.fixed([k.extent])
         depth = Axis(layout.depth(size))
 
@@ -95,19 +120,35 @@ class _Packer:
                 [*at, depth.dim]
             )
 
+        def rotated(levels: int) -> Load:
+            """Reads a rotated copy of the input, which is quantized unless `levels` is 0."""
+
+            def element(where: Shape) -> Expr:
+                along = Axis(size)
+                term = source(where[:-1], along.index)
+                return Rotated(layout.activations, along, term, matrix.factors, levels, where[-1])
+
+            copy = computed((*extents(rows), depth.extent), element, tensor.name)
+            return copy.load([*at, depth.dim])
+
+        def extreme(kind: ReduceKind, row: Shape) -> Expr:
+            along = Axis(size)
+            return expr.reduce(kind, source(row, along.index), along)
+
         body: Expr
         if layout.quantized:
-
-            def extreme(kind: ReduceKind, row: Shape) -> Expr:
-                along = Axis(size)
-                return expr.reduce(kind, source(row, along.index), along)
-
-            ranges = Ranges.measure(extents(rows), extreme, layout.levels(size), tensor.name)
-            row = prepared(lambda value, row: ranges.quantized(value, row, layout.activations))
+            if layout.rotated:
+                row = rotated(layout.levels(size))
+                ranges = Ranges(*row_ranges(row.tensor))
+            else:
+                ranges = Ranges.measure(extents(rows), extreme, layout.levels(size), tensor.name)
+                row = prepared(lambda value, row: ranges.quantized(value, row, layout.activations))
             total = Dot("int32", depth, row, matrix.packed, n.index)
             body = ranges.restored(total, at, matrix.scales[n.index], matrix.sums[n.index])
         else:
-            if layout.activations != "float32":
+            if layout.rotated:
+                row = rotated(levels=0)
+            elif layout.activations != "float32":
                 row = prepared(lambda value, _: rounded(value, layout.activations))
             elif isinstance(x, Load) and dims.stride(offset(x), k) == 1 and depth.extent == size:
                 row = substitute(x, {**dict(zip(rows, at, strict=True)), k: depth.dim})
@@ -125,7 +166,7 @@ class _Packer:
         A matrix that is also the input of a dense layer is left, as that kernel needs plain rows.
         """
         tied = set()
-        for (shape, weight), matrix in self.matrices.items():
+        for (layout, shape, weight), matrix in self.matrices.items():
             n, k = axes = self.axes[shape]
             if (
                 isinstance(weight, Load)
@@ -133,7 +174,7 @@ class _Packer:
                 and weight.tensor.shape == shape
                 and weight.tensor not in self.read_in_place
             ):
-                panel, column = dims.divide(n.index, self.layout.panel)
+                panel, column = dims.divide(n.index, layout.panel)
                 element = expr.cast(matrix.packed[panel, k.index, column], "float32")
                 weight.tensor.op = Map(axes, element, view=True)
                 tied.add(weight.tensor)
@@ -141,8 +182,10 @@ class _Packer:
 
 
 def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
-    packer = _Packer(options.weights)
-    for tensor in (tensor for function in functions for tensor in function.tensors()):
+    packer = _Packer()
+    tensors = [tensor for function in functions for tensor in function.tensors()]
+    loops = varying(tensors)
+    for tensor in tensors:
         op = tensor.op
         if not isinstance(op, Map) or not op.axes or not (parts := sum_of_products(op.body)):
             continue
@@ -150,7 +193,9 @@ def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
         for x, weight in ((a, b), (b, a)):
             static = all(isinstance(size, int) for size in extents([n, k]))
             if static and n not in x.free and weight.free <= {n, k} and is_constant(weight):
-                packer.rewrite(tensor, op, k, x, weight)
+                outputs, inputs = dims.fixed(extents([n, k]))
+                layout = _format_of_layer(options.weights, outputs, inputs, bool(loops[tensor]))
+                packer.rewrite(tensor, op, k, x, weight, layout)
                 break
     if options.weights.weights == "float32" or options.in_float16:
         tied = packer.tie()

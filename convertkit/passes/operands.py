@@ -39,6 +39,12 @@ def rounded(value: Expr, activations: str) -> Expr:
     return value
 
 
+def quantized(value: Expr, least: Expr, step: Expr, dtype: str) -> Expr:
+    """The number of steps from `least` to `value`, rounded to the nearest."""
+    scaled = (value - least) * (1 / expr.binary("max", step, 1e-30)) + 0.5
+    return cast(Truncate("int32", scaled), dtype)
+
+
 @dataclass(frozen=True)
 class Ranges:
     """Each row of an input is quantized from its own least to its own greatest value."""
@@ -56,8 +62,7 @@ class Ranges:
         )
 
     def quantized(self, value: Expr, row: Shape, dtype: str) -> Expr:
-        scaled = (value - self.least[row]) * (1 / expr.binary("max", self.step[row], 1e-30)) + 0.5
-        return cast(Truncate("int32", scaled), dtype)
+        return quantized(value, self.least[row], self.step[row], dtype)
 
     def restored(self, total: Expr, row: Shape, scale: Expr, weight_sum: Expr) -> Expr:
         """A sum of products of integers, as the sum of the products that they stand for."""

@@ -27,6 +27,12 @@ _STORED = {
     "int8": np.int8,
 }
 
+# Rotated weights are spread like a normal distribution, so the few that meet in one 16-bit sum are
+# never all large. Bounding their sum, and not each of them, frees a bit. These are the largest
+# activations that share it best between the two sides, by the number of products in a sum.
+_ROTATED_LEVELS = {2: 255, 4: 191}
+_ROWS_IN_CACHE = 64
+
 
 @dataclass(frozen=True)
 class WeightFormat:
@@ -37,6 +43,9 @@ class WeightFormat:
     depth_multiple: int = 1
     narrow: bool = False  # 7-bit integers on both sides, so that four products fit in 16 bits
     narrow_activations: bool = False  # 7-bit activations alone, so that two products do
+    # How many products a microkernel that reads these weights may add up in 16 bits: 2 or 4.
+    products_in_int16: int | None = None
+    rotated: bool = False  # whether both operands are rotated, as `passes/rotation.py` describes
 
     @property
     def word(self) -> str:
@@ -67,12 +76,21 @@ class WeightFormat:
         """The largest quantized activation for which a whole sum still fits in int32."""
         seven_bits = self.narrow or self.narrow_activations
         most = 127 if seven_bits else expr.exact_range(self.activations)[1]
+        if self.rotated and self.products_in_int16:
+            most = _ROTATED_LEVELS[self.products_in_int16]
         return min(most, (2**31 - 1) // (127 * inputs))
 
     def scales(self, matrix: Floats) -> Floats:
         """One int8 step of each output channel."""
         largest: Floats = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
-        return largest / np.float32(63 if self.narrow else 127)
+        if not (self.rotated and (products := self.products_in_int16)):
+            return largest / np.float32(63 if self.narrow else 127)
+        # Rounding may add half a step to each weight of a sum.
+        room = (2**15 - 1) // _ROTATED_LEVELS[products] - products // 2
+        parts = np.split(matrix, range(_ROWS_IN_CACHE, len(matrix), _ROWS_IN_CACHE))
+        sums = np.concatenate([_largest_sums(part, products) for part in parts])
+        scales: Floats = np.maximum(largest / np.float32(127), sums / np.float32(room))
+        return scales
 
     def quantize(self, matrix: Floats) -> Floats:
         scaled: Floats = (
@@ -84,6 +102,21 @@ class WeightFormat:
     def rounded_sums(self, matrix: Floats) -> Floats:
         sums: Floats = self.quantize(matrix).sum(axis=1)
         return sums * self.scales(matrix)
+
+
+def _largest_sums(matrix: Floats, products: int) -> Floats:
+    """For each row, the greatest magnitude that a 16-bit sum has with any inputs from 0 to 1.
+
+    Such a sum takes two neighbours. With four products, it takes the same two of the next word too.
+    """
+    padded = np.pad(matrix, [(0, 0), (0, -matrix.shape[1] % 8)])
+    largest = np.zeros(len(matrix), np.float32)
+    for of_one_sign in (np.maximum(padded, 0), np.maximum(-padded, 0)):
+        pairs = of_one_sign[:, 0::2] + of_one_sign[:, 1::2]
+        sums = [pairs] if products == 2 else [pairs[:, n::4] + pairs[:, n + 2 :: 4] for n in (0, 1)]
+        for each in sums:
+            np.maximum(largest, each.max(axis=1), out=largest)
+    return largest
 
 
 def bfloat16_bits(x: Expr) -> Expr:

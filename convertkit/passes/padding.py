@@ -22,7 +22,7 @@ from convertkit.ir.expr import Expr
 from convertkit.ir.nodes import Dot, Load, Select, Threshold
 from convertkit.ir.program import Function, consumers
 from convertkit.ir.rewrite import Rewriter, find, replace, substitute, walk
-from convertkit.ir.tensor import Attention, Map, Tensor, indices, offset
+from convertkit.ir.tensor import Attention, Map, Result, Tensor, indices, offset
 from convertkit.passes.options import Options
 
 _BATCH = Axis(dims.MAX_SIZE)
@@ -192,8 +192,10 @@ def skip_padded_rows(function: Function, options: Options) -> None:
     for tensor in reversed(tensors):
         if _place(tensor) is None or (tensor.ndim == 2 and find(Dot, *tensor.op.parts())):
             continue
-        reads = [(x, user) for user in users[tensor] for x in _loads(user) if x.tensor is tensor]
-        if {user for _, user in reads} != set(users[tensor]):
+        # The ranges of quantized rows are results, which are read only beside those rows.
+        readers = [user for user in users[tensor] if not isinstance(user.op, Result)]
+        reads = [(x, user) for user in readers for x in _loads(user) if x.tensor is tensor]
+        if {user for _, user in reads} != set(readers):
             continue
         if tensor in positional:
             candidates = [positional[tensor]]

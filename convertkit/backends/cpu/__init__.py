@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
 from convertkit.backends.cpu import (
@@ -10,6 +11,7 @@ from convertkit.backends.cpu import (
     dense,
     maps,
     recurrent,
+    rotation,
     sorting,
     windows,
     winograd,
@@ -26,6 +28,7 @@ from convertkit.runtime.schema import LevelName
 RULES = (
     recurrent.fused_loop,
     dense.dense_layer,
+    rotation.rotated_rows,
     convolution.convolution,
     winograd.tile_transform,
     windows.sliding_window,
@@ -55,6 +58,9 @@ class CpuBackend(Backend):
         self.weights = self.microkernel.weight_format(
             _SHARED_PANEL if level else self.machine.panel
         )
+        if level and self.weights.activations == "uint8":
+            # The levels without VNNI read these weights too.
+            self.weights = dataclasses.replace(self.weights, products_in_int16=2)
         self.requirements = {"cpu_features": self.machine.linux_flags}
         if precision != "fp32" and self.machine.features & {"f16c", "neon"}:
             self.cache_dtype = "float16"

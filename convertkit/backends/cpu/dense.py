@@ -19,7 +19,8 @@ from itertools import chain
 
 import numpy as np
 
-from convertkit.backends.cpu import tile
+from convertkit.backends.cpu import microkernels, tile
+from convertkit.backends.cpu.microkernels.base import Microkernel
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.backends.cpu.work_stealing import runs
 from convertkit.codegen.backend import Choices, Knobs, Match
@@ -45,9 +46,15 @@ def dense_layer(b: CpuBuilder) -> Match | None:
         "slab": [256 if b.panel <= 16 else 96, 64, 128, 192, 384, 768],  # words
         "block_columns": [384, 64, 128, 192, 768],
         "block_rows": [192, 48, 96, 384],
-        "unroll": list(b.microkernel.unrolls),
+        "unroll": list(_microkernel(b, op).unrolls),
     }
     return Match(b, lambda choices: _DenseKernel(b, op, choices).write(), knobs)
+
+
+def _microkernel(b: CpuBuilder, op: Map) -> Microkernel:
+    """That of the model's precision, unless this layer's weights were kept in float32."""
+    (dot,) = find(Dot, op.body)
+    return microkernels.available()["fp32"] if dot.weights.dtype == "float32" else b.microkernel
 
 
 def _divisor(number: int, at_most: int) -> int:
@@ -69,7 +76,7 @@ class _Slab:
 
 class _DenseKernel:
     def __init__(self, b: CpuBuilder, op: Map, choices: Choices) -> None:
-        self.b, self.op = b, op
+        self.b, self.op, self.microkernel = b, op, _microkernel(b, op)
         (self.dot,) = find(Dot, op.body)
         self.input, self.packed = self.dot.row, self.dot.weights
         self.panels, self.words, self.panel = dims.fixed(self.packed.shape)
@@ -78,7 +85,7 @@ class _DenseKernel:
         self.strips, self.width = -(-self.panels // self.streams), self.streams * self.panel
         self.stride = self.words * self.panel  # from one panel to the next
         self.rows = dims.product(extents(op.axes[:-1]))
-        self.tile_rows, self.step = b.microkernel.rows, b.microkernel.words_per_step
+        self.tile_rows, self.step = self.microkernel.rows, self.microkernel.words_per_step
         self.unroll = _divisor(self.words // self.step, choices["unroll"]) * self.step
         self.slabs = -(-self.words // choices["slab"])
         self.slab = -(-self.words // (self.slabs * self.unroll)) * self.unroll
@@ -92,7 +99,7 @@ class _DenseKernel:
         units = dims.ceil_div(self.rows, height) * self.strips
         with (
             runs(b, units, self._longest) as (unit, count),
-            b.linking(b.microkernel.llvm_functions),
+            b.linking(self.microkernel.llvm_functions),
         ):
             self.sums = b.scratch([self.block_rows, self.block_strips * self.width], self.dot.dtype)
             top = b.hold_dim(unit // self.strips * height)
@@ -197,7 +204,7 @@ class _DenseKernel:
         spreads the traffic. A tile of leftover rows may be the only one, so it fetches everything.
         """
         b = self.b
-        first_input = substitute(self.input, {self.dot.axis: slab.begin * b.microkernel.group})
+        first_input = substitute(self.input, {self.dot.axis: slab.begin * self.microkernel.group})
         starts = [
             b.hold_dim(
                 offset(substitute(first_input, assigned(self.op.axes[:-1], slab.top + row + n)))
@@ -219,7 +226,7 @@ class _DenseKernel:
             for step in range(0, self.unroll, self.step):
                 tile.multiply(
                     b,
-                    b.microkernel,
+                    self.microkernel,
                     sums,
                     lambda r, k: flat(self.input.tensor, starts[r] + k),
                     lambda word, column: self._weight(slab, word, column),

@@ -58,7 +58,8 @@ class Microkernel:
 
     def weight_format(self, panel: int) -> WeightFormat:
         multiple = self.group * self.words_per_step if self.words_per_step > 1 else 1
-        narrowing = self.narrow, self.narrow_activations
+        products_in_int16 = 4 if self.narrow else 2 if self.narrow_activations else None
+        narrowing = self.narrow, self.narrow_activations, products_in_int16
         return WeightFormat(panel, self.weights, self.activations, self.group, multiple, *narrowing)
 
 
