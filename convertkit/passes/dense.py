@@ -10,11 +10,8 @@ format of its own, which `_format_of_layer` chooses.
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim, Shape
@@ -23,17 +20,16 @@ from convertkit.ir.nodes import Dot, Load, ReduceKind, Rotated
 from convertkit.ir.program import Function
 from convertkit.ir.regions import varying
 from convertkit.ir.rewrite import find, substitute
-from convertkit.ir.tensor import Array, Constant, Map, Tensor, extents, indices, offset, row_ranges
+from convertkit.ir.tensor import Map, Tensor, extents, indices, offset, row_ranges
 from convertkit.passes import rotation
 from convertkit.passes.attention import sum_of_products
 from convertkit.passes.constants import evaluator, is_constant
 from convertkit.passes.inlining import inline_into
-from convertkit.passes.operands import Ranges, computed, packed_weights, rounded
+from convertkit.passes.matrices import Matrix, packed_matrix
+from convertkit.passes.operands import Ranges, computed, rounded
 from convertkit.passes.options import Options
-from convertkit.passes.packing import Floats, WeightFormat
+from convertkit.passes.packing import WeightFormat
 
-# An outlier spoils a short row less, and shorter rows than these are hardly found in transformers.
-_FEWEST_INPUTS_TO_ROTATE = 2 * rotation.BLOCK
 # A layer with fewer outputs is usually a model's head, whose errors no later layer averages out. It
 # is so small that float32 costs about as much as quantizing its input would.
 _FEWEST_OUTPUTS_IN_INT8 = 16
@@ -44,58 +40,27 @@ def _format_of_layer(usual: WeightFormat, outputs: int, inputs: int, in_loop: bo
 
     The steps of a loop are left as they are, since its fused kernel has one format and no rotation.
     """
-    if usual.weights != "int8" or inputs < _FEWEST_INPUTS_TO_ROTATE or in_loop:
+    if usual.weights != "int8" or inputs < rotation.SMALLEST_BLOCK or in_loop:
         return usual
     if outputs < _FEWEST_OUTPUTS_IN_INT8:
         return WeightFormat(usual.panel)
     return dataclasses.replace(usual, rotated=True)
 
 
-@dataclass(frozen=True)
-class _Matrix:
-    packed: Tensor
-    scales: Tensor  # for int8: the step of each output channel
-    sums: Tensor  # for int8: the sum of each channel's rounded weights
-    factors: Tensor  # if it is rotated: what each block of the input is multiplied by
-
-
-def _packed(
-    layout: WeightFormat, shape: tuple[int, ...], values: Callable[[], Array], name: str
-) -> _Matrix:
-    """`values` gives the matrix, whose `shape` is outputs by inputs."""
-
-    @functools.cache
-    def factors() -> Floats:
-        return rotation.input_factors(np.asarray(values(), np.float32))
-
-    def make() -> Floats:
-        matrix = np.asarray(values(), np.float32)
-        return rotation.rotated_weights(matrix, factors()) if layout.rotated else matrix
-
-    packed = Constant(lambda: packed_weights(layout, make(), name))
-    blocks = rotation.block_count(shape[1]), rotation.BLOCK
-    return _Matrix(
-        Tensor(layout.shape(*shape), layout.word, packed, name),
-        Tensor(shape[:1], "float32", Constant(lambda: layout.scales(make())), f"{name}.scales"),
-        Tensor(shape[:1], "float32", Constant(lambda: layout.rounded_sums(make())), f"{name}.sums"),
-        Tensor(blocks, "float32", Constant(factors), f"{name}.factors"),
-    )
-
-
 @dataclass
 class _Packer:
     axes: dict[Shape, tuple[Axis, Axis]] = field(default_factory=dict)
-    matrices: dict[tuple[WeightFormat, Shape, Expr], _Matrix] = field(default_factory=dict)
+    matrices: dict[tuple[WeightFormat, Shape, Expr], Matrix] = field(default_factory=dict)
     read_in_place: set[Tensor] = field(default_factory=set)  # as the rows of a dense layer
 
-    def matrix(self, layout: WeightFormat, weight: Expr, n: Axis, k: Axis) -> _Matrix:
+    def matrix(self, layout: WeightFormat, weight: Expr, n: Axis, k: Axis) -> Matrix:
         """Written over shared axes, two uses of one matrix are one expression."""
         shape = dims.fixed(extents([n, k]))
         axes = self.axes.setdefault(shape, (Axis(n.extent), Axis(k.extent)))
         weight = substitute(weight, {n: axes[0].index, k: axes[1].index})
         if (key := (layout, shape, weight)) not in self.matrices:
             name = find(Load, weight)[0].tensor.name
-            self.matrices[key] = _packed(layout, shape, evaluator(axes, weight), name)
+            self.matrices[key] = packed_matrix(layout, shape, evaluator(axes, weight), name)
         return self.matrices[key]
 
     def rewrite(

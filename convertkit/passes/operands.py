@@ -23,10 +23,14 @@ def computed(shape: Shape, element: Callable[[Shape], Expr], name: str) -> Tenso
     return Tensor(shape, body.dtype, Map(axes, body), name)
 
 
-def packed_weights(layout: WeightFormat, matrix: Floats, name: str) -> Array:
+def check_weights(layout: WeightFormat, matrix: Floats, name: str) -> None:
     largest = {"float16": 65504.0, "int8": float(np.finfo(np.float32).max)}.get(layout.weights)
     if largest and not max(matrix.max(), -matrix.min()) <= largest:
         raise CheckFailed(f"the weight '{name}' has values that {layout.weights} cannot hold")
+
+
+def packed_weights(layout: WeightFormat, matrix: Floats, name: str) -> Array:
+    check_weights(layout, matrix, name)
     return layout.pack(matrix)
 
 

@@ -65,11 +65,13 @@ class WeightFormat:
         return -(-outputs // self.panel), self.depth(inputs) // self.group, self.panel
 
     def pack(self, matrix: Floats) -> Array:
+        return self.in_panels(self.quantize(matrix) if self.weights == "int8" else matrix)
+
+    def in_panels(self, matrix: Floats) -> Array:
+        """Lays out a matrix, which in int8 holds codes already."""
         panels, words, _ = self.shape(*matrix.shape)
         padded = np.zeros((panels * self.panel, words * self.group), _STORED[self.weights])
-        padded[: len(matrix), : matrix.shape[1]] = (
-            self.quantize(matrix) if self.weights == "int8" else matrix
-        )
+        padded[: len(matrix), : matrix.shape[1]] = matrix
         return padded.view(self.word).reshape(panels, self.panel, words).transpose(0, 2, 1)
 
     def levels(self, inputs: int) -> int:
@@ -93,9 +95,11 @@ class WeightFormat:
         return scales
 
     def quantize(self, matrix: Floats) -> Floats:
-        scaled: Floats = (
-            matrix / np.maximum(self.scales(matrix), np.finfo(np.float32).tiny)[:, None]
-        )
+        return self.codes(matrix, self.scales(matrix))
+
+    @staticmethod
+    def codes(matrix: Floats, scales: Floats) -> Floats:
+        scaled: Floats = matrix / np.maximum(scales, np.finfo(np.float32).tiny)[:, None]
         np.rint(scaled, out=scaled)
         return scaled
 

@@ -3,7 +3,7 @@
 A few features of a transformer's activations are many times larger than the rest. They set the
 step with which a whole row is rounded, and they multiply the rounding errors of their weights. A
 Hadamard matrix H is orthogonal, so `x . w = (H x) . (H w)`, and it spreads each outlier evenly over
-a block of 64 features. That needs no sample of the data.
+a block of 256 features. That needs no sample of the data.
 
 Each block of the input is first multiplied by `factors`, and the weights are divided by them:
 
@@ -22,37 +22,48 @@ import numpy as np
 
 from convertkit.passes.packing import Floats
 
-BLOCK = 64
-
-_HADAMARD = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * 6)
-# The entries of an 8 x 8 Hadamard matrix. Their own transform has one magnitude throughout.
-_SIGNS = _HADAMARD[:8, :8].reshape(BLOCK)
+# Shorter rows are not rotated. An outlier spoils them less, and transformers hardly have any.
+SMALLEST_BLOCK = 128
+_LARGEST_BLOCK = 256
 _LEAST_BALANCE = 1e-12  # for a column of zeros, since weights are divided by it
 
 
-def block_count(inputs: int) -> int:
-    return -(-inputs // BLOCK)
+@functools.cache
+def _hadamard(size: int) -> Floats:
+    """Sylvester's matrix of ones and minus ones. `size` is a power of two."""
+    if size == 1:
+        return np.ones((1, 1), np.float32)
+    half = _hadamard(size // 2)
+    return np.block([[half, half], [half, -half]])
+
+
+def blocks(inputs: int) -> tuple[int, int]:
+    """The number of blocks that cover a row, and their size."""
+    size = _LARGEST_BLOCK if inputs >= _LARGEST_BLOCK else SMALLEST_BLOCK
+    return -(-inputs // size), size
 
 
 def input_factors(matrix: Floats) -> Floats:
     """The factors of each block, `[block][element]`, for a matrix of outputs by inputs."""
     inputs = matrix.shape[1]
-    whole, rest = inputs // BLOCK * BLOCK, inputs % BLOCK
+    count, size = blocks(inputs)
     # If all inputs are equally large, the root of each column's norm gives the least error.
     balance = np.einsum("nk,nk->k", matrix, matrix, dtype=np.float64) ** 0.25
     balance = np.where(np.isfinite(balance), balance, 0)  # packing refuses such weights
     balance = np.maximum(balance / (balance.max() or 1), _LEAST_BALANCE)
-    balanced_already = np.ones(-rest % BLOCK)
-    blocks = np.concatenate([balance[:whole], balanced_already, balance[whole:]])
-    return np.asarray(blocks.reshape(-1, BLOCK) * _SIGNS / BLOCK**0.5, np.float32)
+    # Where the last block overlaps the one before, that one has balanced the elements already.
+    balance = np.insert(balance, (count - 1) * size, np.ones(count * size - inputs))
+    # The entries of a Hadamard matrix, as one row, have a transform that is flat.
+    signs = _hadamard(16).reshape(-1)[:size]
+    return np.asarray(balance.reshape(count, size) * signs / size**0.5, np.float32)
 
 
 def rotated_weights(matrix: Floats, factors: Floats) -> Floats:
     """The matrix that gives the same products with rotated inputs as `matrix` with plain ones."""
-    rotated = np.array(matrix, order="C")
+    rotated, size = np.array(matrix, order="C"), factors.shape[1]
     for number, its_factors in enumerate(factors):
-        start = min(number * BLOCK, matrix.shape[1] - BLOCK)
-        block = rotated[:, start : start + BLOCK]
+        start = min(number * size, matrix.shape[1] - size)
+        block = rotated[:, start : start + size]
         with np.errstate(all="ignore"):  # packing refuses what is not finite
-            block[:] = block @ (_HADAMARD / (its_factors[:, None] * BLOCK))
+            block[:] = block @ (_hadamard(size) / (its_factors[:, None] * size))
     return rotated

@@ -75,16 +75,17 @@ def test_a_weight_that_is_not_finite_is_refused(value):
             weight.op.make()
 
 
-@pytest.mark.parametrize("inputs", [128, 129, 191, 300])
+@pytest.mark.parametrize("inputs", [128, 129, 255, 512, 600])
 def test_rotating_both_operands_keeps_their_product(inputs):
     rng = np.random.default_rng(0)
     matrix = np.float32(rng.normal(size=(20, inputs)) * rng.lognormal(size=inputs))
     matrix[:, 7] = 0
     x, factors = rng.normal(size=inputs), rotation.input_factors(matrix)
-    hadamard = np.array([[(-1) ** (i & j).bit_count() for j in range(64)] for i in range(64)])
-    row = x.copy()
-    for start, its_factors in zip([*range(0, inputs - 64, 64), inputs - 64], factors, strict=True):
-        row[start : start + 64] = hadamard @ (row[start : start + 64] * its_factors)
+    row, size = x.copy(), factors.shape[1]
+    hadamard = np.array([[(-1) ** (i & j).bit_count() for j in range(size)] for i in range(size)])
+    starts = [*range(0, inputs - size, size), inputs - size]
+    for start, its_factors in zip(starts, factors, strict=True):
+        row[start : start + size] = hadamard @ (row[start : start + size] * its_factors)
     got = rotation.rotated_weights(matrix, factors) @ row
     np.testing.assert_allclose(got, matrix @ x, atol=1e-4)
 

@@ -1,14 +1,15 @@
 """Rotates the input of an int8 dense layer and quantizes it, reading it from memory once.
 
-A task copies one row to scratch memory, which stays in the first-level cache. It rotates each block
-of 64 in registers, by the six stages of the fast Walsh-Hadamard transform, and keeps the least and
-greatest values. A second sweep over the scratch row then writes the codes. The stages have the
-same order at every vector width. `passes/rotation.py` explains the method.
+A task rotates one row into scratch memory, which stays in the first-level cache. A block takes two
+sweeps of the fast Walsh-Hadamard transform: one within each 64 elements, which fit in registers,
+and one across those parts, which also finds the row's range. A last sweep writes the codes. The
+stages have the same order at every vector width. `passes/rotation.py` explains the method.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from tvm import tirx
 
@@ -18,12 +19,13 @@ from convertkit.codegen.builder import assigned
 from convertkit.codegen.emit import Emitter
 from convertkit.codegen.tir import Tir
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.dims import Dim
 from convertkit.ir.nodes import Expr, Intrinsic, Rotated
 from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import Map, Tensor, extents
 from convertkit.passes.operands import quantized
-from convertkit.passes.rotation import BLOCK, block_count
+
+_IN_REGISTERS = 64  # elements; half of the registers of AVX2 or of NEON
 
 
 def rotated_rows(b: CpuBuilder) -> Match | None:
@@ -43,31 +45,21 @@ def _butterflies_within(emit: Emitter, vector: Expr, distance: int) -> Tir:
     return tirx.call_llvm_pure_intrin(f"float32x{emit.lanes}", "llvm.fmuladd", *operands)
 
 
-def _hadamard(b: CpuBuilder, vectors: list[Expr]) -> list[Expr]:
-    """The transform of one block, which is given as consecutive vectors."""
-    for stage in range(BLOCK.bit_length() - 1):
+def _hadamard_within(b: CpuBuilder, vector: Expr) -> Expr:
+    """The transform of the lanes of one vector."""
+    for stage in range(b.lanes.bit_length() - 1):
+        vector = Intrinsic("float32", _butterflies_within, (vector, 2**stage))
+    return b.hold(vector, b.lane)
+
+
+def _hadamard_across(b: CpuBuilder, vectors: list[Expr]) -> list[Expr]:
+    """The transform of a list of vectors, in each lane by itself."""
+    for stage in range(len(vectors).bit_length() - 1):
         distance = 2**stage
-        if distance < b.lanes:
-            results: list[Expr] = [
-                Intrinsic("float32", _butterflies_within, (x, distance)) for x in vectors
-            ]
-        else:
-            apart = distance // b.lanes
-            results = [
-                vectors[n - apart] - x if n & apart else x + vectors[n + apart]
-                for n, x in enumerate(vectors)
-            ]
-        vectors = [b.hold(x, b.lane) for x in results]
-    return vectors
-
-
-def _rotate_block(b: CpuBuilder, row: Tensor, factors: Tensor, block: Dim) -> list[Expr]:
-    """Rotates one block of `row` in place, and gives its vectors."""
-    start = b.hold_dim(dims.minimum(block * BLOCK, row.count - BLOCK))
-    places = [first + b.lane.dim for first in range(0, BLOCK, b.lanes)]
-    vectors = _hadamard(b, [b.hold(row[start + at] * factors[block, at], b.lane) for at in places])
-    for at, vector in zip(places, vectors, strict=True):
-        b.store(row[start + at], vector, b.lane)
+        vectors = [
+            b.hold(vectors[n ^ distance] - x if n & distance else x + vectors[n ^ distance], b.lane)
+            for n, x in enumerate(vectors)
+        ]
     return vectors
 
 
@@ -80,14 +72,16 @@ class _Range:
         self.greatest = b.variable(expr.identity("max", "float32"), b.lane)
         self.nan_or_zero = b.variable(expr.const(0, "float32"), b.lane)
 
-    def include(self, block: list[Expr]) -> None:
+    def include(self, vectors: list[Expr]) -> None:
         b = self.b
-        least = functools.reduce(lambda x, y: expr.binary("min", x, y), [*block, self.least])
-        greatest = functools.reduce(lambda x, y: expr.binary("max", x, y), [*block, self.greatest])
+        least = functools.reduce(lambda x, y: expr.binary("min", x, y), [*vectors, self.least])
+        greatest = functools.reduce(
+            lambda x, y: expr.binary("max", x, y), [*vectors, self.greatest]
+        )
         b.store(self.least, least, b.lane)
         b.store(self.greatest, greatest, b.lane)
         # Those two may drop a NaN. But an input that is not finite reaches all of its block.
-        b.store(self.nan_or_zero, self.nan_or_zero + (block[0] - block[0]), b.lane)
+        b.store(self.nan_or_zero, self.nan_or_zero + (vectors[0] - vectors[0]), b.lane)
 
     def ends(self) -> tuple[Expr, Expr]:
         b = self.b
@@ -96,20 +90,52 @@ class _Range:
         return b.hold(least + nan_or_zero), b.hold(greatest + nan_or_zero)
 
 
+def _rotate(
+    b: CpuBuilder,
+    source: Callable[[Dim], Expr],
+    row: Tensor,
+    factors: Tensor,
+    extremes: _Range | None,
+) -> None:
+    """Fills `row` with the rotation of what `source` gives for each position."""
+    blocks, block_size = dims.fixed(factors.shape)
+
+    def store(start: Dim, places: list[Dim], vectors: list[Expr]) -> None:
+        for at, vector in zip(places, vectors, strict=True):
+            b.store(row[start + at], vector, b.lane)
+
+    with b.loop(blocks) as block:
+        start = block * block_size
+        if blocks * block_size != row.count:
+            start = b.hold_dim(dims.minimum(start, row.count - block_size))
+        with b.loop(block_size // _IN_REGISTERS) as part:
+            first = part * _IN_REGISTERS + b.lane.dim
+            places = [first + n for n in range(0, _IN_REGISTERS, b.lanes)]
+            scaled = (source(start + at) * factors[block, at] for at in places)
+            store(start, places, _hadamard_across(b, [_hadamard_within(b, x) for x in scaled]))
+        with b.loop(_IN_REGISTERS // b.lanes) as vector:
+            first = vector * b.lanes + b.lane.dim
+            places = [first + n for n in range(0, block_size, _IN_REGISTERS)]
+            vectors = _hadamard_across(b, [b.hold(row[start + at], b.lane) for at in places])
+            store(start, places, vectors)
+            if extremes:
+                extremes.include(vectors)
+
+
 def _write(b: CpuBuilder, op: Map, rotated: Rotated) -> None:
     *rows, column = op.axes
-    size, depth = dims.fixed(extents([rotated.axis, column]))
+    k = rotated.axis
+    size, depth = dims.fixed(extents([k, column]))
     with b.tasks(dims.product(extents(rows))) as task:
         at = {axis: b.hold_dim(index) for axis, index in assigned(rows, task).items()}
         row, target = b.scratch([size]), substitute(b.target(op), at)
-        b.assign(rotated.axis, row[rotated.axis.index], substitute(rotated.term, at))
+        term, value = substitute(rotated.term, at), row[k.index]
+        # Blocks that overlap must read each other's results, and gathering is best done apart.
+        if rotated.factors.count != size or not b.is_contiguous(k, term):
+            b.assign(k, value, term)
+            term = value
         extremes = _Range(b) if rotated.levels else None
-        with b.loop(block_count(size)) as block:
-            vectors = _rotate_block(b, row, rotated.factors, block)
-            if extremes:
-                extremes.include(vectors)
-        k = Axis(size)
-        value = row[k.index]
+        _rotate(b, lambda position: substitute(term, {k: position}), row, rotated.factors, extremes)
         if extremes:
             least, greatest = extremes.ends()
             step = b.hold((greatest - least) / rotated.levels)

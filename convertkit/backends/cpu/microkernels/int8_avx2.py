@@ -3,6 +3,9 @@
 `pmaddubsw` adds products in 16 bits and saturates, so both sides are kept to 7 bits. Then the
 products of two words fit as well, and a step widens to int32 only once for both. The products need
 registers of their own, so the tile has four rows.
+
+Rotated layers bound each such sum instead, and get about half a bit more on each side. Their
+scales, in `passes/packing.py`, depend on which four products meet in a sum here.
 """
 
 from __future__ import annotations

@@ -4,6 +4,8 @@
 2 * 127 * 127, which fits. Two words would not, so each is widened to int32 by itself: three
 instructions a word, where `int8_avx2.py` needs five for two. The products need registers of their
 own, so the tile has four rows.
+
+Rotated layers bound each pair of weights instead, so that their inputs keep 8 bits.
 """
 
 from __future__ import annotations

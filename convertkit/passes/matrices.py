@@ -1,0 +1,73 @@
+"""The constants that one weight matrix of a dense layer is stored as."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from convertkit.ir.tensor import Array, Constant, Tensor
+from convertkit.passes import rotation
+from convertkit.passes.operands import check_weights
+from convertkit.passes.packing import Floats, WeightFormat
+
+
+@dataclass(frozen=True)
+class Matrix:
+    packed: Tensor
+    scales: Tensor  # for int8: the step of each output channel
+    sums: Tensor  # for int8: the sum of each channel's rounded weights
+    factors: Tensor  # if it is rotated: what each block of the input is multiplied by
+
+
+class _Arrays:
+    """Makes a matrix's arrays on demand. It keeps the small ones, so as to rotate only once."""
+
+    def __init__(self, layout: WeightFormat, values: Callable[[], Array], name: str) -> None:
+        self._layout, self._values, self._name = layout, values, name
+        self._scales_and_sums: tuple[Floats, Floats] | None = None
+
+    @functools.cached_property
+    def factors(self) -> Floats:
+        return rotation.input_factors(np.asarray(self._values(), np.float32))
+
+    def _stored_values(self) -> Floats:
+        """The matrix as it is packed: rotated if the layout says so, and in int8 as codes."""
+        layout, matrix = self._layout, np.asarray(self._values(), np.float32)
+        if layout.rotated:
+            matrix = rotation.rotated_weights(matrix, self.factors)
+        check_weights(layout, matrix, self._name)
+        if layout.weights != "int8":
+            return matrix
+        scales = layout.scales(matrix)
+        codes = layout.codes(matrix, scales)
+        self._scales_and_sums = scales, codes.sum(axis=1) * scales
+        return codes
+
+    def packed(self) -> Array:
+        return self._layout.in_panels(self._stored_values())
+
+    def scales_and_sums(self) -> tuple[Floats, Floats]:
+        if self._scales_and_sums is None:
+            self._stored_values()
+        assert self._scales_and_sums is not None
+        return self._scales_and_sums
+
+
+def packed_matrix(
+    layout: WeightFormat, shape: tuple[int, ...], values: Callable[[], Array], name: str
+) -> Matrix:
+    """`values` gives the matrix, whose `shape` is outputs by inputs."""
+    (outputs, inputs), arrays = shape, _Arrays(layout, values, name)
+
+    def floats(kind: str, its_shape: tuple[int, ...], make: Callable[[], Floats]) -> Tensor:
+        return Tensor(its_shape, "float32", Constant(make), f"{name}.{kind}")
+
+    return Matrix(
+        Tensor(layout.shape(outputs, inputs), layout.word, Constant(arrays.packed), name),
+        floats("scales", (outputs,), lambda: arrays.scales_and_sums()[0]),
+        floats("sums", (outputs,), lambda: arrays.scales_and_sums()[1]),
+        floats("factors", rotation.blocks(inputs), lambda: arrays.factors),
+    )
