@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,16 +17,28 @@ from convertkit.runtime.errors import (
 )
 
 __all__ = [
+    "NO_ROOM",
     "BadInput",
     "CheckFailed",
     "ConvertkitError",
     "Unavailable",
     "explained_os_errors",
     "nearest",
+    "no_room",
     "unknown",
 ]
 
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def no_room(where: str, code: int, remedy: str = "") -> str:
+    """The message for a write that failed with one of the `NO_ROOM` codes."""
+    if code == errno.EFBIG:
+        advice = "Raise the limit on a file's size (ulimit -f)"
+    else:
+        advice = "Free some space there" + (f", or {remedy}" if remedy else "")
+    return f"cannot write in {where}: {os.strerror(code)}. {advice}."
 
 
 @contextmanager
@@ -34,6 +47,9 @@ def explained_os_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if error.errno in NO_ROOM and (file := error.filename2 or error.filename):
+            folder = file if os.path.isdir(file) else os.path.dirname(os.path.abspath(file))
+            raise Unavailable(no_room(folder, error.errno)) from error
         kind = BadInput if error.errno in _WRONG_PATH else Unavailable
         where = f"{error.filename}: " if error.filename else ""
         raise kind(f"{where}{error.strerror or error}") from error

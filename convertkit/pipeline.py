@@ -22,6 +22,7 @@ from convertkit.codegen.compilation import compile_library
 from convertkit.codegen.dumps import Dumps
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import Recipe
+from convertkit.config.scratch import scratch_folder
 from convertkit.config.targets import find_precision, find_target
 from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
@@ -219,7 +220,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
 
         with (
             staging.staged(bundle, recipe.force) as folder,
-            tempfile.TemporaryDirectory(prefix="convertkit-") as scratch,
+            scratch_folder(bundle.resolve().parent) as scratch,
         ):
             with progress.stage("Load and trace"):
                 source = sources.resolve(Request.of(recipe, Path(scratch)))

@@ -10,9 +10,10 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from convertkit.config.scratch import remove_folder, unwinding_on_signals
 from convertkit.errors import BadInput, Unavailable
 from convertkit.runtime.manifest import MANIFEST, read_manifest
 
@@ -56,6 +57,8 @@ def _flush(folder: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:  # some file systems find only now that they are full
+            raise OSError(error.errno, error.strerror, str(path)) from None
         finally:
             os.close(descriptor)
 
@@ -87,8 +90,9 @@ def staged(destination: Path, force: bool) -> Iterator[Path]:
         with suppress(OSError), _locked(stale / "bundle"):
             shutil.rmtree(stale)
     holder = destination.parent / f"{prefix}{secrets.token_hex(4)}"
-    holder.mkdir()
-    try:
+    with unwinding_on_signals(), ExitStack() as stack:
+        holder.mkdir()
+        stack.callback(remove_folder, holder)
         (holder / "new").mkdir()
         with _locked(holder / "new"):
             folder = (holder / "new").rename(holder / "bundle")
@@ -99,5 +103,3 @@ def staged(destination: Path, force: bool) -> Iterator[Path]:
                 _exchange(folder, destination)
             else:
                 folder.rename(destination)
-    finally:
-        shutil.rmtree(holder, ignore_errors=True)

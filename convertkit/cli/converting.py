@@ -207,9 +207,11 @@ def audit_ops(
 ) -> None:
     """List the operators of a model, and every one that cannot be converted."""
     options = _recipe({**locals(), "source": ""})
+    from convertkit.config.scratch import unwinding_on_signals
     from convertkit.lowering.audit import audit
 
-    reports = audit(sources or [], options)
+    with unwinding_on_signals():
+        reports = audit(sources or [], options)
     ok = not any(report["problems"] for report in reports)
     if as_json:
         emit({"ok": ok, "sources": reports})

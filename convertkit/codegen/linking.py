@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 import platform
 import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
 import uv
 
 from convertkit.codegen.tir import TvmModule
+from convertkit.config.scratch import check_room
 from convertkit.config.settings import cache
 from convertkit.config.targets import Profile
 from convertkit.errors import Unavailable
@@ -21,6 +25,9 @@ _PACKAGES = {
     "apache-tvm": "tvm/lib/libtvm_runtime.so",
     "apache-tvm-ffi": "tvm_ffi/lib/libtvm_ffi.so",
 }
+# What TVM's `export_library` calls the kernels' object file, and that of the embedded modules.
+_OBJECTS = ("lib0.o", "devc.o")
+_LARGE_OBJECT = 2**21  # bytes. TVM's runtime, which every bundle holds, is larger.
 
 
 def find_linker(profile: Profile) -> str:
@@ -43,15 +50,34 @@ def link(profile: Profile, output: str, objects: list[str], *options: str) -> No
     # A bare `ld` has no development files, but the loader resolves the math functions all the same.
     libraries = [] if linker.endswith("ld") else ["-lm"]
     command = [linker, "-shared", "-o", output, *objects, *libraries, *options]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # Its messages are read below, and its own temporary files go beside the library.
+    environment = {**os.environ, "LC_ALL": "C", "TMPDIR": str(Path(output).absolute().parent)}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     if done.returncode:
+        check_room(done.stderr, Path(output).parent)
         raise Unavailable(f"the linker {linker} failed: {done.stderr.strip()[-600:]}")
 
 
 def export(executable: TvmModule, profile: Profile, path: Path) -> None:
-    executable.export_library(
-        str(path), fcompile=lambda output, objects, **_: link(profile, output, objects)
-    )
+    """Writes a compiled module as a shared library.
+
+    LLVM ends the whole process if a write fails. So its object files are links to files in memory,
+    and Python, which can raise an error, copies them to the disk for the linker.
+    """
+
+    def copy_and_link(output: str, objects: list[str], **_: object) -> None:
+        copies = [shutil.copyfile(file, f"{file}.copy.o") for file in objects]
+        link(profile, output, copies)
+
+    # Beside the library, so that a full disk can only be that one.
+    with tempfile.TemporaryDirectory(dir=path.parent) as work, ExitStack() as stack:
+        folder = Path(work)
+        for name in _OBJECTS:
+            memory = os.memfd_create(name)
+            stack.callback(os.close, memory)
+            os.ftruncate(memory, _LARGE_OBJECT)  # meets a limit on file sizes before LLVM does
+            (folder / name).symlink_to(f"/proc/self/fd/{memory}")
+        executable.export_library(str(path), fcompile=copy_and_link, workspace_dir=str(folder))
 
 
 def _foreign_packages(architecture: str) -> Path:
@@ -81,6 +107,7 @@ def _foreign_packages(architecture: str) -> Path:
             ]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode:
+                check_room(done.stderr, home.parent)
                 raise Unavailable(
                     f"cannot fetch TVM's {architecture} runtime: {done.stderr.strip()[-400:]}\n"
                     "  A target profile can name a folder that holds it, as `runtime:`."

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from convertkit.config.scratch import check_room
 from convertkit.errors import BadInput, Unavailable
 from convertkit.graph import limits
 
@@ -19,7 +20,7 @@ TOKENIZER_FILES = (
 def download(repository: str, files: Sequence[str], flag: str) -> Path:
     """Fetches the files that match these globs. `flag` is the option that an error suggests."""
     import huggingface_hub
-    from huggingface_hub import errors
+    from huggingface_hub import constants, errors
 
     try:
         return Path(huggingface_hub.snapshot_download(repository, allow_patterns=list(files)))
@@ -28,6 +29,7 @@ def download(repository: str, files: Sequence[str], flag: str) -> Path:
             f"'{repository}' is neither a path nor a model that Hugging Face shows"
         ) from None
     except Exception as error:  # the hub passes on whatever its HTTP client raises
+        check_room(str(error), Path(constants.HF_HUB_CACHE))
         cause = str(error).strip().partition("\n")[0][:200]
         raise Unavailable(
             f"cannot download '{repository}' from Hugging Face: {cause}\n"

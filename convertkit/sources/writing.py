@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import shutil
-import tempfile
 from pathlib import Path
 
 from convertkit import sources
 from convertkit.config.recipe import Recipe
+from convertkit.config.scratch import scratch_folder
 from convertkit.errors import BadInput
 from convertkit.graph.params import write_arrays
 from convertkit.sources.exported import SPEC_HINT
@@ -36,8 +36,8 @@ def trace(recipe: Recipe, prefix: Path) -> dict[str, object]:
     if not recipe.force and (taken := [file for file in files if file.exists()]):
         raise BadInput(f"{taken[0]} exists. Replace it with --force, or choose another -o.")
     files[0].parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".convertkit-", dir=files[0].parent) as scratch:
-        source = sources.resolve(Request.of(recipe, Path(scratch), reads_text=False))
+    with scratch_folder(files[0].parent, beside_output=True) as scratch:
+        source = sources.resolve(Request.of(recipe, scratch, reads_text=False))
         drafts = [Path(scratch, f"draft{file.suffix}") for file in files]
         _write(source, *drafts)
         for draft, file in zip(drafts, files, strict=True):

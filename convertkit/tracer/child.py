@@ -5,13 +5,17 @@ from __future__ import annotations
 import errno
 import importlib
 import json
+import os
+import resource
 import sys
+import threading
 import traceback
 import types
 from pathlib import Path
 from typing import Any
 
 _PACKAGE = "convertkit_tracer"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _JOBS = {
     "catalog": "catalog",
     "parameter_names": "catalog",
@@ -54,14 +58,30 @@ def _answer(job: str, arguments: dict[str, Any]) -> dict[str, Any]:
     except ImportError as error:
         return {"missing": str(error)}
     except (Exception, SystemExit) as error:
-        starved = isinstance(error, MemoryError) or getattr(error, "errno", 0) in (
-            errno.ENOSPC,
-            errno.EFBIG,
-        )
-        return {"system" if starved else "error": _describe(error)}
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            return {"no_room": error.errno}
+        # MXNet's own writer gives no cause.
+        if "FileStream.Write incomplete" in str(error):
+            limited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY
+            return {"no_room": errno.EFBIG if limited else errno.ENOSPC}
+        return {"system" if isinstance(error, MemoryError) else "error": _describe(error)}
+
+
+def _end_with_parent() -> None:
+    """Ends this process when the parent closes its standard input, or dies."""
+    pipe = os.dup(0)
+    with open(os.devnull) as nothing:  # the user's code must not wait on the pipe
+        os.dup2(nothing.fileno(), 0)
+
+    def watch() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def main() -> None:
+    _end_with_parent()
     # As a package of its own name, this folder cannot shadow the user's modules.
     package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
     package.__path__ = [str(Path(__file__).parent)]

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from convertkit.config.scratch import check_not_full, check_room
 from convertkit.errors import BadInput, Unavailable
 from convertkit.tracer.environments import MXNET_2, MissingModule
 
@@ -61,17 +62,26 @@ def _run(
     request, answer = folder / "request.json", folder / "answer.json"
     request.write_text(json.dumps({"job": job, "arguments": arguments}, default=os.fspath))
     answer.unlink(missing_ok=True)
-    child = subprocess.run(
-        [executable, str(Path(__file__).with_name("child.py")), str(request), str(answer)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        env={**os.environ, **(environment or {})},
-        check=False,
-    )
+    # The child ends when its standard input closes, which happens however this process ends.
+    childs_end, our_end = os.pipe()
+    try:
+        child = subprocess.run(
+            [executable, str(Path(__file__).with_name("child.py")), str(request), str(answer)],
+            stdin=childs_end,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env={**os.environ, **(environment or {})},
+            check=False,
+        )
+    finally:
+        os.close(childs_end)
+        os.close(our_end)
+    # A full disk is an OSError, so that no caller takes it for a graph that MXNet cannot run.
+    check_not_full(folder)
     if child.returncode or not answer.exists():
+        check_room(child.stdout, folder)
         code = child.returncode
         how = (
             f"was killed by {signal.Signals(-code).name}"
@@ -85,6 +95,8 @@ def _run(
         raise (_NoMxnet if reply.get("mxnet") else MissingModule)(
             f"{executable} cannot import what the {job} job needs: {reply['missing']}"
         )
+    if "no_room" in reply:
+        raise OSError(reply["no_room"], os.strerror(reply["no_room"]), str(folder))
     if "system" in reply:
         raise Unavailable(reply["system"])
     if "error" in reply:

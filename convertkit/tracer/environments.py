@@ -12,6 +12,7 @@ from pathlib import Path
 import filelock
 import uv
 
+from convertkit.config.scratch import check_room
 from convertkit.config.settings import cache, cache_path
 from convertkit.errors import Unavailable
 
@@ -57,6 +58,7 @@ class Environment:
                 [uv.find_uv_bin(), *command], capture_output=True, text=True, check=False
             )
             if done.returncode:
+                check_room(done.stderr, home.parent)
                 raise MissingModule(
                     f"cannot install {self.name}, which needs {self.needs}, and Python "
                     f"3.{_OLDEST} to 3.{self.newest}. --python can name an interpreter that has "
