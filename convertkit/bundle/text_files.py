@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from convertkit.errors import BadInput
 
+_LONGEST_LINE = 2**26  # characters
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 _JSON_ARRAY = re.compile(r'\s*\[\s*(["{]|$)')
@@ -41,7 +42,7 @@ def _decoded(file: BinaryIO) -> Iterator[str]:
     """Bytes that are not UTF-8 become surrogates, so that the error can name their line."""
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     try:
-        while line := text.readline():
+        while line := text.readline(_LONGEST_LINE + 1):
             yield line.removeprefix("\ufeff").removesuffix("\n")
     finally:
         if not file.closed:
@@ -55,6 +56,8 @@ def read_lines(file: BinaryIO, name: object) -> Iterator[Line]:
         try:
             if _NOT_TEXT.search(line):
                 raise ValueError("it is not UTF-8 text")
+            if len(line) > _LONGEST_LINE:
+                raise ValueError(f"it is over the limit of {_LONGEST_LINE:,} characters")
             if not line.strip():
                 continue
             if is_json is None:

@@ -78,10 +78,22 @@ def _beside(recipe: Path, value: Any, always: bool) -> Any:
     )
 
 
+def _field_name(key: str) -> str:
+    name = key.replace("-", "_")
+    return _FLAG_NAMES.get(name, name)
+
+
+def _is_text(key: str) -> bool:
+    """Whether a recipe's key holds texts or paths, and not a switch or a number."""
+    for name, field in Recipe.model_fields.items():
+        if _field_name(key) in (name, field.alias):
+            return field.annotation not in (bool, int, float)
+    return False
+
+
 def read_recipe(path: Path) -> dict[str, Any]:
     """Keys may be spelt as the flags are. Paths are relative to the recipe."""
-    values = {key.replace("-", "_"): value for key, value in read_yaml(path).items()}
-    values = {_FLAG_NAMES.get(key, key): value for key, value in values.items()}
+    values = {_field_name(key): value for key, value in read_yaml(path, _is_text).items()}
     version = values.pop("format", RECIPE_FORMAT)
     if version != RECIPE_FORMAT:
         raise BadInput(

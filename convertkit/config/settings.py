@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from convertkit.graph import limits
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 _PACKAGE = Path(__file__).parent.parent
-_YAML_BYTES = 2**20
+_STR, _INT, _NULL, _MERGE = (f"tag:yaml.org,2002:{x}" for x in ("str", "int", "null", "merge"))
 
 
 def shipped(folder: str) -> Path:
@@ -36,11 +37,40 @@ def cache(*parts: str) -> Path:
     return cache_path(*parts)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    limits.check_file(path, _YAML_BYTES)
+def _as_written(node: yaml.Node) -> yaml.Node:
+    return yaml.ScalarNode(_STR, node.value) if isinstance(node, yaml.ScalarNode) else node
+
+
+def _text_value(node: yaml.Node) -> yaml.Node:
+    """Keeps YAML from reading `no`, `010` or a date in a text, or in a list of them, as a value.
+
+    A null by itself still leaves the key unset, and a size in `name: size` is still a number.
+    """
+    if isinstance(node, yaml.SequenceNode):
+        return yaml.SequenceNode(node.tag, [_as_written(item) for item in node.value])
+    if isinstance(node, yaml.MappingNode):
+        entries = [
+            (key if key.tag == _MERGE else _as_written(key), x if x.tag == _INT else _as_written(x))
+            for key, x in node.value
+        ]
+        return yaml.MappingNode(node.tag, entries)
+    return node if node.tag == _NULL else _as_written(node)
+
+
+def read_yaml(path: Path, is_text: Callable[[str], bool] = lambda key: False) -> dict[str, Any]:
+    """Reads lines of `key: value`. Where `is_text(key)`, the value stays as it is written."""
+    limits.check_file(path, limits.YAML_BYTES)
     try:
         with path.open("rb") as file:
-            document = yaml.safe_load(file)
+            loader = yaml.SafeLoader(file)
+            root = loader.get_single_node()
+        if isinstance(root, yaml.MappingNode):
+            loader.flatten_mapping(root)
+            root.value = [
+                (key, _text_value(x) if isinstance(key.value, str) and is_text(key.value) else x)
+                for key, x in root.value
+            ]
+        document = root and loader.construct_document(root)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise BadInput(f"{path}: not valid YAML: {error}") from None
     if not isinstance(document, dict):

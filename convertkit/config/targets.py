@@ -73,7 +73,8 @@ def find_target(target: str | Path) -> Profile:
     )
     if not path.is_file() and path.suffix not in (".yml", ".yaml"):
         raise unknown("target", str(target), target_names())
-    profile = validated(Profile, {"name": path.stem, **read_yaml(path)}, path)
+    document = read_yaml(path, lambda key: key in ("name", "cpu", "features", "linker", "runtime"))
+    profile = validated(Profile, {"name": path.stem, **document}, path)
     runtime = profile.runtime and path.parent / profile.runtime.expanduser()
     return profile.model_copy(update={"runtime": runtime})
 

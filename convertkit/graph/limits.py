@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from convertkit.errors import BadInput
 
+YAML_BYTES = 2**20
 GRAPH_BYTES = 64 * 2**20
 PARAMS_BYTES = 64 * 2**30
 NODES = 200_000
@@ -20,15 +22,19 @@ ATTRIBUTE_CHARACTERS = 2**16
 _LFS_POINTER = b"version https://git-lfs"
 
 
+def check_size(path: Path, most: int) -> None:
+    """Refuses a file that is too large, without reading it. What is not a file passes."""
+    if os.path.isfile(path) and (size := path.stat().st_size) > most:
+        raise BadInput(f"{path}: {size:,} bytes is over the limit of {most:,}")
+
+
 def check_file(path: Path, most: int) -> None:
     """Refuses a file that is missing, empty, too large, or only stands in for the real one."""
     if not path.is_file():
         raise BadInput(f"{path}: no such file")
-    size = path.stat().st_size
-    if size == 0:
+    if path.stat().st_size == 0:
         raise BadInput(f"{path}: the file is empty")
-    if size > most:
-        raise BadInput(f"{path}: {size:,} bytes is over the limit of {most:,}")
+    check_size(path, most)
     with path.open("rb") as file:
         if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise BadInput(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
 from convertkit.errors import BadInput, nearest, unknown
+from convertkit.graph import limits
 from convertkit.sources import catalog, checkpoints, exported, huggingface, live
 from convertkit.sources.cards import find_card, model_names
 from convertkit.sources.source import Request, Source
@@ -30,7 +32,18 @@ def _traced_elsewhere(request: Request, path: Path) -> Source:
     )
 
 
+def _check_sizes(request: Request) -> None:
+    """Refuses a file that is too large now, and not after the model's download and trace."""
+    labels = request.labels if len(request.labels) == 1 else ()  # one label may be a file's name
+    for name in (request.vocab, request.target_vocab, request.tokenizer, *labels):
+        if name:
+            limits.check_size(Path(os.path.expanduser(name)), limits.GRAPH_BYTES)
+    if request.model_config:
+        limits.check_size(request.model_config, limits.YAML_BYTES)
+
+
 def resolve(request: Request) -> Source:
+    _check_sizes(request)
     text = request.source
     if found := find_card(text):
         return catalog.load(request, *found)

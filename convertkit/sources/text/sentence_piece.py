@@ -19,6 +19,7 @@ from tokenizers import (
 )
 
 from convertkit.errors import BadInput
+from convertkit.graph import limits
 from convertkit.sources.cards.card import Cleanup
 from convertkit.sources.text.building import extended
 from convertkit.sources.text.vocabulary import Vocabulary
@@ -30,6 +31,7 @@ _PUNCTUATION = r"[\p{P}!-/:-@\[-`{-~]"
 
 def read_model(path: Path) -> Any | None:
     """Parses a SentencePiece model. Returns None if the file is not one."""
+    limits.check_file(path, limits.GRAPH_BYTES)
     try:
         model = ModelProto.FromString(path.read_bytes())
     except DecodeError:
