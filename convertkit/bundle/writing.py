@@ -13,6 +13,7 @@ import numpy as np
 
 from convertkit import runtime
 from convertkit.ir.tensor import Array, Constant, Tensor
+from convertkit.runtime.documents import finite
 from convertkit.runtime.library import ALIGNMENT, STORED_DTYPES
 from convertkit.runtime.manifest import (
     MANIFEST,
@@ -20,6 +21,7 @@ from convertkit.runtime.manifest import (
     TOKENIZER,
     WEIGHTS,
     checksum,
+    crc32,
     digest,
 )
 from convertkit.runtime.schema import Manifest, Weights
@@ -82,7 +84,12 @@ def write_weights(folder: Path, weights: Sequence[Tensor]) -> Weights:
             array = _flat(tensor)
             file.write(array.data)
             file.write(bytes(-array.nbytes % ALIGNMENT if array.size else ALIGNMENT))
-    return {"bytes": len(header) + position, "header": hashlib.sha256(header).hexdigest()}
+    with (folder / WEIGHTS).open("rb") as written:
+        return {
+            "bytes": len(header) + position,
+            "header": hashlib.sha256(header).hexdigest(),
+            "crc32": crc32(written),
+        }
 
 
 def write_runtime(folder: Path, libraries: Iterable[Path]) -> None:
@@ -117,7 +124,9 @@ def seal(folder: Path, manifest: Manifest) -> None:
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     draft = folder / f".{MANIFEST}.{os.getpid()}"
     try:
-        draft.write_text(json.dumps(manifest, indent=2) + "\n")
+        # The rest is under the digest, so it has to read back exactly as it is.
+        stored = {**manifest, "verification": finite(manifest["verification"])}
+        draft.write_text(json.dumps(stored, indent=2) + "\n")
         draft.replace(folder / MANIFEST)
     finally:
         draft.unlink(missing_ok=True)

@@ -21,6 +21,7 @@ from rich.table import Table
 from rich.text import Text
 
 from convertkit.errors import ConvertkitError
+from convertkit.runtime.documents import finite
 
 if TYPE_CHECKING:
     from convertkit.runtime.schema import CheckedOutput, Verification
@@ -47,7 +48,7 @@ def plain(value: object, style: str = "") -> Text:
 
 
 def emit(document: dict[str, Any]) -> None:
-    typer.echo(json.dumps({"ok": True, **document}, indent=2))
+    typer.echo(json.dumps(finite({"ok": True, **document}), indent=2))
 
 
 def fail(error: ConvertkitError, as_json: bool) -> None:

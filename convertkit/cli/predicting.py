@@ -14,6 +14,7 @@ import convertkit
 from convertkit.bundle.text_files import Line, read_lines
 from convertkit.cli.output import Bundle, Threads, err
 from convertkit.errors import BadInput
+from convertkit.runtime.documents import finite
 
 if TYPE_CHECKING:
     from convertkit.runtime.model import Model
@@ -46,7 +47,7 @@ def _answer(model: "Model", lines: Sequence[Line], name: str, **options: Any) ->
         _answer(model, lines[: error.index], name, **options)
         raise BadInput(f"{name}, line {lines[error.index].number}: {error.cause}") from None
     for result in results:
-        sys.stdout.buffer.write(json.dumps(result, ensure_ascii=False).encode() + b"\n")
+        sys.stdout.buffer.write(json.dumps(finite(result), ensure_ascii=False).encode() + b"\n")
     sys.stdout.buffer.flush()
 
 

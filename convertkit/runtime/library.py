@@ -9,6 +9,7 @@ import mmap
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,9 +18,10 @@ import tvm_ffi
 
 from . import host
 from .errors import BadInput, Unavailable
-from .manifest import LIBRARY, WEIGHTS
+from .manifest import LIBRARY, WEIGHTS, crc32
 from .replicas import FORK_GATE, Replicas
 from .schema import Level, Manifest
+from .shared_object import SharedObject, open_shared_object
 
 T = TypeVar("T")
 Work = Callable[..., list[Any]]  # calls compiled functions on tensors, and gives tensors
@@ -35,15 +37,24 @@ _CPU, _POOLED = 1, 2
 _MOST_REPLICAS = 1024
 
 
-def map_weights(path: Path, size: int, header_checksum: str) -> list[np.ndarray]:
+def _is_intact(file: BufferedReader, manifest: Manifest) -> bool:
+    """Whether the weights match their CRC, which is the quick way, or else their SHA-256."""
+    if "crc32" in manifest["weights"] and crc32(file) == manifest["weights"]["crc32"]:
+        return True
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest() == manifest["checksums"].get(WEIGHTS)
+
+
+def map_weights(path: Path, manifest: Manifest) -> list[np.ndarray]:
     """Memory-maps the weights, so that processes share them. The safetensors package copies."""
+    size = manifest["weights"]["bytes"]
     if not path.is_file() or path.stat().st_size != size:
         raise BadInput(f"the bundle is damaged: {path} is missing, or does not have {size:,} bytes")
     with path.open("rb") as file:
+        if not _is_intact(file, manifest):
+            raise BadInput(f"the bundle is damaged: {path} does not match its checksum")
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     start = 8 + int.from_bytes(content[:8], "little")
-    if hashlib.sha256(content[:start]).hexdigest() != header_checksum:
-        raise BadInput(f"the bundle is damaged: the header of {path} does not match its checksum")
     return [
         np.frombuffer(
             content, STORED_DTYPES[x["dtype"]], x["shape"][0], start + x["data_offsets"][0]
@@ -79,9 +90,10 @@ def magnitude(count: int) -> int:
 class _Machine(dict[str, Any]):
     """The functions of one Relax virtual machine, which runs one call at a time."""
 
-    def __init__(self, module: Any, devices: tuple[int, ...]) -> None:
+    def __init__(self, code: SharedObject, devices: tuple[int, ...]) -> None:
         with FORK_GATE:
-            self._machine = module["vm_load_executable"]()
+            self._machine = code.module["vm_load_executable"]()
+            self._code = code
             self["vm_initialization"](*devices)
 
     def __missing__(self, name: str) -> Any:
@@ -121,12 +133,12 @@ class Library:
                 folder, manifest["tvm"], "libtvm_runtime.so", "vm.builtin.alloc_storage"
             )
             self.devices = self._open_device(folder, manifest)
-            self._module = _open_module(folder / file, manifest["checksums"][file])
-        self._machines = [_Machine(self._module, self.devices) for _ in range(self.replicas)]
+            on_gpu = manifest["target"]["device"] != "cpu"  # which may still be running the code
+            path = loader_path(folder / file, manifest["checksums"][file])
+            self._code = open_shared_object(path, for_good=on_gpu)
+        self._machines = [_Machine(self._code, self.devices) for _ in range(self.replicas)]
         self._replicas = Replicas(self._machines, self.threads)
-        arrays = map_weights(
-            folder / WEIGHTS, manifest["weights"]["bytes"], manifest["weights"]["header"]
-        )
+        arrays = map_weights(folder / WEIGHTS, manifest)
         if level:
             arrays = [arrays[number] for number in level["weights"]]
         self.weights = tvm_ffi.Array([self._resident(array) for array in arrays])
@@ -143,7 +155,7 @@ class Library:
         return tvm_ffi.from_dlpack(array)
 
     def _observed_machine(self, observer: Callable[..., int]) -> _Machine:
-        machine = _Machine(self._module, self.devices)
+        machine = _Machine(self._code, self.devices)
         machine["set_instrument"](observer)
         return machine
 
@@ -247,7 +259,3 @@ def loader_path(path: Path, checksum: str) -> str:
     """
     detour = "".join("./" if int(digit, 16) % 2 else ".//" for digit in checksum[:48])
     return f"{path.resolve().parent}/{detour}{path.name}"
-
-
-def _open_module(path: Path, checksum: str) -> Any:
-    return tvm_ffi.load_module(loader_path(path, checksum))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from types import UnionType
-from typing import Literal, get_origin, get_type_hints, is_typeddict
+from typing import BinaryIO, Literal, get_origin, get_type_hints, is_typeddict
 
 from .errors import BadInput
 from .schema import Description, Manifest, TextSettings
@@ -89,11 +90,26 @@ def batch_names(manifest: Description) -> set[str]:
 
 
 def checksum(path: Path) -> str:
-    total = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(2**20):
-            total.update(block)
-    return total.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def crc32(file: BinaryIO) -> int:
+    total = 0
+    while block := file.read(2**18):
+        total = zlib.crc32(block, total)
+    return total
+
+
+def read_checked(folder: Path, manifest: Manifest, name: str) -> bytes:
+    """The content of one of the bundle's files, if it matches its checksum."""
+    path = folder / name
+    if not path.is_file():
+        raise BadInput(f"the bundle is damaged: {path} is missing")
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != manifest["checksums"][name]:
+        raise BadInput(f"the bundle is damaged: {path} does not match its checksum")
+    return content
 
 
 def damage(folder: Path, manifest: Manifest, names: Iterable[str]) -> list[str]:

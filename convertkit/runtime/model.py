@@ -47,7 +47,7 @@ class Model:
     ) -> None:
         self.folder = Path(folder).expanduser()
         self.manifest = read_manifest(self.folder)
-        # Damaged code could crash the process. The weights are left to `convertkit verify`.
+        # Damaged code could crash the process. `Text` and `Library` check the files they read.
         code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
         if problems := damage(self.folder, self.manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
@@ -111,9 +111,10 @@ class Model:
         truncate: bool = False,
         **options: Any,
     ) -> Any:
-        """A dict for one string, or a list of them for a list. The head decides the keys.
+        """A dict for one text, or a list of them for a list. The head decides the keys.
 
-        A pair is a second sentence, or a question's passage. `options` are those of `generate`.
+        A text is a string, or a dict with "text" and perhaps "pair". A pair is a second sentence,
+        or a question's passage. `options` are those of `generate`.
         """
         return predicting.predict(self, texts, pairs, batch_size, truncate, options)
 

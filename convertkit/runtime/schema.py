@@ -164,10 +164,12 @@ class Level(TypedDict):
 
 
 class Weights(TypedDict):
-    """What loading checks of the weights' file, since summing all of it would be slow."""
+    """What loading checks of the weights' file."""
 
     bytes: int  # the file's size
-    header: str  # the SHA-256 of its header
+    header: str  # the SHA-256 of its header, which is all that earlier releases check
+    # Of the whole file, and quicker than its SHA-256. An older bundle is held to `checksums`.
+    crc32: NotRequired[int]
 
 
 class Errors(TypedDict, total=False):

@@ -187,3 +187,37 @@ def test_an_embedding_is_the_mean_of_the_real_tokens(tmp_path):
 def test_a_bundle_with_no_head_says_what_it_needs(net_bundle):
     with pytest.raises(convertkit.BadInput, match=r"no known head.*--head"):
         convertkit.load(net_bundle).predict("a")
+
+
+def test_a_dict_is_one_text(classifier):
+    model, (text, pair) = classifier[0], TEXTS[:2]
+    assert model.predict({"text": text, "id": 7}) == model.predict(text)
+    assert model.predict({"text": text, "pair": pair}) == model.predict(text, pair)
+    mixed = [{"text": text, "pair": pair}, text]
+    assert model.predict(iter(mixed)) == model.predict([text, text], [pair, None])
+
+
+class Table(list):
+    """Like a DataFrame, it gives its columns' names when it is iterated."""
+
+    columns = ("text",)
+
+
+@pytest.mark.parametrize(
+    ("texts", "pairs", "cause"),
+    [
+        ({"sentence": "a"}, None, "keys are: 'sentence'"),
+        ({"text": ["a", "b"]}, None, "must be a string, not list"),
+        ({"text": "a", "text_pair": "b"}, None, 'under "pair"'),
+        ({"text": "a", "pair": "b"}, "c", "not both"),
+        ("a", {"pair": "b"}, "not a dict"),
+        (b"a", None, "Decode"),
+        ({"a", "b"}, None, "no order"),
+        (["a", "b"], {"c", "d"}, "no order"),
+        (Table(["text"]), None, "one column"),
+        (None, None, "not NoneType"),
+    ],
+)
+def test_what_is_no_list_of_texts_is_refused(classifier, texts, pairs, cause):
+    with pytest.raises(convertkit.BadInput, match=cause):
+        classifier[0].predict(texts, pairs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..errors import BadInput
+from ..text.arguments import is_one_text, listed, text_and_pair
 from .batching import Batch
 
 if TYPE_CHECKING:
@@ -25,13 +26,17 @@ def _batch(model: Model, prompts: Sequence[Any], truncate: bool, options: dict[s
     return Batch(model.manifest["generation"], ids, options, spell)
 
 
+def _prompt(given: Any) -> Any:
+    text, pair = text_and_pair(given)
+    if pair is not None:
+        raise BadInput("the generate head takes no pair")
+    return text
+
+
 def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -> Any:
-    several = (
-        isinstance(text, list | tuple | np.ndarray)
-        and len(text)
-        and not isinstance(text[0], int | np.number)
-    )
-    prompts = list(text) if several else [text]
+    items = [] if is_one_text(text) else listed(text, "prompts")
+    several = bool(items) and not isinstance(items[0], int | np.number)
+    prompts = [_prompt(x) for x in items] if several else [items or _prompt(text)]
     batch = _batch(model, prompts, truncate, options)
     for _ in batch.steps(model.library):
         pass
@@ -43,7 +48,7 @@ def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -
 
 
 def stream(model: Model, text: str, truncate: bool, options: dict[str, Any]) -> Iterator[str]:
-    batch = _batch(model, [text], truncate, options)
+    batch = _batch(model, [_prompt(text)], truncate, options)
     if batch.returned > 1:
         raise BadInput("a stream has one result; pass num_return_sequences=1, or use generate")
     shown = whole = ""

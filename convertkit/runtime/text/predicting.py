@@ -13,6 +13,7 @@ from ..errors import BadInput
 from ..schema import Head
 from . import answering, heads
 from .answering import Window
+from .arguments import is_one_text, paired
 from .batches import Batcher, Outputs
 from .heads import Result
 from .tagging import tags
@@ -111,7 +112,7 @@ class OneBatch:
     def __init__(self, reader: Text, texts: Sequence[str], pairs: Sequence[str] | None) -> None:
         self.reader, self.batcher = reader, Batcher(reader)
         self.queries = []
-        for text, pair in _paired(texts, pairs):
+        for text, pair in paired(texts, pairs):
             if head_of(reader) == "qa" and pair is None:  # the answer is then sought in the text
                 item = reader.encoded(text)
                 self.queries.append(
@@ -133,19 +134,6 @@ class OneBatch:
         return [result(self.reader, x, [y]) for x, y in zip(self.queries, readings, strict=True)]
 
 
-def _paired(texts: Any, pairs: Any) -> list[tuple[Any, Any]]:
-    try:
-        texts, pairs = (
-            [x] if isinstance(x, str) else x if x is None else list(x) for x in (texts, pairs)
-        )
-        pairs = [None] * len(texts) if pairs is None else pairs
-        if len(pairs) == len(texts):
-            return list(zip(texts, pairs, strict=True))
-    except TypeError:
-        raise BadInput("texts and pairs must each be a string, or a list of strings") from None
-    raise BadInput(f"{len(texts)} texts need {len(texts)} pairs, not {len(pairs)}")
-
-
 def check_ready(reader: Text) -> None:
     """Raises if the bundle cannot answer texts at all, before an error could name a text."""
     if (head := head_of(reader)) not in HEADS:
@@ -165,9 +153,9 @@ def predict(
     generates = head_of(model.text) == "generate"
     if options and not generates:
         raise BadInput(f"the option '{next(iter(options))}' is only for the generate head")
-    single = isinstance(texts, str)
+    single = is_one_text(texts)
     queries = []
-    for index, (text, pair) in enumerate(_paired(texts, pairs)):
+    for index, (text, pair) in enumerate(paired(texts, pairs)):
         try:
             queries.append(query(model.text, text, pair, truncate))
         except BadInput as error:

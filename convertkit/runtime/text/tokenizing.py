@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import BadInput, Unavailable
-from ..manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, damage, migrated_text
+from ..manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, migrated_text, read_checked
 from ..schema import Input, Manifest, Size
 
 Prompt: TypeAlias = "str | Sequence[int]"
@@ -40,16 +40,14 @@ class _Loaded:
     byte_level: bool
 
 
-def _load(folder: Path, manifest: Manifest, name: str) -> _Loaded:
-    if problems := damage(folder, manifest, [name]):
-        raise BadInput(f"the bundle is damaged: {problems[0]}")
+def _parsed(content: bytes) -> _Loaded:
     try:
         import tokenizers
     except ImportError:
         raise Unavailable(
             "text needs the tokenizers package: pip install 'tokenizers>=1'"
         ) from None
-    tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / name))
+    tokenizer: Any = tokenizers.Tokenizer.from_str(content.decode())
     tokenizer.padding = tokenizer.truncation = None
     # The templates can be read only from JSON, which is quick to write without the vocabulary.
     bare = tokenizers.Tokenizer(tokenizers.models.WordLevel({"": 0}, ""))
@@ -68,15 +66,21 @@ class Text:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
         self.settings = migrated_text(manifest)
-        self._files: dict[str, _Loaded] = {}
+        # Read now, since the folder may be replaced. Parsing is slow, and waits for the first text.
+        self._files: dict[str, bytes | _Loaded] = {
+            name: read_checked(folder, manifest, name)
+            for name in (TOKENIZER, TARGET_TOKENIZER)
+            if name in manifest["checksums"]
+        }
 
     def loaded(self, name: str = TOKENIZER) -> _Loaded:
         if name not in self.manifest["checksums"]:
             why = self.settings.get("missing", "Convert the model with --vocab or --tokenizer.")
             raise BadInput(f"{self.folder} has no tokenizer, so it takes ids and not text. {why}")
-        if name not in self._files:
-            self._files[name] = _load(self.folder, self.manifest, name)
-        return self._files[name]
+        file = self._files[name]
+        if isinstance(file, bytes):
+            file = self._files[name] = _parsed(file)
+        return file
 
     @property
     def tokenizer(self) -> Any:
@@ -220,9 +224,8 @@ class Text:
 
 
 def _checked_ids(prompt: Any, vocabulary: int) -> list[int]:
-    if not isinstance(prompt, list | tuple | np.ndarray) or not all(
-        isinstance(x, int | np.integer) for x in prompt
-    ):
+    is_list = isinstance(prompt, list | tuple) or (isinstance(prompt, np.ndarray) and prompt.ndim)
+    if not is_list or not all(isinstance(x, int | np.integer) for x in prompt):
         raise BadInput("a prompt must be text, or a list of token ids")
     if len(prompt) == 0:
         raise BadInput("the prompt is empty")
