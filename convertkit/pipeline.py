@@ -13,9 +13,8 @@ from typing import Any, Protocol
 
 from convertkit import __version__, passes, sources
 from convertkit.backends.devices import backend_for, backends_for
-from convertkit.bundle import describing, reference, staging, verification, writing
+from convertkit.bundle import describing, staging, writing
 from convertkit.bundle.samples import typical_sizes
-from convertkit.bundle.user_samples import Samples, read_samples
 from convertkit.codegen import linking
 from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.compilation import compile_library
@@ -39,6 +38,10 @@ from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.runtime.schema import Manifest, Precision
 from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
+from convertkit.verify.conversion import verify
+from convertkit.verify.sizes import Sizer
+from convertkit.verify.stored import insist
+from convertkit.verify.user_samples import Samples, read_samples
 
 
 @dataclass
@@ -182,7 +185,7 @@ def _check_verification_options(recipe: Recipe) -> None:
             raise BadInput("--samples are inputs to verify on, so they do not go with --no-verify")
         limits.check_file(recipe.samples.expanduser(), limits.PARAMS_BYTES)
     if recipe.strict and not recipe.verify:
-        verification.insist(describing.skipped_verification())
+        insist(describing.skipped_verification())
 
 
 def _dumps(recipe: Recipe, bundle: Path) -> Dumps:
@@ -234,7 +237,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
             with progress.stage("Lower to Relax"):
                 # Passes rewrite a program in place, so each level needs its own.
                 programs = [lower(source, signature, x.cache_dtype, x.pads_past) for x in backends]
-                sizer = reference.Sizer(programs[0]) if recipe.verify else None
+                sizer = Sizer(programs[0]) if recipe.verify else None
                 builds = _builds(source, signature, backends, precision, recipe.skip_padding, dumps)
                 for build, program in zip(builds, programs, strict=True):
                     build.optimize(program)
@@ -282,10 +285,10 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                     in_fp32 = functools.partial(
                         _in_fp32, signature, recipe.skip_padding, Path(scratch)
                     )
-                    manifest["verification"] = reference.verify(
+                    manifest["verification"] = verify(
                         folder, manifest, source, in_fp32, sizer, samples, Path(scratch)
                     )
                     if recipe.strict:
-                        verification.insist(manifest["verification"])
+                        insist(manifest["verification"])
                     writing.seal(folder, manifest)
     return Conversion(bundle, manifest, time.monotonic() - started, source.notes, tuning)

@@ -51,9 +51,9 @@ class Steps:
         return importlib.import_module(f"{package}.{module}")
 
     def _against_reference(self) -> float:
-        cases = self._runtime("reference").read_reference(self.model.folder, self.manifest)
+        cases = self._runtime("verify.reference").read_reference(self.model.folder, self.manifest)
         require(cases, "the bundle has no reference")
-        rows = self._runtime("checking").check(self.model, cases)["outputs"]
+        rows = self._runtime("verify.checking").check(self.model, cases)["outputs"]
         return max(row.get("max_error", 0) for row in rows)
 
     def _against_cases(self) -> float:
@@ -83,7 +83,7 @@ class Steps:
         compare = self._against_cases if "cases" in self.plan else self._against_reference
         kinds = sorted({kernel["kind"] for kernel in self.manifest["kernels"].values()})
         result = {"kernels": len(self.manifest["kernels"]), "kinds": kinds, "max_error": compare()}
-        tiles = self._runtime("tiles")
+        tiles = self._runtime("verify.tiles")
         if tiles.multiprocessors(self.model) > 1:  # then only larger inputs get the large tiles
             with tiles.assuming(self.model, 1), self.library.observed(lambda *_: 0):
                 result["max_error_large_tiles"] = compare()
@@ -105,7 +105,7 @@ class Steps:
         return arrays
 
     def _require_close(self, got: Any, want: Any, what: str) -> None:
-        comparison = self._runtime("comparison")
+        comparison = self._runtime("verify.comparison")
         for ours, theirs in zip(got, want, strict=True):
             row = comparison.compare(
                 ours, comparison.Expected.of(theirs), self.manifest["precision"]

@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich import box
@@ -22,9 +22,6 @@ from rich.text import Text
 
 from convertkit.errors import ConvertkitError
 from convertkit.runtime.documents import finite
-
-if TYPE_CHECKING:
-    from convertkit.runtime.schema import CheckedOutput, Verification
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]
@@ -75,45 +72,6 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numbers: int
         shown.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
     # In a log there is no width to keep to.
     (out if out.is_terminal else Console(width=200)).print(shown)
-
-
-def show_verification(result: Verification) -> None:
-    if result["status"] != "passed":
-        out.print(plain(f"Unverified: {result['reason']}", "yellow"))
-        return
-    cases: dict[tuple[str, ...], list[CheckedOutput]] = {}
-    for row in result["outputs"]:
-        level = [row["level"]] if "level" in row else []
-        cases.setdefault((*level, row["output"], row["origin"]), []).append(row)
-    rows = (
-        (
-            *names,
-            len(group),
-            f"{max(x['max_error'] for x in group):.1e}",
-            f"{max(x['row_error'] for x in group):.1e}",
-            f"{min(x['cosine'] for x in group):.6f}",
-        )
-        for names, group in cases.items()
-    )
-    columns = ["Output", "Inputs", "Cases", "Largest error", "Worst row", "Cosine"]
-    table(["Level"] * ("levels" in result) + columns, rows, numbers=4)
-    origins = {names[-1] for names in cases}
-    against = ["MXNet"] * (origins != {"recorded"}) + ["your outputs"] * ("recorded" in origins)
-    out.print(plain(f"Verified against {' and '.join(against)}: {result['bound']}.", "green"))
-    if own := max((row.get("mxnet_error", 0) for row in result["outputs"]), default=0):
-        out.print(f"The bound was widened for MXNet's own rounding, which reaches {own:.1e}.")
-    if not_run := [name for name, x in result.get("levels", {}).items() if x == "not_run"]:
-        advice = "Loading checks such a level, until `convertkit verify` has run on a CPU with it."
-        out.print(plain(f"Not run here: {', '.join(not_run)}. {advice}", "yellow"))
-    if noisy := sum(row.get("noisy_rows", 0) for row in result["outputs"]):
-        total = sum(row.get("rows", 0) for row in result["outputs"])
-        out.print(f"{noisy:,} of {total:,} rows are outside that bound through rounding alone.")
-    for name, share in result.get("top_answer_unchanged", {}).items():
-        out.print(plain(f"On your samples, the top answer of {name} is unchanged in {share:.1%}."))
-    if unreached := result.get("unreached"):
-        err.print(plain(f"note: too costly to verify at: {', '.join(unreached)}"))
-    if "reason" in result:
-        err.print(plain(f"note: {result['reason']}"))
 
 
 class Stages:

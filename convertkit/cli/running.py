@@ -15,10 +15,10 @@ from convertkit.cli.output import (
     emit,
     out,
     plain,
-    show_verification,
     table,
 )
 from convertkit.cli.predicting import choices
+from convertkit.cli.verification import show_verification
 from convertkit.errors import BadInput
 
 
@@ -105,7 +105,7 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check a bundle's checksums, then its outputs against the stored ones of MXNet."""
-    from convertkit.bundle.verification import verify_bundle
+    from convertkit.verify.stored import verify_bundle
 
     result = verify_bundle(
         bundle.expanduser(), threads, samples and samples.expanduser(), bool(strict)

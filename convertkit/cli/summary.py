@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import shlex
 
-from convertkit.cli.output import err, out, plain, show_verification, table
+from convertkit.cli.output import err, out, plain, table
+from convertkit.cli.verification import show_verification
 from convertkit.pipeline import Conversion
 from convertkit.runtime.inputs import describe
 from convertkit.runtime.manifest import TOKENIZER

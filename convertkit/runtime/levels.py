@@ -6,10 +6,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
-from . import checking, host
+from . import host
 from .errors import unknown
-from .reference import Case
 from .schema import Compared, Level, LevelName, Manifest, Verification
+from .verify import checking
+from .verify.reference import Case
 
 if TYPE_CHECKING:
     from .model import Model
@@ -59,12 +60,12 @@ def _labelled(result: Compared, manifest: Manifest, level: LevelName) -> Compare
     return whole
 
 
-def check(model: Model, cases: Sequence[Case], backed: bool = False) -> Compared:
+def check(model: Model, cases: Sequence[Case]) -> Compared:
     """As `checking.check`, but the result or the mismatch names the level that ran, if any."""
     if model.level is None:
-        return checking.check(model, cases, backed)
+        return checking.check(model, cases)
     try:
-        return _labelled(checking.check(model, cases, backed), model.manifest, model.level)
+        return _labelled(checking.check(model, cases), model.manifest, model.level)
     except checking.Mismatch as mismatch:
         assert mismatch.verification["status"] == "failed"
         result = _labelled(mismatch.verification, model.manifest, model.level)
@@ -80,6 +81,8 @@ def merged(earlier: Verification, later: Compared) -> Compared:
     both = earlier.copy()
     both["levels"] = earlier["levels"] | {name: later["levels"][name] for name in new}
     both["outputs"] = earlier["outputs"] + [x for x in later["outputs"] if x.get("level") in new]
+    if all("outliers" in row for row in both["outputs"]):  # rows of release 0.1 have none
+        both["bound"] = checking.statement(both["outputs"])
     shares = earlier.get("top_answer_unchanged", {}).copy()
     for output, share in later.get("top_answer_unchanged", {}).items():
         shares[output] = min(share, shares.get(output, share))

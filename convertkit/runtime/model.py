@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from . import checking, host, inputs, levels
+from . import host, inputs, levels
 from .errors import BadInput, Unavailable
 from .generation import decoding, results
 from .library import Library
 from .manifest import LIBRARY, damage, read_manifest
-from .reference import read_reference
 from .schema import Level, Platform
 from .text import Text, predicting
+from .verify import checking
+from .verify.reference import read_reference
 
 
 def why_cannot_run(target: Platform, device: int = 0) -> str | None:

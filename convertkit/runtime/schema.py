@@ -14,9 +14,9 @@ Head = Literal[
 # What an input holds: token ids, token types, valid lengths, a mask, positions of masked tokens,
 # or the labels of a CTC loss.
 Role = Literal["ids", "types", "length", "mask", "positions", "labels"]
-# Where a case of the verification came from: generated inputs, `--samples`, or `--samples` with
-# the user's own outputs in place of MXNet's.
-Origin = Literal["made-up", "samples", "recorded"]
+# Where a case of the verification came from: random inputs, the project's sentences, a factory's
+# example, `--samples`, or `--samples` with the user's own outputs in place of MXNet's.
+Origin = Literal["made-up", "sentences", "example", "samples", "recorded"]
 # The kinds of x86-64 CPU that one bundle can hold code for, in rising order of preference.
 LevelName = Literal["avx2", "avx-vnni", "avx512", "avx512-vnni", "avx512-bf16"]
 Size = int | str  # a fixed size, a name from `dims`, or for an output a formula of such names
@@ -173,11 +173,16 @@ class Weights(TypedDict):
 
 
 class Errors(TypedDict, total=False):
-    """How far an output is from the reference."""
+    """How far an output is from the reference. Release 0.1 wrote only some of these."""
 
     max_error: float  # the largest absolute error
-    cosine: float
-    row_error: float  # the relative error of the worst row. Not in format 1.
+    cosine: float  # over all of this output's values, in every case
+    row_error: float  # the relative error of the worst row
+    tolerances: list[float]  # the least and the greatest that a row had
+    rows: int  # how many rows were compared
+    outliers: int  # those beyond their tolerance
+    outliers_allowed: int
+    noisy_rows: int  # release 0.1's count of outliers
 
 
 class Comparison(Errors):
@@ -185,11 +190,7 @@ class Comparison(Errors):
 
     ok: bool
     problem: NotRequired[str]  # what is wrong, where the errors do not show it
-    # MXNet's own largest error beside its float64 result, if measured. Not in format 1.
-    mxnet_error: NotRequired[float]
     # The rest is only for precisions below fp32, and not in format 1.
-    rows: NotRequired[int]  # how many rows were compared
-    noisy_rows: NotRequired[int]  # those outside the bound through rounding alone
     answers: NotRequired[int]  # on the user's samples: the rows that are not padding
     answers_unchanged: NotRequired[int]  # those whose top answer is the reference's
 
@@ -205,15 +206,17 @@ class CheckedOutput(Comparison):
 
 
 class _Coverage(TypedDict):
-    # Sizes that were too costly to verify at, as in "seq=261". Not in format 1.
+    # Sizes that the bundle takes and that were not tried, as in "seq over 261". Not in format 1.
     unreached: NotRequired[list[str]]
+    # In a lower precision: what the check of the same model in fp32 showed. Not in release 0.1.
+    fp32_twin: NotRequired[str]
 
 
 class Compared(_Coverage):
     """A verification that ran. A failed one is reported, but never stored in a bundle."""
 
     status: Literal["passed", "failed"]
-    bound: str  # what each output had to meet, in words
+    bound: str  # what the outputs met, in words
     outputs: list[CheckedOutput]
     # Only in a bundle with `levels`. One that was not run is checked when it is loaded.
     levels: NotRequired[dict[LevelName, Literal["passed", "failed", "not_run"]]]

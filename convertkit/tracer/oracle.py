@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Dict
 
 import mxnet as mx
 import numpy as np
 
+from .disturbance import disturbed
 from .exports import without_stack
+
+Arrays = Dict[str, np.ndarray]
 
 
 def _array(value: np.ndarray) -> Any:
@@ -19,14 +23,18 @@ def _array(value: np.ndarray) -> Any:
     return array
 
 
-def _loaded(symbol_json: str, weights: Any) -> Callable[[dict[str, np.ndarray]], list[np.ndarray]]:
+def _loaded(
+    symbol_json: str,
+    weights: Any,
+    prepared: Callable[[str, np.ndarray], np.ndarray] = lambda _, array: array,
+) -> Callable[[Arrays], list[np.ndarray]]:
     flag = json.loads(symbol_json).get("attrs", {}).get("is_np_shape", [0, 0])[1]
     mx.npx.set_np(shape=bool(flag), array=False)
     symbol = (getattr(mx.sym, "fromjson", None) or mx.sym.load_json)(symbol_json)
     names = symbol.list_inputs()
-    fixed = {name: _array(weights[name]) for name in set(names) if name in weights}
+    fixed = {x: _array(prepared(x, weights[x])) for x in dict.fromkeys(names) if x in weights}
 
-    def call(inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+    def call(inputs: Arrays) -> list[np.ndarray]:
         values = {**fixed, **{name: _array(value) for name, value in inputs.items()}}
         if absent := [name for name in names if name not in values]:  # labels of training heads
             known = {name: values[name].shape for name in names if name in values}
@@ -38,21 +46,40 @@ def _loaded(symbol_json: str, weights: Any) -> Callable[[dict[str, np.ndarray]],
     return call
 
 
-def run(
-    symbol_json: str, arrays: list[dict[str, np.ndarray]], weights: Any
-) -> list[list[np.ndarray]]:
+def run(symbol_json: str, arrays: list[Arrays], weights: Any) -> list[list[np.ndarray]]:
     return list(map(_loaded(symbol_json, weights), arrays))
 
 
-def reference(symbol: str, weights: str, cases: list[str]) -> None:
-    """For each case, reads the arrays in CASE.inputs, and writes CASE.outputs or CASE.error."""
-    with np.load(weights) as stored:
-        call = _loaded(Path(symbol).read_text(), stored)
-    for case in cases:
-        try:
-            results = call(dict(np.load(f"{case}.inputs")))
-        except (mx.MXNetError, ValueError, TypeError, IndexError) as error:
-            Path(f"{case}.error").write_text(without_stack(error)[:600])
-        else:
-            np.savez(f"{case}.npz", *results)
-            Path(f"{case}.npz").replace(f"{case}.outputs")
+def _answer(call: Callable[[Arrays], list[np.ndarray]], inputs: Arrays, case: str) -> None:
+    try:
+        results = call(inputs)
+    except (mx.MXNetError, ValueError, TypeError, IndexError) as error:
+        Path(f"{case}.error").write_text(without_stack(error)[:600])
+    else:
+        np.savez(f"{case}.npz", *results)
+        Path(f"{case}.npz").replace(f"{case}.outputs")
+
+
+def reference(
+    symbol: str, weights: str, cases: list[tuple[str, int]], disturbance: dict[str, Any] | None
+) -> None:
+    """For each case, reads the arrays in CASE.inputs, and writes CASE.outputs or CASE.error.
+
+    With a `disturbance`, inputs and weights get a random error first. Each case comes with the
+    number of its draw, and those of one draw share their weights.
+    """
+    for draw, group in itertools.groupby(cases, lambda case: case[1]):
+        random = np.random.default_rng(draw)
+
+        def prepared(name: str, array: np.ndarray, random: Any = random) -> np.ndarray:
+            if disturbance is None or name not in disturbance["names"]:
+                return array
+            by_row = name in disturbance["by_row"]
+            return disturbed(array, disturbance["size"], random, by_row)
+
+        with np.load(weights) as stored:
+            call = _loaded(Path(symbol).read_text(), stored, prepared)
+        for case, _ in group:
+            given = np.load(f"{case}.inputs")
+            _answer(call, {name: prepared(name, given[name]) for name in given}, case)
+        del call  # so that two copies of the weights are never held

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import convertkit
-from convertkit.runtime import tiles
+from convertkit.runtime.verify import tiles
 from tests.backends.emulator.emulation import install
 from tests.graphs import Graph, assert_close, launches
 
@@ -40,7 +40,7 @@ def dense(precision):
 
 def choice(precision):
     """Split-K sums in another order than a whole tile does, which shows in the last bits."""
-    from convertkit.bundle.verification import verify_bundle
+    from convertkit.verify.stored import verify_bundle
 
     g = Graph()
     g.returning(g.dense(g.input(g.normal(1, 256), "rows,256"), 256, 8))

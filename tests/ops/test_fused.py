@@ -87,7 +87,8 @@ def test_exports_of_mxnet_1_verify(exports, name, shape, operator):
         symbol, inputs=[f"data={shape}"], strict=True, output=exports / name
     )
     verification = result.manifest["verification"]
-    assert ("cosine" in verification["bound"]) == (name != "fused")
+    as_in_int8 = all(row["tolerances"][0] > 0.01 for row in verification["outputs"])
+    assert as_in_int8 == (name != "fused")
     assert min(row["cosine"] for row in verification["outputs"]) > 0.99999
 
 
@@ -127,7 +128,7 @@ def test_unsigned_codes_in_a_tile_of_dot_products():
 
 def test_mxnet_is_no_reference_where_its_int8_products_overflow(monkeypatch, tmp_path):
     without_vnni = SimpleNamespace(cpu_flags=lambda: {"sse2", "avx2"})
-    monkeypatch.setattr("convertkit.bundle.reference.running.host", without_vnni)
+    monkeypatch.setattr("convertkit.verify.running.host", without_vnni)
     g = Cases(mxnet_1=False)
     g.product("int8", "floats")
     with pytest.raises(convertkit.CheckFailed, match="lacks VNNI"):

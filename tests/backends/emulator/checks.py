@@ -78,7 +78,7 @@ def edges(folder, driver):
 
 
 def runtime(folder, driver):
-    from convertkit.bundle.verification import verify_bundle
+    from convertkit.verify.stored import verify_bundle
 
     g = small_net()
     os.environ["EMULATED_GPU"] = "61"

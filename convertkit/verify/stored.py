@@ -6,16 +6,25 @@ import functools
 from collections.abc import Sequence
 from pathlib import Path
 
-from convertkit.bundle.user_samples import read_samples
 from convertkit.bundle.writing import write_manifest
 from convertkit.errors import BadInput, CheckFailed
 from convertkit.graph.params import write_arrays
-from convertkit.runtime import levels, tiles
-from convertkit.runtime.checking import Mismatch
+from convertkit.runtime import levels
 from convertkit.runtime.manifest import REFERENCE, damage, read_manifest
 from convertkit.runtime.model import Model, why_cannot_run
-from convertkit.runtime.reference import Case, read_reference, stored_arrays
 from convertkit.runtime.schema import Compared, Manifest, Verification
+from convertkit.runtime.verify import tiles
+from convertkit.runtime.verify.checking import Mismatch
+from convertkit.runtime.verify.reference import (
+    Case,
+    digest_of,
+    precision_of,
+    read_reference,
+    stored_arrays,
+)
+from convertkit.verify.coverage import untried
+from convertkit.verify.recorded import for_recorded
+from convertkit.verify.user_samples import read_samples
 
 
 def write_reference(folder: Path, cases: Sequence[Case]) -> None:
@@ -30,21 +39,21 @@ def insist(verification: Verification) -> None:
         raise Mismatch(f"--strict needs a verification that passed, but {reason}", verification)
 
 
-def check_each_level(model: Model, cases: Sequence[Case], backed: bool = False) -> Compared:
+def check_each_level(model: Model, cases: Sequence[Case]) -> Compared:
     """Checks a loaded bundle, and then each of its other levels that can run here.
 
     A GPU bundle is checked again with the tiles that larger inputs would get.
     """
-    results = [levels.check(model, cases, backed)]
+    results = [levels.check(model, cases)]
     if tiles.multiprocessors(model) > 1:
         # A second copy, since the first may have captured its launches.
         other = Model(model.folder, check=False, device=model.library.device)
         with tiles.assuming(other, 1):
-            levels.check(other, cases, backed)
+            levels.check(other, cases)
     for level in reversed(levels.runnable(model.manifest)):
         if level["name"] != model.level:
             other = Model(model.folder, model.library.threads, check=False, level=level["name"])
-            results.append(levels.check(other, cases, backed))
+            results.append(levels.check(other, cases))
     return functools.reduce(levels.merged, results)
 
 
@@ -52,13 +61,17 @@ def _cases(folder: Path, manifest: Manifest, path: Path | None) -> list[Case]:
     if path is None:
         return read_reference(folder, manifest)
     samples = read_samples(path, folder, manifest)
-    cases = read_reference(folder, manifest, samples.batches) + samples.recorded
-    if all(case.origin == "made-up" for case in cases):
+    cases = read_reference(folder, manifest, samples.batches)
+    known = {digest_of(case.inputs) for case in cases if case.is_users}
+    unseen = [batch for batch in samples.batches if digest_of(batch) not in known]
+    if unseen and not samples.recorded:
+        some = "some of the samples in " if known else ""
         raise BadInput(
-            f"there are no results to compare with for {path}, and a bundle holds no MXNet graph. "
-            "Put them into an .npz as output0, output1, ..., or give the file to `convert` too."
+            f"there are no results to compare with for {some}{path}, and a bundle holds no MXNet "
+            "graph. Give exactly this file to `convert` too, or put the results into an .npz as "
+            "output0, output1, ..."
         )
-    return cases
+    return cases + for_recorded(samples.recorded, cases, precision_of(manifest))
 
 
 def _verified(folder: Path, threads: int | None, samples: Path | None) -> Verification:
@@ -70,6 +83,8 @@ def _verified(folder: Path, threads: int | None, samples: Path | None) -> Verifi
             "reason": "the files are intact, but the bundle holds no reference outputs",
         }
     result, stored = check_each_level(model, cases), manifest["verification"]
+    if unreached := untried(manifest, cases):
+        result["unreached"] = unreached
     ran = {row.get("level") for row in result["outputs"]} | {model.level}
     if any(levels.awaits_check(stored, level) for level in ran):
         try:

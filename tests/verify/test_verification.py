@@ -5,87 +5,21 @@ import numpy as np
 import pytest
 
 import convertkit
-from convertkit.bundle.verification import verify_bundle
 from convertkit.bundle.writing import seal
 from convertkit.ir import expr
-from convertkit.runtime.comparison import Expected, compare
 from convertkit.runtime.generation import decoding
 from convertkit.runtime.manifest import read_manifest
-from convertkit.runtime.model import Model
+from convertkit.runtime.verify.comparison import Expected, compare
+from convertkit.verify.stored import verify_bundle
 from tests.attention_graphs import gluonnlp_1
 from tests.conftest import STACK, convert_tiny
 from tests.graphs import Graph, small_net
-
-PRECISIONS = ["fp32", "bf16", "int8"]
 
 
 def classifier(last="_copy", classes=12, **attrs):
     g = Graph()
     hidden = g.tanh(g.dense(g.input(g.normal(5, 32), "batch,32", "x"), 32, 32))
     return g.returning(g.node(last, g.dense(hidden, 32, classes), name="last", **attrs))
-
-
-def in_row(row, factor):
-    return lambda x, at: expr.select(
-        expr.below(row - 1, at[0]) & expr.below(at[0], row + 1), x * factor, x
-    )
-
-
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("change", [lambda x, _: x / 2, in_row(515, 0)], ids=["half", "one row"])
-def test_a_wrong_output_fails_in_every_precision(tmp_path, sabotage, precision, change):
-    sabotage("_copy", change)
-    with pytest.raises(convertkit.CheckFailed, match="first to depart from MXNet is node 'last'"):
-        classifier().convert(tmp_path, verify=True, precision=precision)
-    assert not (tmp_path / "bundle").exists()
-
-
-def test_a_place_that_only_the_int8_bundle_ruins_is_not_taken_for_noise(tmp_path, monkeypatch):
-    call = Model.__call__
-
-    def ruined(model, *arrays):
-        outputs = call(model, *arrays)
-        if model.manifest["precision"] == "int8":
-            outputs[0][200:201] = 0
-        return outputs
-
-    monkeypatch.setattr(Model, "__call__", ruined)
-    with pytest.raises(convertkit.CheckFailed, match="relative error 1 in the worst row"):
-        classifier().convert(tmp_path, verify=True, precision="int8")
-
-
-def test_rows_that_rounding_throws_off_are_counted_and_allowed(tmp_path):
-    g = classifier()
-    (scores,), g.heads = g.heads, []
-    side = g.sign(g.slice_axis(scores[:2], axis=1, begin=0, end=1))  # flips a row whole
-    g.returning(g.broadcast_mul(scores[:2], side))
-    np.savez(tmp_path / "own.npz", g.normal(800, 32))
-    result = g.convert(tmp_path, verify=True, precision="int8", samples=tmp_path / "own.npz")
-    assert any(row.get("noisy_rows") for row in result.manifest["verification"]["outputs"])
-    assert verify_bundle(result.bundle)["status"] == "passed"
-
-
-def test_a_converter_that_ruins_rows_by_their_values_fails(tmp_path, sabotage):
-    sabotage("_copy", lambda x, _: expr.select(x > 1.8, -x, x))
-    with pytest.raises(convertkit.CheckFailed, match="node 'last'"):
-        classifier().convert(tmp_path, verify=True, precision="int8")
-
-
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16", "int8x16", "int8"])
-@pytest.mark.parametrize("factor", [0, 0.5, -1, 2])
-def test_one_row_among_many_cannot_hide(precision, factor):
-    want = np.random.default_rng(0).standard_normal((4000, 64), np.float32)
-    got = want.copy()
-    assert compare(got, Expected.of(want), precision)["ok"]
-    got[77] *= factor
-    assert not compare(got, Expected.of(want), precision)["ok"]
-
-
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_masked_scores_neither_hide_errors_nor_go_unchecked(precision):
-    want = Expected.of(np.float32([1, 2, -10001, -1e18]))
-    assert not compare(np.float32([2, 1, -10001, -1e18]), want, precision)["ok"]
-    assert not compare(np.float32([1, 2, 0, -1e18]), want, precision)["ok"]
 
 
 @pytest.mark.parametrize(
@@ -104,28 +38,22 @@ def test_a_choice_may_change_between_scores_that_nearly_tie(tmp_path, op, attrs)
     assert verify_bundle(result.bundle)["status"] == "passed"
 
 
-def test_the_comparison_is_not_blinded_by_masks_or_small_values():
-    masked, small = np.float32([1, 2, -1e18]), np.float32([1e-3, 2e-3])
-    assert not compare(masked + np.float32([0.1, 0, 0]), Expected.of(masked), "fp32")["ok"]
-    assert not compare(small * np.float32(1.01), Expected.of(small), "fp32")["ok"]
-    assert not compare(np.float32([np.nan, 1]), Expected.of(np.float32([1, 1])), "int8")["ok"]
-    assert compare(masked * np.float32(1.000001), Expected.of(masked), "fp32")["ok"]
-
-
 def test_a_few_wrong_indices_fail(tmp_path, sabotage):
     sabotage("_npi_argmax", lambda x, at: expr.select(expr.below(at[0] % 8, 7), x, 11 - x))
-    with pytest.raises(convertkit.CheckFailed, match="where the scores do not nearly tie"):
+    with pytest.raises(convertkit.CheckFailed, match="first to depart from MXNet is node 'last'"):
         classifier("_npi_argmax", axis=1).convert(tmp_path, verify=True, precision="int8")
 
 
 def test_indices_are_held_to_their_scores():
-    def ok(got, want, precision="int8"):
+    def ok(got, want, precision="int8", first_wins=True):
         scores, want = np.float32([[3, 2.99, -4, 3]]), np.int64([want])
-        expected = Expected(want.shape, want, np.arange(want.size).reshape(want.shape), scores)
+        positions = np.arange(want.size).reshape(want.shape)
+        expected = Expected(want.shape, want, positions, scores, first_wins)
         return compare(np.int64([got]), expected, precision)["ok"]
 
     assert ok([1], [0]) and ok([3, 0], [0, 3])
     assert not (ok([2], [0]) or ok([0, 0], [0, 3]) or ok([4], [0]) or ok([3], [0], "fp32"))
+    assert ok([3], [0], "fp32", first_wins=False) and not ok([1], [0], "fp32", first_wins=False)
 
 
 def test_a_reference_that_is_all_nan_is_refused(tmp_path):

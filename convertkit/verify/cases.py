@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from convertkit.bundle.reference.choices import choice_behind
-from convertkit.bundle.reference.diagnosis import first_nan
-from convertkit.bundle.reference.eager import check_against_block
-from convertkit.bundle.reference.running import Failure, run
-from convertkit.bundle.reference.sizes import Sizer
-from convertkit.bundle.samples import Sizes, sample_inputs
+from convertkit.bundle.samples import Sizes
 from convertkit.errors import CheckFailed, Unavailable
 from convertkit.graph.params import Arrays
 from convertkit.ops.branches import live_operators
-from convertkit.runtime.comparison import Expected
-from convertkit.runtime.reference import Case
 from convertkit.runtime.schema import Manifest, Origin
+from convertkit.runtime.verify.reference import Case
 from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed, MissingModule
 from convertkit.tracer.environments import GLUONNLP_0
+from convertkit.verify.choices import Outputs
+from convertkit.verify.diagnosis import first_nan
+from convertkit.verify.eager import check_against_block
+from convertkit.verify.inputs import InputMaker
+from convertkit.verify.running import Failure, run
+from convertkit.verify.sizes import Sizer
 
 # MXNet has conditions on sizes that a bundle has not, so a case that it refuses is tried larger.
 _LEAST_LENGTHS = (1, 24, 72, 224)
+_SAMPLES: Origin = "samples"
+_EXAMPLE: Origin = "example"
 
 
 class NoReference(Exception):
@@ -33,94 +35,75 @@ class NoReference(Exception):
 
 
 @dataclass
-class Reference:
-    cases: list[Case] = field(default_factory=list)
-    unreached: list[str] = field(default_factory=list)  # sizes that were too costly to verify at
-
-
-@dataclass
 class _Gatherer:
     source: Source
     manifest: Manifest
     sizer: Sizer
+    maker: InputMaker
     work: Path
 
-    def _inputs(self, sizes: Sizes, seed: int, positive: bool) -> Arrays:
-        inputs = sample_inputs(self.manifest, sizes, seed, positive=positive)
-        for name, example in self.source.examples.items():
-            # The user's values, repeated to fit. Lengths have to suit the new sizes instead.
-            role = self.source.main.roles.get(name)
-            if len(np.unique(example)) > 1 and not (role and role.kind == "length"):
-                inputs[name] = np.resize(example, inputs[name].shape).astype(inputs[name].dtype)
-        return inputs
-
-    def answered(self, inputs: Sequence[Arrays], origin: Origin) -> list[Case | Failure]:
+    def answered(self, inputs: Sequence[Arrays], origins: Sequence[Origin]) -> list[Case | Failure]:
+        if not inputs:
+            return []
         graph = self.source.main.graph
-        choices = [choice_behind(graph, head) for head in graph.heads]
-        heads = list(dict.fromkeys([*graph.heads, *(x for c in choices if c for x in c.scores)]))
-
-        def case(given: Arrays, results: list[np.ndarray]) -> Case:
-            values = dict(zip(heads, results, strict=True))
-            outputs = [
-                choice.expected(values[head], [values[x] for x in choice.scores])
-                if choice
-                else Expected.of(values[head])
-                for head, choice in zip(graph.heads, choices, strict=True)
-            ]
-            return Case(given, outputs, origin)
-
-        results = run(self.source, heads, inputs, self.work)
+        outputs = Outputs(graph)
+        results = run(self.source, outputs.heads, inputs, self.work)
         if self.source.factory:
             # `heads` lists an array once, though the block may return it twice.
-            places = [heads.index(head) for head in graph.heads]
+            places = [outputs.heads.index(head) for head in graph.heads]
             traced = [x if isinstance(x, Failure) else [x[n] for n in places] for x in results]
             check_against_block(self.source, inputs, traced, self.work)
-        answers = zip(inputs, results, strict=True)
-        return [x if isinstance(x, Failure) else case(given, x) for given, x in answers]
+        return [
+            result if isinstance(result, Failure) else Case(given, outputs.expected(result), origin)
+            for given, result, origin in zip(inputs, results, origins, strict=True)
+        ]
 
-    def made_up(self, positive: bool = False) -> Reference:
-        plans, reference = self.sizer.plans(self.manifest), Reference()
+    def _planned(self, extra: Sequence[Arrays], positive: bool) -> list[Case]:
+        """The cases of the sizer's plans, then those of the `extra` inputs that MXNet takes."""
+        plans = self.sizer.plans(self.manifest, self.maker.shortest_text)
+        cases: list[Case] = []
         tried: list[Sizes] = []
         reason = "no sizes meet the model's conditions and give outputs; fix some with --dim"
         for least in _LEAST_LENGTHS:
-            chosen = []
+            chosen, inputs = [], []
             for plan in plans:
-                sizes, name = self.sizer.fitted(self.manifest, plan, least), plan.stretched
-                if least == 1 and name and not self.sizer.affordable(plan.sizes):
-                    reference.unreached.append(f"{name}={plan.sizes[name]}")
+                sizes = self.sizer.fitted(self.manifest, plan, least)
                 # A model with fixed sizes still gets two cases.
                 if sizes is not None and (sizes not in tried or len(tried) < 2):
+                    chosen.append(plan)
+                    inputs.append(self.maker.inputs(sizes, len(tried), positive))
                     tried.append(sizes)
-                    chosen.append((plan, self._inputs(sizes, len(tried) - 1, positive)))
-            answers = self.answered([inputs for _, inputs in chosen], "made-up") if chosen else []
-            reference.cases += [x for x in answers if isinstance(x, Case)]
+            origins = [self.maker.origin] * len(inputs) + [_EXAMPLE] * len(extra)
+            answers, extra = self.answered([*inputs, *extra], origins), []
+            cases += [x for x in answers if isinstance(x, Case)]
             failed = [
-                (p, x) for (p, _), x in zip(chosen, answers, strict=True) if isinstance(x, Failure)
+                (p, x) for p, x in zip(chosen, answers, strict=False) if isinstance(x, Failure)
             ]
             if not failed:
                 break
             plans, reason = [plan for plan, _ in failed], failed[0][1].reason
             # The smallest cases have no larger form of their own.
-            if len(reference.cases) >= 2 and not any(plan.stretched for plan in plans):
+            enough = sum(not case.is_users for case in cases) >= 2
+            if enough and not any(plan.stretched for plan in plans):
                 break
-        if not reference.cases:
+        if not cases:
             raise (JobFailed if tried else NoReference)(reason)
-        return reference
+        return cases
 
-    def gathered(self, samples: Sequence[Arrays]) -> Reference:
-        own = self.answered(samples, "samples") if samples else []
+    def gathered(self, samples: Sequence[Arrays]) -> list[Case]:
+        own = self.answered(samples, [_SAMPLES] * len(samples))
         if failure := next((x for x in own if isinstance(x, Failure)), None):
             raise JobFailed(f"on the samples, {failure.reason}")
+        examples = self.maker.examples(self.sizer)
         try:
-            reference = self.made_up()
-            if _blank_output(reference.cases, self.manifest):
-                reference = self.made_up(positive=True)  # a log or a root needs such inputs
+            cases = self._planned(examples, positive=False)
+            if _blank_output([x for x in cases if not x.is_users], self.manifest):
+                cases = self._planned(examples, positive=True)  # a log or a root needs such inputs
         except (JobFailed, NoReference):
             if not own:
                 raise
-            reference = Reference()
-        reference.cases += [x for x in own if isinstance(x, Case)]
-        return reference
+            cases = []
+        return cases + [x for x in own if isinstance(x, Case)]
 
 
 def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case | None] | None:
@@ -133,7 +116,7 @@ def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case 
     return None
 
 
-def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> Reference:
+def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> list[Case]:
     """Tries MXNet 2.0, then 1.9.1, which still has the operators that older graphs use."""
     source = gatherer.source
     try:
@@ -146,23 +129,30 @@ def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> Refere
             raise NoReference(reason) from None
     try:
         source.python = GLUONNLP_0.python()
-        reference = gatherer.gathered(samples)
+        cases = gatherer.gathered(samples)
     except (JobFailed, Unavailable) as error:
         raise NoReference(f"{reason}\n  Nor can MXNet 1.9.1: {error}") from None
     source.notes.append("MXNet 2.0 cannot run this graph, so MXNet 1.9.1 gave the reference.")
-    return reference
+    return cases
 
 
 def gather(
-    source: Source, manifest: Manifest, sizer: Sizer, samples: Sequence[Arrays], work: Path
-) -> Reference:
+    source: Source,
+    folder: Path,
+    manifest: Manifest,
+    sizer: Sizer,
+    samples: Sequence[Arrays],
+    work: Path,
+) -> list[Case]:
+    """MXNet's outputs for the bundle in `folder`. They have no tolerances yet."""
     if custom := [node for node in live_operators(source.main.graph) if node.op == "Custom"]:
         raise NoReference(
             f"MXNet cannot run {custom[0]} without the model's own Python code. "
             "Outputs that you recorded can be checked with --samples."
         )
-    reference = _in_either_release(_Gatherer(source, manifest, sizer, work), samples)
-    if blank := _blank_output(reference.cases, manifest):
+    maker = InputMaker(folder, manifest, source.examples)
+    cases = _in_either_release(_Gatherer(source, manifest, sizer, maker, work), samples)
+    if blank := _blank_output(cases, manifest):
         name, case = blank
         if case is None:
             raise NoReference(
@@ -174,4 +164,4 @@ def gather(
             f"  {first_nan(source, dict(case.inputs), work)}\n"
             "  If the model needs particular inputs, give some with --samples."
         )
-    return reference
+    return cases

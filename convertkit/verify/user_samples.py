@@ -15,13 +15,13 @@ from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
 from convertkit.runtime import inputs
-from convertkit.runtime.comparison import Expected
 from convertkit.runtime.manifest import batch_names
-from convertkit.runtime.reference import Case
 from convertkit.runtime.schema import Manifest
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.batches import Batcher
 from convertkit.runtime.text.predicting import query
+from convertkit.runtime.verify.comparison import Expected
+from convertkit.runtime.verify.reference import Case
 
 _BATCH = 16
 

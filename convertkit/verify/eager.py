@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from convertkit.bundle.reference.running import Failure, environment
 from convertkit.errors import CheckFailed
 from convertkit.graph.params import Arrays, read_params, write_arrays
-from convertkit.runtime.comparison import Expected, compare
+from convertkit.runtime.verify.comparison import Expected, compare
 from convertkit.sources.source import Source
 from convertkit.tracer.client import run_job
+from convertkit.verify.running import Failure, environment
 
 
 def _agree(traced: list[np.ndarray] | Failure, eager: list[np.ndarray]) -> bool:

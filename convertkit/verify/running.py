@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from convertkit.bundle.reference.document import reference_document
 from convertkit.errors import Unavailable
 from convertkit.graph.nodes import Entry
 from convertkit.graph.params import Arrays, read_params, write_arrays
@@ -20,6 +20,9 @@ from convertkit.runtime import host
 from convertkit.sources.source import Source
 from convertkit.tracer.client import Crashed, JobFailed, run_job
 from convertkit.tracer.environments import GLUONNLP_0
+from convertkit.verify.document import reference_document
+
+_MANY_WEIGHTS = 2**24  # with fewer, more threads gain nothing
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,29 @@ class Failure:
     reason: str
 
 
+@dataclass(frozen=True)
+class Disturbance:
+    """A random error for MXNet to add to inputs and weights before it runs."""
+
+    size: float  # its standard deviation, relative to each element
+    names: list[str]  # the inputs and weights that get it
+    by_row: list[str]  # those where it is relative to a row's usual element, as quantisation's is
+    draws: list[int]  # for each case, in rising order: which random draw it gets
+
+
 def environment(source: Source) -> dict[str, str]:
     # oneDNN's `where` leaks NaN from the side not taken, and it fails on some convolutions. But
     # without it RNN and the fused operators fail, and quantisation rounds differently.
     operators = (node.op for node in source.main.graph.all_nodes())
     needed = any(re.search("(?i)rnn|quantize|with_?relu|^_sg_", op) for op in operators)
     switches = dict.fromkeys(("MXNET_ONEDNN_ENABLED", "MXNET_MKLDNN_ENABLED"), str(int(needed)))
-    return switches | {"MXNET_SUBGRAPH_BACKEND": "NONE"}  # 1.9's own fusion can change results
+    switches["MXNET_SUBGRAPH_BACKEND"] = "NONE"  # 1.9's own fusion can change results
+    if sum(x.size for x in source.weights.values()) > _MANY_WEIGHTS:
+        # Left alone, MXNet takes every second core for a hyperthread.
+        switches["OMP_NUM_THREADS"] = os.environ.get(
+            "OMP_NUM_THREADS", str(host.thread_count(None))
+        )
+    return switches
 
 
 def _fused_by_mxnet_1(document: dict[str, Any]) -> bool:
@@ -53,7 +72,11 @@ def _overflows_here(source: Source) -> bool:
 
 
 def run(
-    source: Source, heads: Sequence[Entry], cases: Sequence[Arrays], work: Path
+    source: Source,
+    heads: Sequence[Entry],
+    cases: Sequence[Arrays],
+    work: Path,
+    disturbance: Disturbance | None = None,
 ) -> list[list[np.ndarray] | Failure]:
     """The values of `heads` for each case. Raises `JobFailed` if MXNet cannot load the graph."""
     if _overflows_here(source):
@@ -80,8 +103,14 @@ def run(
             x for x in stems if not any(x.with_suffix(s).exists() for s in (".outputs", ".error"))
         ]
 
+    draws = dict(zip(stems, disturbance.draws if disturbance else [0] * len(stems), strict=True))
     while waiting := unanswered():
-        job = {"symbol": symbol, "weights": source.weights_file, "cases": waiting}
+        job = {
+            "symbol": symbol,
+            "weights": source.weights_file,
+            "cases": [(stem, draws[stem]) for stem in waiting],
+            "disturbance": disturbance and asdict(disturbance),
+        }
         try:
             run_job("reference", job, work, source.python, environment(source))
         except Crashed as crash:  # some of MXNet's kernels crash at sizes that others accept

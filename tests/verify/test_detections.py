@@ -1,11 +1,13 @@
 """Verification lets detections change places only where their scores nearly tie."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from convertkit.bundle.reference.choices import choice_behind
 from convertkit.graph.symbol import parse_graph
-from convertkit.runtime import reference
-from convertkit.runtime.comparison import compare
+from convertkit.runtime.verify import reference
+from convertkit.runtime.verify.comparison import compare
+from convertkit.verify.choices import choice_behind
 from tests.graphs import Graph
 
 SCORES = np.float32([0.9, 0.5000001, 0.5, 0.4, -1])
@@ -34,7 +36,8 @@ def test_only_near_ties_may_change_places():
 
 
 def test_the_scores_are_stored(tmp_path, monkeypatch):
-    case = reference.Case({"x": TABLE}, [expected_boxes()])
+    boxes = expected_boxes()
+    case = reference.Case({"x": TABLE}, [replace(boxes, tolerance=boxes.tolerance_in("fp32"))])
     np.savez(tmp_path / reference.REFERENCE, **dict(reference.stored_arrays([case])))
     monkeypatch.setattr(reference, "damage", lambda *_: [])
     manifest = {"checksums": [reference.REFERENCE], "inputs": [{"name": "x"}], "outputs": [{}]}

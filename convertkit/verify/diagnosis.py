@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from convertkit.bundle.reference.running import Failure, run
 from convertkit.errors import CheckFailed, ConvertkitError
 from convertkit.graph.nodes import Node
 from convertkit.graph.params import Arrays
 from convertkit.ops.branches import live_nodes
-from convertkit.runtime.checking import described
-from convertkit.runtime.comparison import Expected, compare
 from convertkit.runtime.model import Model
+from convertkit.runtime.verify.checking import described
+from convertkit.runtime.verify.comparison import Expected, compare
 from convertkit.sources.source import Source, Traced
+from convertkit.verify.running import Failure, run
 
 InFp32 = Callable[[Source], Model]  # converts a source for this CPU, with the same inputs
 

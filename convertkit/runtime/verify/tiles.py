@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from .library import loader_path
-from .manifest import LIBRARY
+from ..library import loader_path
+from ..manifest import LIBRARY
 
 if TYPE_CHECKING:
-    from .model import Model
+    from ..model import Model
 
 
 def _variable(model: Model, name: str) -> ctypes.c_int:

@@ -3,7 +3,7 @@
 Kernels choose among variants by size. On a CPU, dense layers have one for under 8 rows, and others
 from 192. On a GPU they change after 4, 64 and 128 rows, when `runtime/tiles.py` has them assume one
 multiprocessor. Attention has variants for 1, up to 5, and over 256 queries. A row of over 4,096
-elements is cut into tasks.
+elements is cut into tasks. A size with a declared bound is also tried at that bound.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,26 +23,30 @@ from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import Constant, Loop, Map, Tensor
 from convertkit.lowering.program import Program
 from convertkit.runtime.manifest import Manifest, batch_names
+from convertkit.runtime.verify.reference import LARGEST_STORED_INPUTS
 
 # The batch, and the other sizes in turn. The second fills vectors and tiles, and leaves tails.
 _SMALL = ((2, (9, 7, 5, 4)), (3, (37, 21, 13, 11)), (1, (1,)), (1, (3, 4, 2, 5)))
 _MANY_QUERIES, _MANY_ROWS, _LONG_ROW = 261, 521, 4133
-_MOST_STEPS = 37  # a loop's kernels are the same at every step, and rounding errors can grow
+_USUAL_STEPS = 37  # a loop's kernels are the same at every step
 _MOST_NAMES = 4
 _COMMON = (48, 64, 96, 128, 224, 256)
 
 # What MXNet can compute in some seconds, and what a bundle should carry.
 _LEAST_WORK, _WORK_PER_WEIGHT = 2**33, 2 * _MANY_ROWS
 _WORK_PER_ELEMENT = 32
-_LARGEST_TENSOR, _LARGEST_INPUTS = 2**26, 2**20
+_LARGEST_TENSOR = 2**26
+_BUDGETS_FOR_A_BOUND = 4  # the case at a declared bound may cost this many times as much
+_MOST_WEIGHT_READS = 2**35  # by a decoder, which reads all of its weights at each step
 
 
 @dataclass(frozen=True)
 class Plan:
-    """The sizes that a case should have. If one is `stretched`, the others only keep it company."""
+    """The sizes that a case should have."""
 
     sizes: Sizes
-    stretched: str | None = None
+    stretched: str | None = None  # the size that the case is for. The others may give way to it.
+    at_bound: bool = False  # whether that size is at its declared bound
 
 
 def _work(tensor: Tensor) -> Dim:
@@ -70,8 +74,10 @@ class Sizer:
         self._budget = max(_LEAST_WORK, weights * _WORK_PER_WEIGHT)
         counts = {atom for x in tensors if isinstance(x.op, Loop) for atom in dims.free(x.op.count)}
         self._steps = {name for name, symbol in self._symbols.items() if symbol in counts}
+        self._most_decoded: Sizes = {}
         if program.generation and not program.generation["decoder_only"]:
             self._steps.add("tgt")
+            self._most_decoded["tgt"] = max(_MOST_WEIGHT_READS // max(weights, 1), _USUAL_STEPS)
         factors = {abs(x) for slack in self._slacks for x in dims.terms(slack).values()}
         self._hints = sorted({n * x for x in factors for n in (1, 2) if 0 < x <= 4096})
 
@@ -89,16 +95,19 @@ class Sizer:
     def _gives_elements(self, sizes: Sizes) -> bool:
         return all(self._most(count, sizes) > 0 for count in self._outputs)
 
-    def affordable(self, sizes: Sizes, share: float = 1) -> bool:
+    def affordable(self, sizes: Sizes, budgets: float = 1) -> bool:
+        """Whether MXNet can run these sizes within so many times the budget of a case."""
         work = sum(self._most(x, sizes) * times for x, times in self._works.items())
         largest = max((self._most(x, sizes) for x in self._counts), default=0)
         return (
-            work <= self._budget * share
-            and largest <= _LARGEST_TENSOR * share
-            and self._most(self._inputs, sizes) <= _LARGEST_INPUTS
+            work <= self._budget * budgets
+            and largest <= _LARGEST_TENSOR * min(budgets, 1)
+            and self._most(self._inputs, sizes) <= LARGEST_STORED_INPUTS * max(budgets, 1) ** 2
+            and all(sizes[name] <= most for name, most in self._most_decoded.items())
         )
 
-    def plans(self, manifest: Manifest) -> list[Plan]:
+    def plans(self, manifest: Manifest, shortest_text: int = 1) -> list[Plan]:
+        """`shortest_text` is the length of a text of one word, with its special tokens."""
         names, batches = list(manifest["dims"]), sorted(batch_names(manifest))
         others = [name for name in names if name not in batches]
 
@@ -108,15 +117,22 @@ class Sizer:
 
         plans = [Plan(sized(*small)) for small in _SMALL]
         for name in [*batches, *others][:_MOST_NAMES]:
-            wanted = _MANY_ROWS if name in batches or not batches else _MANY_QUERIES
-            size = min(_MOST_STEPS if name in self._steps else wanted, manifest["dims"][name][1])
+            bound, short = manifest["dims"][name][1], shortest_text if name in batches else 3
+            many_rows = (name in batches and shortest_text == 1) or not batches
+            wanted = _MANY_ROWS if many_rows else _MANY_QUERIES
+            size = min(_USUAL_STEPS if name in self._steps else wanted, bound)
             # The batch makes up for what the length leaves of the rows.
-            company = sized(math.ceil(_MANY_ROWS / max(size, 1)), (1,) if name in batches else (3,))
+            company = sized(math.ceil(_MANY_ROWS / max(size, 1)), (short,))
             plans.append(Plan(company | {name: size}, name))
             long = sized(1, (2,)) | {name: _LONG_ROW}
-            if size == wanted and name in others and self.affordable(long, share=1 / 8):
-                plans += [Plan(long, name)] * (manifest["dims"][name][1] >= _LONG_ROW)
-        return [Plan(within_bounds(manifest, x.sizes), x.stretched) for x in plans]
+            is_long_enough = size == wanted and name in others and bound >= _LONG_ROW
+            if is_long_enough and self.affordable(long, budgets=1 / 8):
+                plans.append(Plan(long, name))
+        for name in names:
+            bound, short = manifest["dims"][name][1], shortest_text if name in batches else 3
+            if bound < dims.MAX_SIZE:
+                plans.append(Plan(sized(1, (short,)) | {name: bound}, name, at_bound=True))
+        return [replace(x, sizes=within_bounds(manifest, x.sizes)) for x in plans]
 
     def _near(self, sizes: Sizes, batches: set[str], stretched: str | None) -> Iterator[Sizes]:
         """These sizes, then others for models that put conditions on theirs."""
@@ -132,6 +148,8 @@ class Sizer:
                 yield dict.fromkeys(sizes, sizes[stretched] + step - 1)
                 multiple = (sizes[stretched] // step + 1) * step
                 yield sizes | dict.fromkeys(free, step) | {stretched: multiple}
+        if stretched:  # a bound need not itself meet the model's conditions
+            yield from (sizes | {stretched: max(sizes[stretched] - n, 1)} for n in range(1, 33))
         if not stretched:
             yield from (dict.fromkeys(sizes, size) for size in pool)
             random = np.random.default_rng(first)
@@ -145,7 +163,8 @@ class Sizer:
         while True:
             near = (within_bounds(manifest, x) for x in self._near(sizes, batches, name))
             found = next((x for x in near if self._allowed(x) and self._gives_elements(x)), None)
-            if name is None or (found is not None and self.affordable(found)):
+            budgets = _BUDGETS_FOR_A_BOUND if plan.at_bound else 1
+            if name is None or (found is not None and self.affordable(found, budgets)):
                 return found
             # Fewer rows first, since it is the length that this case is for.
             shrunk = max((x for x in batches if sizes[x] > 2), default=name)

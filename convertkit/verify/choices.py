@@ -16,12 +16,13 @@ import numpy as np
 
 from convertkit.graph.nodes import Entry, Graph, Node
 from convertkit.ops.registry import CONVERTERS
-from convertkit.runtime.comparison import Expected, as_rows
+from convertkit.runtime.verify.comparison import Expected, as_rows
 
 _KEEPS_ORDER = re.compile(
     r"(?i)(_np[ix]?_|_)?(cast|amp_cast|reshape|expand_dims|squeeze|flatten|copy|identity|blockgrad)"
 )
 _RANKS = re.compile(r"(_np[ix]_)?(argmax|argmin|argsort|topk)")
+_SORTS = re.compile(r"(_np[ix]_)?(argsort|topk)")  # MXNet leaves equal scores in any order
 _SUPPRESSES = re.compile(r"_(contrib|npx)_box_(nms|non_maximum_suppression)")
 _SLICES = re.compile(r"(_np[ix]_)?slice(_axis)?")
 _JOINS = re.compile(r"(?i)(_npi_)?(concat|concatenate|stack)")
@@ -57,7 +58,9 @@ class Choice:
         def rows(array: np.ndarray) -> np.ndarray:
             return array.reshape(outer, -1, inner).swapaxes(1, 2).reshape(outer * inner, -1)
 
-        return Expected(output.shape, rows(output), rows(np.arange(output.size)), rows(scores))
+        positions = rows(np.arange(output.size))
+        first_wins = not _SORTS.fullmatch(self.node.op)
+        return Expected(output.shape, rows(output), positions, rows(scores), first_wins)
 
 
 @dataclass(frozen=True)
@@ -104,3 +107,21 @@ def choice_behind(graph: Graph, head: Entry) -> Choice | Detections | None:
         gives = node.attrs.get("ret_typ", "indices")
         return Choice(node) if (gives, output) in (("indices", 0), ("both", 1)) else None
     return Choice(node) if _RANKS.fullmatch(node.op) or _COMPARES.fullmatch(node.op) else None
+
+
+class Outputs:
+    """What to ask MXNet for, and how its answers become the expected outputs."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._choices = [(head, choice_behind(graph, head)) for head in graph.heads]
+        scores = (x for _, choice in self._choices if choice for x in choice.scores)
+        self.heads = list(dict.fromkeys([*graph.heads, *scores]))
+
+    def expected(self, results: Sequence[np.ndarray]) -> list[Expected]:
+        values = dict(zip(self.heads, results, strict=True))
+        return [
+            choice.expected(values[head], [values[x] for x in choice.scores])
+            if choice
+            else Expected.of(values[head])
+            for head, choice in self._choices
+        ]
