@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from convertkit import sources
 from convertkit.config.recipe import Recipe
+from convertkit.config.scratch import scratch_folder
 from convertkit.config.targets import find_target
 from convertkit.graph.specs import parse_dims, parse_inputs
 from convertkit.lowering.outputs import choose_outputs
@@ -83,11 +83,11 @@ def audit(names: Sequence[str], options: Recipe) -> list[dict[str, Any]]:
     """One report for each source, or with none, for each head of each catalog model."""
     find_target(options.target)
     load_plugins(options.plugins)
-    with tempfile.TemporaryDirectory(prefix="convertkit-") as scratch:
+    with scratch_folder() as scratch:
         if not names:
-            return [_report(source, options) for source in tracing.every_model(Path(scratch))]
+            return [_report(source, options) for source in tracing.every_model(scratch)]
         recipes = [options.model_copy(update={"source": name}) for name in names]
         return [
-            _report(sources.resolve(Request.of(x, Path(scratch), structure_only=True)), x)
+            _report(sources.resolve(Request.of(x, scratch, structure_only=True)), x)
             for x in recipes
         ]
