@@ -53,21 +53,24 @@ class _Packer:
     matrices: dict[tuple[WeightFormat, Shape, Expr], Matrix] = field(default_factory=dict)
     read_in_place: set[Tensor] = field(default_factory=set)  # as the rows of a dense layer
 
-    def matrix(self, layout: WeightFormat, weight: Expr, n: Axis, k: Axis) -> Matrix:
+    def matrix(self, layout: WeightFormat, weight: Expr, x: Expr, n: Axis, k: Axis) -> Matrix:
         """Written over shared axes, two uses of one matrix are one expression."""
         shape = dims.fixed(extents([n, k]))
         axes = self.axes.setdefault(shape, (Axis(n.extent), Axis(k.extent)))
         weight = substitute(weight, {n: axes[0].index, k: axes[1].index})
         if (key := (layout, shape, weight)) not in self.matrices:
             name = find(Load, weight)[0].tensor.name
-            self.matrices[key] = packed_matrix(layout, shape, evaluator(axes, weight), name)
+            # Any gain keeps the product, so the first input's serves every use of the matrix.
+            gain = rotation.norm_gain(x, k) if layout.rotated else None
+            makers = evaluator(axes, weight), None if gain is None else evaluator((k,), gain)
+            self.matrices[key] = packed_matrix(layout, shape, *makers, name)
         return self.matrices[key]
 
     def rewrite(
         self, tensor: Tensor, op: Map, k: Axis, x: Expr, weight: Expr, layout: WeightFormat
     ) -> None:
         *rows, n = op.axes
-        matrix, at = self.matrix(layout, weight, n, k), indices(rows)
+        matrix, at = self.matrix(layout, weight, x, n, k), indices(rows)
         (size,) = dims.fixed([k.extent])
         depth = Axis(layout.depth(size))
 

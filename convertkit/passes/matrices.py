@@ -13,6 +13,8 @@ from convertkit.passes import rotation
 from convertkit.passes.operands import check_weights
 from convertkit.passes.packing import Floats, WeightFormat
 
+_Maker = Callable[[], Array]
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -25,13 +27,16 @@ class Matrix:
 class _Arrays:
     """Makes a matrix's arrays on demand. It keeps the small ones, so as to rotate only once."""
 
-    def __init__(self, layout: WeightFormat, values: Callable[[], Array], name: str) -> None:
-        self._layout, self._values, self._name = layout, values, name
+    def __init__(
+        self, layout: WeightFormat, values: _Maker, gain: _Maker | None, name: str
+    ) -> None:
+        self._layout, self._values, self._gain, self._name = layout, values, gain, name
         self._scales_and_sums: tuple[Floats, Floats] | None = None
 
     @functools.cached_property
     def factors(self) -> Floats:
-        return rotation.input_factors(np.asarray(self._values(), np.float32))
+        gain = self._gain() if self._gain else None
+        return rotation.input_factors(np.asarray(self._values(), np.float32), gain)
 
     def _stored_values(self) -> Floats:
         """The matrix as it is packed: rotated if the layout says so, and in int8 as codes."""
@@ -57,10 +62,10 @@ class _Arrays:
 
 
 def packed_matrix(
-    layout: WeightFormat, shape: tuple[int, ...], values: Callable[[], Array], name: str
+    layout: WeightFormat, shape: tuple[int, ...], values: _Maker, gain: _Maker | None, name: str
 ) -> Matrix:
-    """`values` gives the matrix, whose `shape` is outputs by inputs."""
-    (outputs, inputs), arrays = shape, _Arrays(layout, values, name)
+    """`values` gives the matrix, whose `shape` is outputs by inputs. `gain` gives its input's."""
+    (outputs, inputs), arrays = shape, _Arrays(layout, values, gain, name)
 
     def floats(kind: str, its_shape: tuple[int, ...], make: Callable[[], Floats]) -> Tensor:
         return Tensor(its_shape, "float32", Constant(make), f"{name}.{kind}")

@@ -9,6 +9,7 @@ Each block of the input is first multiplied by `factors`, and the weights are di
 
 - Their signs keep a row's mean, which H alone would gather in one element, spread over the block.
 - Their sizes even out the columns of the weights, moving half of any imbalance to the input.
+  They also damp the features that a norm before the layer has amplified, as GPT-2's last one does.
 
 Blocks are rotated in order and in place. If the row is no multiple of a block, the last one is
 moved back to end with the row, and rotates some elements a second time. So nothing is padded.
@@ -20,11 +21,16 @@ import functools
 
 import numpy as np
 
+from convertkit.ir.dims import Axis
+from convertkit.ir.nodes import Binary, Expr, Load
+from convertkit.ir.tensor import Array, Map, Tensor
+from convertkit.passes.constants import is_constant
 from convertkit.passes.packing import Floats
 
 # Shorter rows are not rotated. An outlier spoils them less, and transformers hardly have any.
 SMALLEST_BLOCK = 128
 _LARGEST_BLOCK = 256
+_MOST_STEPS_BACK = 8  # from a layer's input, in search of a norm
 _LEAST_BALANCE = 1e-12  # for a column of zeros, since weights are divided by it
 
 
@@ -43,12 +49,33 @@ def blocks(inputs: int) -> tuple[int, int]:
     return -(-inputs // size), size
 
 
-def input_factors(matrix: Floats) -> Floats:
-    """The factors of each block, `[block][element]`, for a matrix of outputs by inputs."""
+def norm_gain(x: Expr, k: Axis) -> Expr | None:
+    """The weights that last multiplied each feature `k` of `x`, as a norm's gamma does."""
+    for _ in range(_MOST_STEPS_BACK):
+        match x:
+            case Binary(kind="mul", right=gain) if gain.free == {k} and is_constant(gain):
+                return gain
+            case Binary(kind="add", right=shift) if is_constant(shift):
+                x = x.left
+            case Load(tensor=Tensor(op=Map(place=None))):
+                x = x.tensor.inlined(x.indices)
+            case _:
+                break
+    return None
+
+
+def input_factors(matrix: Floats, gain: Array | None = None) -> Floats:
+    """The factors of each block, `[block][element]`, for a matrix of outputs by inputs.
+
+    `gain` has the values of the input's `norm_gain`.
+    """
     inputs = matrix.shape[1]
     count, size = blocks(inputs)
     # If all inputs are equally large, the root of each column's norm gives the least error.
     balance = np.einsum("nk,nk->k", matrix, matrix, dtype=np.float64) ** 0.25
+    if gain is not None and 0 < (usual := np.median(np.abs(gain))) < np.inf:
+        # A small gain says little, since norms often give one to their largest features.
+        balance /= np.maximum(np.abs(gain) / usual, 1)
     balance = np.where(np.isfinite(balance), balance, 0)  # packing refuses such weights
     balance = np.maximum(balance / (balance.max() or 1), _LEAST_BALANCE)
     # Where the last block overlaps the one before, that one has balanced the elements already.

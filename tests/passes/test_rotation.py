@@ -50,6 +50,17 @@ def test_one_kernel_prepares_a_rotated_input():
     assert sorted(kinds) == ["dense", "reduce"]
 
 
+def test_padded_rows_are_not_rotated_if_they_may_be_skipped():
+    g = Graph()
+    x, lengths = g.input(g.normal(2, 5, 128), "b,n,128"), g.input(np.int32([3, 5]), "b")
+    each = g.broadcast_like(g.expand_dims(lengths, axis=1), x, lhs_axes=(1,), rhs_axes=(1,))
+    weights = g.softmax(g.batch_dot(x, x, transpose_b=True), each, use_length=True)
+    g.returning(g.dense(g.batch_dot(weights, x), 128, 16))
+    kernels = module_of(g, skip_padding=True).kernels.values()
+    (kernel,) = (x for x in kernels if "rotated<" in x.text)
+    assert kernel.op.place is not None
+
+
 def test_a_recurrent_loop_stays_one_kernel():
     kernels = module_of(fused("lstm", 128), fuses_loops=True).kernels.values()
     (loop,) = (x for x in kernels if x.kind == "loop")
@@ -88,6 +99,17 @@ def test_rotating_both_operands_keeps_their_product(inputs):
         row[start : start + size] = hadamard @ (row[start : start + size] * its_factors)
     got = rotation.rotated_weights(matrix, factors) @ row
     np.testing.assert_allclose(got, matrix @ x, atol=1e-4)
+
+
+def test_a_feature_that_a_norm_amplifies_is_damped():
+    g = Graph()
+    x = g.LayerNorm(g.input(g.normal(2, 128), "n,128"), g.weight(128), g.weight(128))
+    g.returning(g.dense(x, 128, 16))
+    g.weights["w0"][:], g.weights["w2"][:] = 1, 1
+    g.weights["w0"][[3, 4]] = -20, 0.01
+    (factors,) = (x for x in module_of(g).weights if x.name == "w2.factors")
+    sizes = np.abs(factors.op.make()[0])
+    np.testing.assert_allclose(sizes[[3, 4]] / sizes[0], [1 / 20, 1], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("target", "words"), [("x86-64-v3", 2), ("x86-64", 1)])
