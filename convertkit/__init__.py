@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from convertkit.errors import (
@@ -11,6 +11,7 @@ from convertkit.errors import (
     CheckFailed,
     ConvertkitError,
     Unavailable,
+    Unsettled,
     explained_os_errors,
 )
 
@@ -18,7 +19,15 @@ if TYPE_CHECKING:
     from convertkit.pipeline import Conversion
     from convertkit.runtime.model import Model
 
-__all__ = ["BadInput", "CheckFailed", "ConvertkitError", "Unavailable", "convert", "load"]
+__all__ = [
+    "BadInput",
+    "CheckFailed",
+    "ConvertkitError",
+    "Unavailable",
+    "Unsettled",
+    "convert",
+    "load",
+]
 __version__ = "0.1.0"
 
 StrPath = str | os.PathLike[str]
@@ -52,13 +61,16 @@ def convert(
     labels: Sequence[str] | StrPath = (),
     dump_ir: StrPath | None = None,
     keep: Sequence[str] = (),
+    settings: Mapping[str, object] | None = None,
+    revision: str | None = None,
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())
     from convertkit import pipeline
-    from convertkit.config import recipe, settings
+    from convertkit.config.recipe import Recipe
+    from convertkit.config.settings import validated
 
-    return pipeline.convert(settings.validated(recipe.Recipe, options, "convert()"))
+    return pipeline.convert(validated(Recipe, options, "convert()"))
 
 
 def load(

@@ -22,6 +22,7 @@ __all__ = [
     "CheckFailed",
     "ConvertkitError",
     "Unavailable",
+    "Unsettled",
     "explained_os_errors",
     "nearest",
     "no_room",
@@ -30,6 +31,17 @@ __all__ = [
 
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG)
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Unsettled(BadInput):
+    """Settings that change a model's answers are open. `settings` has the choices of each."""
+
+    def __init__(self, message: str, settings: dict[str, list[object]]) -> None:
+        super().__init__(message)
+        self.settings = settings
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self), self.settings)
 
 
 def no_room(where: str, code: int, remedy: str = "") -> str:

@@ -227,6 +227,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
         ):
             with progress.stage("Load and trace"):
                 source = sources.resolve(Request.of(recipe, Path(scratch)))
+                source.ledger.close(["convertkit", "convert", *recipe.as_flags()])
             backends = backends_for(profile, precision, source.about.get("head") == "generate")
             with progress.stage("Audit operators"):
                 choose_outputs(source, recipe.keep, [spec.name for spec in given])

@@ -38,6 +38,7 @@ checkpoint:
     classify: [out_proj.*]
     qa: [qa_outputs.*, start_scores.*]
   as_source: {as_saved: true}
+  dense_heads: true
   zoo_sizes: [units, hidden_size, num_groups]
   config_files: [model*.yml]
 text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}

@@ -64,7 +64,8 @@ checkpoint:
     classify: [classifier.0.*]
     tag: [tag_classifier.*]
     qa: [span_classifier.*]
-    lm: [decoder.*]
+    lm: ["decoder.?.*"]
+  dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
 text:
   pieces: wordpiece

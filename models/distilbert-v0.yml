@@ -48,6 +48,7 @@ checkpoint:
     hidden_size: {size: encoder.transformer_cells.0.ffn.ffn_1.weight}
     num_layers: {count: encoder.transformer_cells.*.proj.weight}
     max_length: {size: encoder.position_weight}
+  dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
 text: {pieces: wordpiece, cleanup: split-punctuation, single: cls $A sep, pair: cls $A sep $B sep}
 get_model: {extends: bert-v0, names: [distilbert_*]}

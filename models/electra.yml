@@ -39,6 +39,7 @@ checkpoint:
     discriminate: [rtd_encoder.*]
     lm: [mlm_decoder.*]
   as_source: {as_saved: true}
+  dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}

@@ -50,7 +50,8 @@ checkpoint:
     num_classes: {size: classifier.1.weight}
   heads:
     classify: [classifier.1.*]
-    lm: [decoder.*]
+    lm: ["decoder.?.*"]
+  dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
 get_model:

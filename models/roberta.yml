@@ -32,6 +32,7 @@ checkpoint:
     classify: [out_proj.*]
     qa: [qa_outputs.*, start_scores.*]
   as_source: {as_saved: true}
+  dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <mask>}

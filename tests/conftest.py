@@ -50,6 +50,15 @@ def convert_tiny(folder, name, changes=None, **options):
     )
 
 
+def convert_stock(source, settings=None, **options):
+    """Converts a checkpoint, and answers each question with the stock script's value."""
+    try:
+        return convertkit.convert(source, settings=settings, **options)
+    except convertkit.Unsettled as asked:
+        first = {name: choices[0] for name, choices in asked.settings.items()}
+    return convertkit.convert(source, settings=first | (settings or {}), **options)
+
+
 def python(*arguments, **options):
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
     command = [sys.executable, *map(str, arguments)]

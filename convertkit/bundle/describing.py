@@ -42,6 +42,7 @@ def _source_sections(source: Source) -> tuple[SourceInfo, TextSettings]:
         "name": source.name,
         **source.about,
         "labels": source.text.get("labels", []),
+        "settings": source.ledger.entries(),
         "assumed": [asdict(x) for x in source.assumed],
     }
     if multiplies_codes(source.main.graph):

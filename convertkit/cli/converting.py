@@ -35,6 +35,13 @@ Weights = Annotated[
 ModelConfig = Annotated[
     Path | None, Option(help="A checkpoint's model.yml, or its constructor's keywords.")
 ]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="One setting. It overrides --model-config."),
+]
+Revision = Annotated[
+    str | None, Option(metavar="REV", help="A branch, tag or commit of a Hugging Face model.")
+]
 Head = Annotated[str | None, Option(help="features, lm, classify, tag, qa, embed or generate.")]
 Inputs = Annotated[
     list[str] | None,
@@ -62,14 +69,16 @@ _STATUS = {
 
 def _recipe(options: dict[str, Any], config: Path | None = None) -> "Recipe":
     """The flags that were given, over the recipe's values."""
-    from convertkit.config.recipe import Recipe, read_recipe
+    from convertkit.config.recipe import Recipe, as_settings, read_recipe
     from convertkit.config.settings import validated
 
     values = read_recipe(config.expanduser()) if config else {}
+    settings = as_settings(values.get("settings")) | as_settings(options.get("settings"))
     fields = {field.alias or name for name, field in Recipe.model_fields.items()}
     values |= {
         name: value for name, value in options.items() if name in fields and value not in (None, [])
     }
+    values["settings"] = settings
     if "source" not in values:
         raise BadInput("name a SOURCE, as in: convertkit convert bart")
     return validated(Recipe, values, "the options")
@@ -83,6 +92,8 @@ def convert(
     ] = None,
     weights: Weights = None,
     model_config: ModelConfig = None,
+    settings: Settings = None,
+    revision: Revision = None,
     head: Head = None,
     vocab: Annotated[
         Path | None, Option(help="GluonNLP's vocabulary JSON, or a vocab.txt.")
@@ -197,6 +208,8 @@ def audit_ops(
     target: Target = None,
     weights: Weights = None,
     model_config: ModelConfig = None,
+    settings: Settings = None,
+    revision: Revision = None,
     head: Head = None,
     inputs: Inputs = None,
     dims: Dims = None,
@@ -225,6 +238,8 @@ def trace(
     prefix: Annotated[Path, Option("--output", "-o", metavar="PREFIX", help="Of the two files.")],
     weights: Weights = None,
     model_config: ModelConfig = None,
+    settings: Settings = None,
+    revision: Revision = None,
     head: Head = None,
     python: Python = None,
     force: Force = None,

@@ -20,7 +20,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from convertkit.errors import ConvertkitError
+from convertkit.errors import ConvertkitError, Unsettled
 from convertkit.runtime.documents import finite
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -54,6 +54,8 @@ def fail(error: ConvertkitError, as_json: bool) -> None:
         document = {"ok": False, "error": str(error), "exit_code": error.exit_code}
         if problems := getattr(error, "problems", None):
             document["problems"] = [dataclasses.asdict(problem) for problem in problems]
+        if isinstance(error, Unsettled):
+            document["settings"] = error.settings
         if verification := getattr(error, "verification", None):
             document["verification"] = verification
         emit(document)

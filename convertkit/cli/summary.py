@@ -7,6 +7,7 @@ import shlex
 
 from convertkit.cli.output import err, out, plain, table
 from convertkit.cli.verification import show_verification
+from convertkit.config.recipe import spelt
 from convertkit.pipeline import Conversion
 from convertkit.runtime.inputs import describe
 from convertkit.runtime.manifest import TOKENIZER
@@ -48,9 +49,16 @@ def _show_recognition(source: SourceInfo) -> None:
         sizes = (f"{key} {x}" for key, x in source["found"].items() if type(x) is int)
         found = [f"{source['family']} with the {source['head']} head", *sizes]
         out.print(plain(f"Found {', '.join(found)}."))
+    by_detail: dict[str, list[str]] = {}
+    for entry in source["settings"]:
+        if entry["origin"] != "weights" or entry["setting"] not in source.get("found", {}):
+            stated = f"{entry['setting']}={spelt(entry['value'])}"
+            by_detail.setdefault(entry["detail"], []).append(stated)
+    for detail, settings in by_detail.items():
+        out.print(plain(f"From {detail}: {', '.join(settings)}."))
     for origin, group in itertools.groupby(source["assumed"], lambda x: x["origin"]):
-        settings = ", ".join(f"{x['setting']}={x['value']}" for x in group)
-        out.print(plain(f"Assumed {settings}, from {origin}.", "yellow"))
+        guesses = ", ".join(f"{x['setting']}={x['value']}" for x in group)
+        out.print(plain(f"Assumed {guesses}, from {origin}.", "yellow"))
     if source["assumed"]:
         out.print(
             "  Verification cannot catch a wrong guess. --model-config sets these, "

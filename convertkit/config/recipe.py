@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +14,7 @@ from convertkit.errors import BadInput
 
 RECIPE_FORMAT = 1
 
-_FLAG_NAMES = {"input": "inputs", "dim": "dims", "plugin": "plugins"}
+_FLAG_NAMES = {"input": "inputs", "dim": "dims", "plugin": "plugins", "set": "settings"}
 _PATHS = ("output", "model_config", "samples", "dump_ir", "vocab", "target_vocab")
 _MAYBE_PATHS = ("source", "weights", "target", "python", "tokenizer", "labels")
 
@@ -27,8 +29,45 @@ def _as_text(value: Any) -> Any:
     return value.__fspath__() if hasattr(value, "__fspath__") else value
 
 
+def _setting_value(value: Any) -> Any:
+    """Reads a text as the switch, number or list that it spells. Any other stays a text."""
+    if isinstance(value, Mapping):
+        return {key: _setting_value(item) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    try:
+        return json.loads(text.lower() if text.lower() in ("true", "false", "null") else text)
+    except ValueError:
+        return text
+
+
+def as_settings(given: Any) -> Any:
+    """Takes a mapping, or texts of the form KEY=VALUE."""
+    if given is None or isinstance(given, Mapping):
+        return _setting_value(given or {})
+    pairs = [str(item).partition("=") for item in _as_list(given)]
+    if bad := [key for key, equals, _ in pairs if not (key.strip() and equals)]:
+        raise BadInput(f"--set takes KEY=VALUE, not '{bad[0]}'")
+    return {key.strip(): _setting_value(value) for key, _, value in pairs}
+
+
 Text = Annotated[str, pydantic.BeforeValidator(_as_text)]
 Texts = Annotated[tuple[Text, ...], pydantic.BeforeValidator(_as_list)]
+
+
+def spelt(value: object) -> str:
+    """A setting's value, as --set takes it."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _flag_values(name: str, value: Any) -> list[str]:
+    """What follows an option's flag, each time that it is given."""
+    if name == "settings":
+        return [f"{key}={spelt(item)}" for key, item in value.items()]
+    if name == "labels":
+        return [",".join(value)]
+    return list(value) if isinstance(value, tuple) else [str(value)]
 
 
 class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=True):
@@ -39,6 +78,8 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     model_settings: Path | None = pydantic.Field(
         None, alias="model_config"
     )  # pydantic owns that name
+    settings: Annotated[dict[str, Any], pydantic.BeforeValidator(as_settings)] = {}
+    revision: Text | None = None
     head: str | None = None
     vocab: Path | None = None
     target_vocab: Path | None = None
@@ -63,6 +104,18 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     strict: bool = False
     dump_ir: Path | None = None
     force: bool = False
+
+    def as_flags(self) -> list[str]:
+        """The source, and the flags for the options that differ from their defaults."""
+        flags = {field: flag for flag, field in _FLAG_NAMES.items()}
+        words = [self.source]
+        for name, value in self.model_dump(by_alias=True, exclude_defaults=True).items():
+            flag = "--" + flags.get(name, name).replace("_", "-")
+            if isinstance(value, bool):
+                words.append(flag if value else f"--no-{flag[2:]}")
+            elif name != "source":
+                words += [word for text in _flag_values(name, value) for word in (flag, text)]
+        return words
 
 
 def _beside(recipe: Path, value: Any, always: bool) -> Any:

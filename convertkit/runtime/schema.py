@@ -17,17 +17,21 @@ Role = Literal["ids", "types", "length", "mask", "positions", "labels"]
 # Where a case of the verification came from: random inputs, the project's sentences, a factory's
 # example, `--samples`, or `--samples` with the user's own outputs in place of MXNet's.
 Origin = Literal["made-up", "sentences", "example", "samples", "recorded"]
+# What settled a setting: the weights, the user, a file that came with the weights, recorded
+# answers, or there being only one value that GluonNLP's scripts and zoo can give.
+SettingOrigin = Literal["weights", "user", "file", "answers", "only value"]
 # The kinds of x86-64 CPU that one bundle can hold code for, in rising order of preference.
 LevelName = Literal["avx2", "avx-vnni", "avx512", "avx512-vnni", "avx512-bf16"]
 Size = int | str  # a fixed size, a name from `dims`, or for an output a formula of such names
 
 
-class Assumption(TypedDict):
-    """A setting that no file stated, so that the conversion had to choose it."""
+class SettledSetting(TypedDict):
+    """A setting that changes the model's answers, and where its value came from."""
 
     setting: str
     value: object
-    origin: str  # what the choice rests on, in words
+    origin: SettingOrigin
+    detail: str  # which flag, file or zoo model, in words
 
 
 class SourceInfo(TypedDict):
@@ -44,7 +48,9 @@ class SourceInfo(TypedDict):
     found: NotRequired[dict[str, object]]
     quantized: NotRequired[bool]  # only if MXNet itself runs the graph's products in int8
     labels: list[str]  # the names of the classes or tags; empty if they are unknown
-    assumed: NotRequired[list[Assumption]]  # Not in format 1.
+    revision: NotRequired[str]  # the commit of a Hugging Face model
+    settings: NotRequired[list[SettledSetting]]  # Not in release 0.1.
+    assumed: NotRequired[list[dict[str, object]]]  # what release 0.1 guessed; empty since
 
 
 class Requirements(TypedDict):

@@ -42,8 +42,7 @@ def _check_sizes(request: Request) -> None:
         limits.check_size(request.model_config, limits.YAML_BYTES)
 
 
-def resolve(request: Request) -> Source:
-    _check_sizes(request)
+def _load(request: Request) -> Source:
     text = request.source
     if found := find_card(text):
         return catalog.load(request, *found)
@@ -53,11 +52,23 @@ def resolve(request: Request) -> Source:
     if huggingface.is_model(text):
         return huggingface.load(request)
     source = _traced_elsewhere(request, path)
+    source.ledger = request.ledger
     if request.head:
         if request.head not in _HEADS_OF_EXPORTS:
             raise unknown("head of an export", request.head, _HEADS_OF_EXPORTS)
         source.about["head"] = request.head
     attach_text(source, request)
+    return source
+
+
+def resolve(request: Request) -> Source:
+    """Settings may still be open. Whoever needs the right values closes the source's ledger."""
+    _check_sizes(request)
+    source = _load(request)
+    if request.reads_text:
+        request.ledger.refuse_unused()
+    if request.revision and "revision" not in source.about:
+        raise BadInput("--revision goes with a model that is downloaded from Hugging Face")
     return source
 
 

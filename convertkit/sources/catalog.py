@@ -14,7 +14,7 @@ from convertkit.sources.tracing import Checkpoint
 def _checkpoint(card: Card, variant: Variant, request: Request, head: str) -> Checkpoint:
     weights = request.weights or variant.weights
     if weights == "random" or (request.structure_only and not request.weights):
-        changes = checkpoints.given_settings(request.model_config)
+        changes = checkpoints.stated_settings(card, request.model_config, request.ledger)
         settings = card.settings(request.model_config or card.name, variant.config, changes)
         return Checkpoint(tracing.shrunk(card, settings) if request.structure_only else settings)
     if weights is None:

@@ -22,8 +22,12 @@ _TRAINING_ONLY = re.compile(
 )
 
 
-class _Strict(pydantic.BaseModel, extra="forbid", protected_namespaces=()):
+class Schema(pydantic.BaseModel, extra="forbid", protected_namespaces=()):
     training_only: ClassVar[Sequence[str]] = ()
+
+    @classmethod
+    def is_training_only(cls, key: object) -> bool:
+        return key in cls.training_only or bool(_TRAINING_ONLY.fullmatch(str(key)))
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -33,12 +37,11 @@ class _Strict(pydantic.BaseModel, extra="forbid", protected_namespaces=()):
         return {
             key: value
             for key, value in values.items()
-            if key in cls.model_fields
-            or not (key in cls.training_only or _TRAINING_ONLY.fullmatch(str(key)))
+            if key in cls.model_fields or not cls.is_training_only(key)
         }
 
 
-class _Stack(_Strict):
+class _Stack(Schema):
     units: Size
     hidden_size: Size | None = None
     num_heads: Count
@@ -54,7 +57,7 @@ class _Stack(_Strict):
         return self
 
 
-class _Common(_Strict):
+class _Common(Schema):
     vocab_size: Size
     layer_norm_eps: float
     layout: Literal["NT", "TN"] = "NT"
@@ -153,7 +156,7 @@ class _T5(_Common):
 
 # What a card's `config_schema` can name, for blocks that take more settings than a card lists.
 SchemaName = Literal["encoder", "bottleneck-encoder", "decoder", "encoder-decoder", "text-to-text"]
-SCHEMAS: dict[SchemaName, type[pydantic.BaseModel]] = {
+SCHEMAS: dict[SchemaName, type[Schema]] = {
     "encoder": _Encoder,
     "bottleneck-encoder": _MobileBert,
     "decoder": _Gpt2,
@@ -167,7 +170,7 @@ def declared_settings(
     choices: Mapping[str, list[Any]],
     training_only: Sequence[str],
     nullable: Mapping[str, str],
-) -> type[pydantic.BaseModel]:
+) -> type[Schema]:
     """A schema of exactly these keys, each typed by its default. Null allows any value."""
 
     def kind(key: str, default: Any) -> Any:
@@ -184,7 +187,7 @@ def declared_settings(
         return Any if default is None else type(default)
 
     fields: Any = {key: (kind(key, value), value) for key, value in defaults.items()}
-    model = pydantic.create_model("Settings", __base__=_Strict, **fields)
+    model = pydantic.create_model("Settings", __base__=Schema, **fields)
     model.training_only = training_only
     return model  # type: ignore[no-any-return, unused-ignore]
 

@@ -13,6 +13,7 @@ from convertkit.graph.nodes import Graph
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import InputSpec
 from convertkit.sources.cards import Card
+from convertkit.sources.ledger import Ground, Ledger
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Request:
     tokenizer: str | None = None
     vocab_order: str | None = None
     labels: tuple[str, ...] = ()
+    revision: str | None = None
+    ledger: Ledger = field(default_factory=Ledger)  # starts with the settings of --set
 
     @classmethod
     def of(
@@ -41,6 +44,8 @@ class Request:
             path and path.expanduser()
             for path in (recipe.model_settings, recipe.vocab, recipe.target_vocab)
         )
+        ledger = Ledger()
+        ledger.state(recipe.settings, Ground("user", "--set"))
         return cls(
             recipe.source,
             folder,
@@ -55,6 +60,8 @@ class Request:
             vocab_order=recipe.vocab_order,
             tokenizer=recipe.tokenizer,
             labels=recipe.labels,
+            revision=recipe.revision,
+            ledger=ledger,
         )
 
 
@@ -104,6 +111,7 @@ class Source:
     )  # labels, generation defaults and special tokens
     card: Card | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # that the card's block was built with
+    ledger: Ledger = field(default_factory=Ledger)  # the request's
     assumed: list[Assumption] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     factory: dict[str, str] | None = None  # how to run its block eagerly, as a check of the trace

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.graph.specs import InputSpec
 from convertkit.graph.symbol import read_graph
 from convertkit.sources.cards import Card, cards
+from convertkit.sources.ledger import Ground, Ledger
 from convertkit.sources.model_settings import Settings
 from convertkit.sources.source import Assumption, Request, Role, Source, Traced
 from convertkit.sources.text import attach_text
@@ -21,7 +22,8 @@ from convertkit.tracer.client import JobFailed, run_job
 
 FACTORY_ADVICE = (
     "  For a class of your own, write a function that returns the block and example inputs, then:\n"
-    "  convertkit convert model.py:build --weights {}    (see docs/sources.md)"
+    "  convertkit convert model.py:build --weights {}\n"
+    "  If the class needs GluonNLP or MXNet 1.x, add --python with that environment's interpreter."
 )
 # Sizes that change no operator. An audit shrinks them, to trace quickly.
 _SMALL = dict.fromkeys(("units", "hidden_size", "d_model", "d_ff", "vocab_size"), 32) | {
@@ -53,10 +55,18 @@ def chosen_head(card: Card, head: str | None) -> str:
     return name
 
 
-def _job(card: Card, head: str, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
+def _embedding_pooling(ledger: Ledger) -> str:
+    """No script of GluonNLP has an embed head, so there is no trained pooling to keep to."""
+    ledger.witness("pooling", "mean", Ground("only value", "the embed head's definition"))
+    pooling: str = ledger.known("pooling", Literal["mean", "first", "max"])
+    return "cls" if pooling == "first" else pooling
+
+
+def _job(
+    card: Card, head: str, checkpoint: Checkpoint, folder: Path, ledger: Ledger | None = None
+) -> dict[str, Any]:
     if head == "embed" and not checkpoint.settings.get("pooling"):
-        checkpoint.settings["pooling"] = ["mean"]
-        checkpoint.assumed.append(Assumption("pooling", "mean", "the default"))
+        checkpoint.settings["pooling"] = [_embedding_pooling(ledger or Ledger())]
     prefix = folder / f"{card.name}-{head}"
     if checkpoint.arrays is not None:
         arrays, checkpoint.arrays = checkpoint.arrays, {}  # so that they can be freed
@@ -110,7 +120,7 @@ def trace(
 
     `where` names the weights in an error. `recognised` is the head that they seem to have.
     """
-    job = _job(card, head, checkpoint, request.folder)
+    job = _job(card, head, checkpoint, request.folder, request.ledger)
     try:
         (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
     except JobFailed as error:
@@ -121,7 +131,7 @@ def trace(
             advice = f"\n  The nearest family is {card.name}.\n{FACTORY_ADVICE.format(where)}"
         raise BadInput(f"{where}: {error}{advice}") from None
     source = _source(name, card, job, answer)
-    source.python = request.python
+    source.python, source.ledger = request.python, request.ledger
     source.text, source.assumed = checkpoint.text, checkpoint.assumed
     if answer["spare"]:
         source.notes.append(f"Unused by the {head} head: {', '.join(answer['spare'])}")

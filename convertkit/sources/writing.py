@@ -38,6 +38,7 @@ def trace(recipe: Recipe, prefix: Path) -> dict[str, object]:
     files[0].parent.mkdir(parents=True, exist_ok=True)
     with scratch_folder(files[0].parent, beside_output=True) as scratch:
         source = sources.resolve(Request.of(recipe, scratch, reads_text=False))
+        source.ledger.close(["convertkit", "trace", *recipe.as_flags(), "-o", str(prefix)])
         drafts = [Path(scratch, f"draft{file.suffix}") for file in files]
         _write(source, *drafts)
         for draft, file in zip(drafts, files, strict=True):

@@ -27,10 +27,12 @@ def _load(block: Model, stored: Any) -> tuple[dict[str, str], list[str]]:
     spare: list[str] = []
     unexpected: list[str] = []
     misfits = []
+    # Under an attribute that this head uses, a weight that it does not know is never another's.
+    others = tuple(x for x in block.other_heads if not any(y.startswith(x) for y in parameters))
     for key in stored.files:
         name = block.tied.get(key, key)
         if name not in parameters:
-            (spare if name.startswith(block.other_heads) else unexpected).append(key)
+            (spare if name.startswith(others) else unexpected).append(key)
         elif name in sources:
             if not np.array_equal(stored[key], stored[sources[name]]):
                 misfits.append(f"{key} differs from {sources[name]}, to which it is tied")

@@ -9,6 +9,7 @@ import pytest
 import convertkit
 from convertkit.graph.params import read_params, write_arrays
 from convertkit.tracer.environments import GLUONNLP_0
+from tests.conftest import convert_stock
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
@@ -22,7 +23,7 @@ def saved(tmp_path_factory):
 
 
 def check(folder, checkpoint, settings, output):
-    result = convertkit.convert(checkpoint, model_config=settings, output=output, verify=False)
+    result = convert_stock(checkpoint, model_config=settings, output=output, verify=False)
     specs, given = result.manifest["inputs"], np.load(folder / "inputs.npz").values()
     inputs = [x.astype(spec["dtype"]) for x, spec in zip(given, specs, strict=True)]
     expected = np.load(folder / "outputs.npz").values()

@@ -12,6 +12,7 @@ from convertkit.sources.cards.checkpoint import Recognition
 from convertkit.sources.cards.huggingface import HuggingFace
 from convertkit.sources.model_settings import (
     SCHEMAS,
+    Schema,
     SchemaName,
     Settings,
     declared_settings,
@@ -91,10 +92,17 @@ class Card(pydantic.BaseModel, extra="forbid"):
     generation: Generation = Generation()
 
     @functools.cached_property
-    def _schema(self) -> type[pydantic.BaseModel]:
+    def _schema(self) -> type[Schema]:
         if self.config_schema:
             return SCHEMAS[self.config_schema]
         return declared_settings(self.config, self.choices, self.training_only, self.nullable)
+
+    def takes(self, name: str, value: object) -> bool:
+        """Whether this is a setting of the block. Others, such as a tokenizer's, are not."""
+        key = name.partition(".")[0]
+        if key == "pooling":  # the embed head's is a list, and a classifier's is the ledger's
+            return isinstance(value, list)
+        return key in self._schema.model_fields or self._schema.is_training_only(key)
 
     def settings(self, where: object, *changes: Settings) -> Settings:
         """`config` with the changes applied in order, and checked. An error names `where`."""

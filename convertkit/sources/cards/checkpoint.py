@@ -34,6 +34,7 @@ class Recognition(pydantic.BaseModel, extra="forbid"):
     lacks: list[str] = []  # globs that must match no name, as saved or as normalised
     reads: dict[str, Reading]  # by setting; a dot leads into a section, as in ENCODER.units
     heads: dict[str, list[str]] = {}  # the checkpoint has the first head with a glob that matches
+    dense_heads: bool = False  # whether the definition takes an owner's head of dense layers
     as_source: Settings = {}  # settings that hold when the checkpoint itself is the SOURCE
     zoo_sizes: list[str] = []  # a zoo model that agrees in these supplies the other settings
     config_files: list[str] = []  # globs of the settings file that a script leaves beside it

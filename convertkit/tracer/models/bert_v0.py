@@ -8,7 +8,7 @@ from mxnet import np, npx
 from mxnet.gluon import HybridBlock, Parameter, nn
 
 from ..exports import Rejected
-from . import parts, pooling
+from . import dense_head, parts, pooling
 from .parts import Array, Attend, Input, Model, dense, group, layer_norm, stacked
 
 
@@ -42,7 +42,10 @@ class _Cell(HybridBlock):
 
 
 class Bert(Model):
-    other_heads = ("pooler.", "classifier.", "decoder.", "span_classifier.", "tag_classifier.")
+    other_heads = (
+        *("pooler.", "classifier.", "decoder.", "span_classifier.", "tag_classifier."),
+        "dense_head.",
+    )
     has_types = True
 
     def __init__(self, config: Any, head: str) -> None:
@@ -61,13 +64,18 @@ class Bert(Model):
             transformer_cells=stacked(_Cell(config) for _ in range(config.num_layers)),
         )
         whole = head in ("features", "lm")
+        self.own_head = getattr(config, "dense_head", None)
         self.pools = self.has_types and (head == "classify" or (whole and config.use_pooler))
+        if self.own_head:
+            self.pools = self.own_head.pooling == "pooler"
         self.orders_sentences = whole and self.pools and config.use_classifier
         if self.pools:
             self.pooler = dense(units, units)
         if self.orders_sentences:
             self.classifier = dense(units, 2)
-        if head == "lm":
+        if self.own_head:
+            self.dense_head = dense_head.layers(self.own_head)
+        elif head == "lm":
             # 0.8 does not pass layer_norm_eps on to the decoder.
             norm = layer_norm(units, 1e-12 if config.release == "v0.8" else config.layer_norm_eps)
             last = parts.bias_only(config.vocab_size)
@@ -117,19 +125,24 @@ class Bert(Model):
             for states in (layers if self.config.output_all_encodings else [x])
         ]
 
+    def _pooled(self, x: Array) -> Array:
+        return np.tanh(self.pooler(x[:, 0, :]))
+
     def main(self, tokens: Array, *others: Array) -> Any:
         types, length, *masked = others if self.has_types else (None, *others)
         outputs = self._encoded(tokens, types, length)
         x = outputs[-1]
+        if self.own_head:
+            return dense_head.logits(self.own_head, self.dense_head, x, length, self._pooled)
         if self.head == "embed":
-            return pooling.embedding(x, length, ["mean"], [], [])
+            return pooling.embedding(x, length, self.config.pooling, [], [])
         if self.head in ("qa", "tag"):
             return (self.span_classifier if self.head == "qa" else self.tag_classifier)(x)
         if self.head == "classify":
             pooler = self.pooler if self.pools else self.classifier[0]
             return self.classifier[-1](np.tanh(pooler(x[:, 0, :])))
         if self.pools:
-            outputs.append(np.tanh(self.pooler(x[:, 0, :])))
+            outputs.append(self._pooled(x))
         if self.orders_sentences:
             outputs.append(self.classifier(outputs[-1]))
         if self.head == "lm":

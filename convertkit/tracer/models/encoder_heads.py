@@ -6,7 +6,7 @@ from typing import Any
 
 from mxnet import np, npx
 
-from . import parts, pooling
+from . import dense_head, parts, pooling
 from .parts import Array, Input, Model, dense, group, layer_norm, stacked
 
 _TOP_SPANS = ["start_top_logits", "start_top_index", "end_top_logits", "end_top_index"]
@@ -21,7 +21,7 @@ class Encoder(Model):
     other_heads = (
         *("mlm_decoder.", "embedding_table.", "extra_table.", "nsp_classifier.", "sop_classifier."),
         *("discriminator.", "generator.", "rtd_encoder.", "pooler.", "out_proj."),
-        *("qa_outputs.", "start_scores.", "end_scores.", "answerable_scores."),
+        *("qa_outputs.", "start_scores.", "end_scores.", "answerable_scores.", "dense_head."),
     )
     always_pools = True  # through a dense layer; the others have one only where the weights do
     pooler_activation = "tanh"
@@ -38,11 +38,16 @@ class Encoder(Model):
         self.gives_states = self.at_masks or head in ("features", "discriminate")
         pooler = config.pooler or (self.always_pools and not config.as_saved)
         self.pools = head == "classify" or (self.gives_states and (pooler or not self.always_pools))
+        self.own_head = getattr(config, "dense_head", None)
+        if self.own_head:
+            self.pools = self.own_head.pooling == "pooler"
         self.pooler = dense(units, units) if self.pools and (pooler or self.always_pools) else None
         self.orders_sentences = self.at_masks and config.sentence_head
         if self.orders_sentences:
             setattr(self, self.sentence_head, dense(units, 2))
-        if head == "lm":
+        if self.own_head:
+            self.dense_head = dense_head.layers(self.own_head)
+        elif head == "lm":
             self.add_token_scores()
         elif head in ("classify", "tag"):
             self.out_proj = dense(units, config.num_classes)
@@ -145,6 +150,10 @@ class Encoder(Model):
         sequences = [given["ids"], given["types"]] if config.num_token_types else [given["ids"]]
         layers = self.encode(given["length"], *map(self.laid_out, sequences))
         x = layers[-1]
+        if self.own_head:
+            states = self.laid_out(x) if self.head == "tag" else x
+            length = given["length"]
+            return dense_head.logits(self.own_head, self.dense_head, states, length, self._pooled)
         if self.head == "qa" and config.qa_units:
             return self._conditional_answers(x, given["mask"])
         if self.head == "qa":

@@ -15,7 +15,7 @@ def layers(steps: list[Any]) -> Any:
     return stacked(dense(x.shape[1], x.shape[0], x.bias) if x.shape else group() for x in steps)
 
 
-def _pooled(mode: str, x: Array, length: Array) -> Array:
+def pooled(mode: str, x: Array, length: Array) -> Array:
     def real(values: Array, others: float = 0) -> Array:
         return npx.sequence_mask(values, length, use_sequence_length=True, value=others, axis=1)
 
@@ -33,7 +33,7 @@ def _pooled(mode: str, x: Array, length: Array) -> Array:
 
 
 def embedding(x: Array, length: Array, modes: list[str], steps: list[Any], built: Any) -> Array:
-    vector = np.concatenate([_pooled(mode, x, length) for mode in modes], axis=1)
+    vector = np.concatenate([pooled(mode, x, length) for mode in modes], axis=1)
     for step, layer in zip(steps, built):
         if not step.shape:
             size = np.sqrt(np.sum(vector * vector, axis=1, keepdims=True))
