@@ -10,6 +10,7 @@ from convertkit.errors import BadInput
 from convertkit.sources.cards import find_card
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text import building, hub_tokenizers
+from convertkit.sources.text.answers import settle_answers
 from convertkit.sources.text.choosing import Chooser
 from convertkit.sources.text.finding import text_files
 from convertkit.sources.text.labels import read_labels
@@ -106,3 +107,4 @@ def attach_text(
         source.text["labels"] = read_labels(request.labels)
     if source.card and source.about["head"] == "tag" and beside:
         source.text |= {"null_tag": source.card.text.null_tag, "whole_words": True}
+    settle_answers(source)
