@@ -89,6 +89,7 @@ class TextSettings(TypedDict, total=False):
     # Format 1 does not store it; `manifest.migrated_text` supplies it.
     decoder_start: int
     problem: Literal["multi_label_classification", "regression"]  # classify: in place of softmax
+    clean_up_spaces: bool  # decoding drops the space before punctuation, and endings such as 's
     null_tag: str | None  # tag: a label that only pads, and is never the answer
     whole_words: bool  # tag: only white space separates words, and punctuation does not
 

@@ -1,10 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import convertkit
-from convertkit.runtime.text import answering
+from convertkit.runtime.text import answering, heads
 from convertkit.runtime.text.tagging import _entities
 from tests.conftest import python
 from tests.graphs import Graph
@@ -62,6 +63,23 @@ def test_a_long_text_is_refused_or_cut(classifier):
         model.predict(["a", long])
     assert model.predict(long, truncate=True) == model.predict("old " * 18)
     assert model.predict("a baker", long, truncate=True) == model.predict("a baker", "old " * 15)
+
+
+def test_one_logit_is_the_score_unless_the_model_has_a_sigmoid(classifier, monkeypatch):
+    reader, outputs = classifier[0].text, {"logits": np.float32([np.log(3)])}
+    item = reader.encoded("a")
+    assert heads.classification(reader, item, outputs) == {"score": pytest.approx(np.log(3))}
+    monkeypatch.setitem(reader.settings, "problem", "multi_label_classification")
+    assert heads.classification(reader, item, outputs) == {"score": pytest.approx(0.75)}
+
+
+def test_decoding_cleans_up_spaces_only_where_the_model_says_so(classifier, monkeypatch):
+    reader = classifier[0].text
+    spaced = SimpleNamespace(decode=lambda *_, **__: "it 's a ' b , is n't it ?")
+    monkeypatch.setattr(type(reader), "output_tokenizer", spaced)
+    assert reader.decode([5]) == "it 's a ' b , is n't it ?"
+    monkeypatch.setitem(reader.settings, "clean_up_spaces", True)
+    assert reader.decode([5]) == "it's a'b, isn't it?"
 
 
 def test_the_bundles_own_loader_predicts(classifier):

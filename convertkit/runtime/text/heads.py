@@ -31,13 +31,15 @@ def label_names(reader: Text, count: int) -> list[str]:
 
 def classification(reader: Text, item: Encoded, outputs: Outputs) -> Result:
     logits = logits_of(outputs, 1)
-    if len(logits) == 1:
-        return {"score": float(logits[0])}
     problem = reader.settings.get("problem")
     if problem == "multi_label_classification":
         scores = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+    elif problem == "regression" or len(logits) == 1:
+        scores = logits
     else:
-        scores = logits if problem == "regression" else softmax(logits)
+        scores = softmax(logits)
+    if len(logits) == 1:
+        return {"score": float(scores[0])}
     labels, best = label_names(reader, len(logits)), int(logits.argmax())
     return {
         "label": labels[best],

@@ -20,6 +20,8 @@ _PLAIN: dict[str, Any] = {
     "single": [{"seq": "A"}],
     "pair": [{"seq": "A"}, {"seq": "B", "type_id": 1}],
 }
+# What loses its spaces under Transformers' `clean_up_tokenization_spaces`, in its order.
+_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 
 
 @dataclass(frozen=True)
@@ -220,7 +222,11 @@ class Text:
         return self.loaded(TARGET_TOKENIZER if own else TOKENIZER).tokenizer
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.output_tokenizer.decode(list(ids), skip_special_tokens=True))
+        text = str(self.output_tokenizer.decode(list(ids), skip_special_tokens=True))
+        if self.settings.get("clean_up_spaces"):
+            for spaced in _SPACED:
+                text = text.replace(spaced, spaced.strip())
+        return text
 
 
 def _checked_ids(prompt: Any, vocabulary: int) -> list[int]:
