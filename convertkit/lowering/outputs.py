@@ -14,6 +14,8 @@ from convertkit.ops.training import CTC_LOSSES, ctc_labels, likely_labels, loss_
 from convertkit.sources.exported import is_parameter
 from convertkit.sources.source import Role, Source
 
+_REGRESSIONS = ("LinearRegressionOutput", "MAERegressionOutput")  # their values are no logits
+
 
 def _named_entries(graph: Graph, names: Sequence[str]) -> list[Entry]:
     """Takes a node's name, or MXNet's for one of its outputs, such as `split_output1`."""
@@ -96,6 +98,8 @@ def choose_outputs(source: Source, keep: Sequence[str], given: Collection[str]) 
     live = live_nodes(main.graph).values()
     if any(node.op == "WarpCTC" for node in live):
         source.notes.append("The training head WarpCTC gives the softmax of its scores.")
+    if all(main.graph.nodes[number].op in _REGRESSIONS for number, _ in main.graph.heads):
+        source.text["problem"] = "regression"
     if main.graph is not before:
         needed = {*given, *(node.name for node in live if node.is_variable)}
         main.inputs = [spec for spec in main.inputs if spec.name in needed]

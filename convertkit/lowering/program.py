@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import get_args
 
 import numpy as np
@@ -13,6 +13,7 @@ from convertkit.ir.dims import Dim
 from convertkit.ir.program import Check, Function
 from convertkit.ir.tensor import Tensor, constant
 from convertkit.lowering import decoder
+from convertkit.lowering.probabilities import holds
 from convertkit.lowering.signature import Signature, placeholder
 from convertkit.ops.importer import import_graph
 from convertkit.runtime import schema
@@ -28,6 +29,7 @@ class Program:
     main: Function  # what MXNet's reference is for; a decoder computes it step by step
     sizes: dict[str, Dim]
     generation: Generation | None = None
+    holds: dict[int, schema.Holds] = field(default_factory=dict)  # by the output's number
 
 
 def _weights(source: Source) -> dict[str, Tensor]:
@@ -63,7 +65,10 @@ def lower(
                 checks.append(Check(slack, message))
     main = Function("main", inputs, outputs, checks)
     if "step" not in source.functions:
-        return Program([main], main, sizes)
+        found = (
+            {} if source.card else {n: kind for n, x in enumerate(outputs) if (kind := holds(x))}
+        )
+        return Program([main], main, sizes, holds=found)
     if any(isinstance(size, int) for size in sizes.values()):
         raise BadInput("the generate head needs every size open; bound one with LO..HI instead")
     functions, settings = decoder.lower(source, signature, weights, cache, padded_past)
@@ -98,6 +103,8 @@ def describe_outputs(source: Source, program: Program) -> list[schema.Output]:
     for number, tensor in enumerate(main.outputs):
         name = source.main.outputs[number] if source.main.outputs else f"output{number}"
         outputs.append({**_array_spec(name, tensor)})
+        if number in program.holds:
+            outputs[-1]["holds"] = program.holds[number]
         if tensor in main.padded:
             lengths, axis = main.padded[tensor]
             outputs[-1]["padding"] = {"lengths": lengths.name, "batch_axis": axis}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +14,15 @@ from convertkit.graph.attributes import Ints
 from convertkit.graph.nodes import Graph, Node
 from convertkit.graph.specs import Bounds, InputSpec, natural_order
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
-from convertkit.ir.tensor import Input, Tensor
+from convertkit.ir.tensor import Input, Tensor, constant
+from convertkit.lowering.positions import position_bounds
 from convertkit.ops.branches import keep_flags, live_nodes
+from convertkit.ops.importer import import_graph
 from convertkit.ops.training import likely_labels
 from convertkit.sources.exported import is_parameter, is_stored, stored_dtype
 from convertkit.sources.source import Source
+
+_LOOKS_UP = re.compile(r"(?i)embedding|take")
 
 
 class NeedsShapes(BadInput):
@@ -150,9 +155,30 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
     ]
 
 
+def _position_bounds(source: Source, signature: Signature) -> dict[str, int]:
+    """Imports the graph, if it looks anything up, to see which sizes its position table limits."""
+    graph, sizes = source.main.graph, signature.sizes()
+    if not any(_LOOKS_UP.search(node.op) for node in graph.all_nodes()):
+        return {}
+    inputs = {spec.name: placeholder(spec, sizes) for spec in signature.inputs}
+    weights = {name: constant(array, name) for name, array in source.weights.items()}
+    outputs, checks = import_graph(graph, weights | inputs)
+    ids = [name for name, role in source.main.roles.items() if role.kind == "ids"]
+    ids_sizes = [size for name in ids if name in inputs for size in inputs[name].shape]
+    return position_bounds(outputs, checks, sizes.keys(), ids_sizes)
+
+
 def settle(source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: str) -> Signature:
+    """A card's block states its own bounds. Any other source gets them here, from its graph."""
     inputs = _inputs(source, given, typed)
-    most = {name: top for total, top in source.bounds.items() for name in total.split("+")}
+    if not source.card:
+        source.bounds = _position_bounds(source, _bounded(source, inputs, chosen))
+    return _bounded(source, inputs, chosen)
+
+
+def _bounded(source: Source, inputs: list[InputSpec], chosen: Bounds) -> Signature:
+    loosest_first = sorted(source.bounds.items(), key=lambda bound: -bound[1])
+    most = {name: top for total, top in loosest_first for name in total.split("+")}
     names = (size for spec in inputs for size in spec.shape if isinstance(size, str))
     bounds = {name: (source.least.get(name, 0), most.get(name, MAX_SIZE)) for name in names}
     for name, (lo, hi) in chosen.items():

@@ -22,6 +22,8 @@ Origin = Literal["made-up", "sentences", "example", "samples", "recorded"]
 SettingOrigin = Literal["weights", "user", "file", "answers", "only value"]
 # The kinds of x86-64 CPU that one bundle can hold code for, in rising order of preference.
 LevelName = Literal["avx2", "avx-vnni", "avx512", "avx512-vnni", "avx512-bf16"]
+# What an output's scores are, if the model itself ends in a softmax or a sigmoid.
+Holds = Literal["probabilities", "log-probabilities"]
 Size = int | str  # a fixed size, a name from `dims`, or for an output a formula of such names
 
 
@@ -85,6 +87,10 @@ class TextSettings(TypedDict, total=False):
     lower: bool  # the source asked for lower case, and no tokenizer took that over. Never read.
     longest: int  # the most tokens of a text, where that is less than the inputs allow
     pad_to: int  # every text is padded or cut to this many tokens
+    max_len: int  # where training cut its texts, special tokens included. Longer ones are cut too.
+    # A pair that is cut gives an odd token to its first text, as GluonNLP's scripts do. Otherwise
+    # the longer text gets it, as in Transformers.
+    odd_token_first: bool
     # The token that an encoder-decoder's target starts with, when one text feeds both sides.
     # Format 1 does not store it; `manifest.migrated_text` supplies it.
     decoder_start: int
@@ -92,6 +98,20 @@ class TextSettings(TypedDict, total=False):
     clean_up_spaces: bool  # decoding drops the space before punctuation, and endings such as 's
     null_tag: str | None  # tag: a label that only pads, and is never the answer
     whole_words: bool  # tag: only white space separates words, and punctuation does not
+    # The rest is for qa, and is named after the flags of GluonNLP's SQuAD scripts.
+    max_seq_length: int  # a window's tokens, with the question and the special tokens
+    # How far apart windows start. An answer then starts only in the window where its first token
+    # has the most context.
+    doc_stride: int
+    # That rule looks at the token after the answer's first, as in finetune_squad.py of 0.9 and
+    # 0.10. So a window's last token starts no answer.
+    context_of_next: bool
+    max_query_length: int  # a question is cut to this many tokens
+    max_answer_length: int  # in tokens
+    n_best_size: int  # an answer's start and end are each among this many best of their window
+    # With this key, the answer is empty where the score of "no answer" is above it. That score is
+    # the head's own if it has one, and otherwise the first token's lead over the best span.
+    null_score_diff_threshold: float
 
 
 class ArraySpec(TypedDict):
@@ -122,6 +142,7 @@ class Output(ArraySpec):
     """A result of the model."""
 
     padding: NotRequired[Padding]  # only if padded positions are skipped, and differ from MXNet's
+    holds: NotRequired[Holds]  # only for a source with no card. Not in release 0.1.
 
 
 class Generation(TypedDict):

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 
 import convertkit
-from convertkit.runtime.text import answering, heads
+from convertkit.runtime.text import heads
 from convertkit.runtime.text.tagging import _entities
+from convertkit.runtime.text.windows import windows
 from tests.conftest import python
 from tests.graphs import Graph
 
 WORDS = "the old bridge was built in zur ##ich by a baker who . , ? 中".split()
 TOKENS = ["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+CUT = {"truncated": True}
 TEXTS = [
     "The old bridge.",
     "Zürich",
@@ -20,7 +22,7 @@ TEXTS = [
 ]
 
 
-def export(folder, head, width, table=None, **options):
+def export(folder, head, width, table=None, ending=None, **options):
     """Each token's scores are its row of a table. A classifier sums those of the real tokens."""
     g = Graph()
     ids = g.input(np.ones((2, 3), np.int32), "batch,seq", "ids")
@@ -28,7 +30,8 @@ def export(folder, head, width, table=None, **options):
     x = g.SequenceMask(
         x, g.input(np.int32([3, 2]), "batch", "length"), use_sequence_length=True, axis=1
     )
-    g.returning(g.sum(x, axis=1) if head == "classify" else x)
+    x = g.sum(x, axis=1) if head == "classify" else x
+    g.returning(g.node(ending, x) if ending else x)
     g.weights["w0"] = g.weights["w0"] if table is None else np.float32(table)
     (folder / "vocab.txt").write_text("\n".join(TOKENS))
     result = g.convert(folder, head=head, vocab=folder / "vocab.txt", dims=["seq=0..20"], **options)
@@ -61,8 +64,10 @@ def test_a_long_text_is_refused_or_cut(classifier):
     model, long = classifier[0], "old " * 18 + "bridge " * 9
     with pytest.raises(convertkit.BadInput, match=r"text 2: the text has 29 tokens.*--truncate"):
         model.predict(["a", long])
-    assert model.predict(long, truncate=True) == model.predict("old " * 18)
-    assert model.predict("a baker", long, truncate=True) == model.predict("a baker", "old " * 15)
+    assert model.predict(long, truncate=True) == model.predict("old " * 18) | CUT
+    assert (
+        model.predict("a baker", long, truncate=True) == model.predict("a baker", "old " * 15) | CUT
+    )
 
 
 def test_one_logit_is_the_score_unless_the_model_has_a_sigmoid(classifier, monkeypatch):
@@ -171,6 +176,23 @@ def test_words_take_the_tag_of_their_first_piece(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("head", "ending"), [("classify", "sigmoid"), ("tag", "softmax"), ("qa", "sigmoid")]
+)
+def test_an_export_gets_no_second_softmax(tmp_path, head, ending):
+    table = one_hot({"old": 1, "the": 0}, 2)
+    model, _ = export(tmp_path, head, 2, np.float32(table) / 9, ending)
+    sigmoid = 1 / (1 + np.exp(-1))
+    if head == "classify":
+        assert model.predict("old")["scores"] == pytest.approx({"0": 0.5, "1": sigmoid})
+    elif head == "tag":
+        assert model.predict("old")["words"][0]["score"] == pytest.approx(sigmoid)
+    else:  # each end's share among the first token and the passage
+        assert model.predict("who", "the old")["score"] == pytest.approx(
+            (sigmoid / (sigmoid + 1)) ** 2
+        )
+
+
 def test_entities_in_bioes():
     tags = "B-A E-A I-A S-A B-B I-A O E-B".split()
     words = [{"label": x, "score": 1, "start": n, "end": n + 1} for n, x in enumerate(tags)]
@@ -184,7 +206,7 @@ def test_an_answer_is_found_anywhere_in_a_long_passage(tmp_path):
     assert [(x["answer"], x["start"]) for x in results] == [
         ("BAKER in Zürich", 10 * n) for n in range(30)
     ]
-    assert len(answering.windows(model.text, "who ?", passages[-1], False)) > 5
+    assert len(windows(model.text, "who ?", passages[-1], False)) > 5
     with pytest.raises(convertkit.BadInput, match="needs its passage"):
         model.predict("who ?")
 

@@ -1,4 +1,4 @@
-"""The qa head: the span of a passage that answers a question. Long passages are read in windows."""
+"""The qa head: the span of a passage that answers a question, or that there is none."""
 
 from __future__ import annotations
 
@@ -7,21 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import BadInput
 from .batches import Outputs
-from .heads import Result, logits_of
+from .heads import Result, holds, logits_of
 from .offsets import spans
 from .tokenizing import Encoded, Text
-
-_LONGEST_ANSWER = 30  # pieces
-_WIDEST_WINDOW = 512  # for models that have no position table
-_OVERLAP = 128
-
-
-@dataclass(frozen=True)
-class Window:
-    item: Encoded
-    start: int  # its first token's number in the passage
+from .windows import LONGEST_ANSWER, Window
 
 
 @dataclass(frozen=True, order=True)
@@ -32,26 +22,19 @@ class Span:
     last: int
 
 
-def windows(reader: Text, question: str, passage: str | None, truncate: bool) -> list[Window]:
-    if passage is None:
-        raise BadInput("a question needs its passage as the pair")
-    asked, pieces = reader.checked_pieces(question), reader.checked_pieces(passage)
-    if not pieces:
-        raise BadInput("the passage has no tokens")
-    room = reader.room(paired=True)
-    if len(asked) + len(pieces) > room:
-        room -= max(reader.longest - _WIDEST_WINDOW, 0)
-    most = room - min(len(pieces), max(room // 4, 1))
-    if len(asked) > most and not truncate:
-        raise BadInput(
-            f"the question has {len(asked):,} tokens, and beside its passage the model takes "
-            f"{most:,}. Shorten it, or pass --truncate."
-        )
-    asked = asked[:most]
-    width = room - len(asked)
-    overlap = min(_OVERLAP, max(width // 2, min(_LONGEST_ANSWER, width - 1)))
-    starts = range(0, max(len(pieces) - overlap, 1), width - overlap)
-    return [Window(reader.joined(asked, pieces[at : at + width]), at) for at in starts]
+@dataclass(frozen=True, order=True)
+class NoAnswer:
+    score: float  # the first token's start and end scores, or the head's own log-probability
+    probability: float
+    is_own: bool  # whether the head gave it, so that it is not compared with a span's total
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What one window says."""
+
+    span: Span
+    no_answer: NoAnswer
 
 
 def _ranked(outputs: Outputs, size: int) -> np.ndarray:
@@ -64,34 +47,58 @@ def _ranked(outputs: Outputs, size: int) -> np.ndarray:
     return totals
 
 
-def _totals(outputs: Outputs, item: Encoded) -> tuple[np.ndarray, float]:
-    """The score of each start with each end, and the log of their softmax's denominator."""
+def _among_best(scores: np.ndarray, count: int | None) -> np.ndarray:
+    """The scores, with minus infinity for all but the `count` highest."""
+    kept = np.full_like(scores, -np.inf)
+    best = np.argsort(-scores, kind="stable")[:count]
+    kept[best] = scores[best]
+    return kept
+
+
+def _totals(reader: Text, outputs: Outputs, item: Encoded) -> tuple[np.ndarray, float, NoAnswer]:
+    """The score of each start with each end, the log of their softmax's denominator, and none's."""
     size = len(item.ids)
     if "start_top_index" in outputs:
-        return _ranked(outputs, size), 0
+        none = float(outputs["answerable_logits"][1])
+        return _ranked(outputs, size), 0, NoAnswer(none, float(np.exp(none)), is_own=True)
     both = logits_of(outputs, 2)
     sides = both.T if both.size else [x for x in outputs.values() if x.ndim == 1][:2]
     start, end = (np.asarray(side[:size], np.float64) for side in sides)
+    held = holds(reader, outputs, 2 if both.size else 1)
+    if held == "probabilities":
+        start, end = (np.log(np.maximum(side, np.finfo(float).tiny)) for side in (start, end))
     rivals = [0, *item.second]  # the first token stands for "no answer"
     normaliser = float(sum(np.logaddexp.reduce(side[rivals]) for side in (start, end)))
-    if "start" in outputs:  # log-probabilities, which windows can only compare once renormalised
-        return start[:, None] + end - normaliser, 0
-    return start[:, None] + end, normaliser
+    if held or "start" in outputs:  # log-probabilities, which windows compare once renormalised
+        start, normaliser = start - normaliser, 0
+    none = float(start[0] + end[0])
+    start, end = (_among_best(side, reader.settings.get("n_best_size")) for side in (start, end))
+    no_answer = NoAnswer(none, float(np.exp(none - normaliser)), is_own=False)
+    return start[:, None] + end, normaliser, no_answer
 
 
-def best_span(window: Window, outputs: Outputs) -> Span:
-    totals, normaliser = _totals(outputs, window.item)
+def read(reader: Text, window: Window, outputs: Outputs) -> Reading:
+    totals, normaliser, no_answer = _totals(reader, outputs, window.item)
     passage = slice(window.item.second.start, window.item.second.stop)
     totals = totals[passage, passage]
     length = np.arange(len(totals)) - np.arange(len(totals))[:, None]
-    totals = np.where((length >= 0) & (length < _LONGEST_ANSWER), totals, -np.inf)
+    allowed = (length >= 0) & (length < reader.settings.get("max_answer_length", LONGEST_ANSWER))
+    if window.may_start is not None:
+        allowed &= window.may_start[:, None]
+    totals = np.where(allowed, totals, -np.inf)
     first, last = map(int, np.unravel_index(totals.argmax(), totals.shape))
     total = float(totals[first, last])
-    return Span(total, float(np.exp(total - normaliser)), window.start + first, window.start + last)
+    probability = float(np.exp(total - normaliser))
+    return Reading(Span(total, probability, window.start + first, window.start + last), no_answer)
 
 
-def answer(reader: Text, passage: str, found: Sequence[Span]) -> Result:
-    best = max(found)
+def answer(reader: Text, passage: str, readings: Sequence[Reading]) -> Result:
+    """The best span of all windows. One window that sees an answer outvotes those that see none."""
+    best, none = max(x.span for x in readings), min(x.no_answer for x in readings)
+    threshold = reader.settings.get("null_score_diff_threshold")
+    lead = none.score if none.is_own else none.score - best.total
+    if threshold is not None and lead > threshold:
+        return {"answer": "", "score": none.probability, "start": 0, "end": 0}
     if best.total == -np.inf:
         return {"answer": "", "score": 0.0, "start": 0, "end": 0}
     places = spans(reader, passage, reader.pieces(passage))[best.first : best.last + 1]

@@ -12,12 +12,12 @@ from .. import host
 from ..errors import BadInput
 from ..schema import Head
 from . import answering, heads
-from .answering import Window
 from .arguments import is_one_text, paired
 from .batches import Batcher, Outputs
 from .heads import Result
 from .tagging import tags
 from .tokenizing import Encoded, Text
+from .windows import Window, windows
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -47,6 +47,10 @@ class Query:
     pair: str | None
     windows: list[Window]
 
+    def marked(self, answer: Result) -> Result:
+        """The answer, which says so if it is to a text that was cut."""
+        return answer | {"truncated": True} if self.windows[0].item.truncated else answer
+
 
 def head_of(reader: Text) -> Head | None:
     return reader.manifest["source"].get("head")
@@ -58,7 +62,7 @@ def query(
     """Encodes a text and its pair. With `whole`, a passage has to fit one window."""
     head = head_of(reader)
     if head == "qa" and not whole:
-        return Query(text, pair, answering.windows(reader, text, pair, truncate))
+        return Query(text, pair, windows(reader, text, pair, truncate))
     if pair is not None and head in ("tag", "generate"):
         raise BadInput(f"the {head} head takes no pair")
     return Query(text, pair, [Window(reader.encoded(text, pair, truncate), 0)])
@@ -68,7 +72,7 @@ def read_window(reader: Text, asked: Query, window: Window, outputs: Outputs) ->
     """Reduces one window's outputs to its answer, so that the arrays can be freed."""
     head = head_of(reader)
     if head == "qa":
-        return answering.best_span(window, outputs)
+        return answering.read(reader, window, outputs)
     if head == "tag":
         return tags(reader, asked.text, window.item, outputs)
     return _WHOLE_TEXT[str(head)](reader, window.item, outputs)
@@ -76,8 +80,8 @@ def read_window(reader: Text, asked: Query, window: Window, outputs: Outputs) ->
 
 def result(reader: Text, asked: Query, readings: Sequence[Any]) -> Result:
     if head_of(reader) == "qa":
-        return answering.answer(reader, str(asked.pair), readings)
-    return dict(readings[0])
+        return asked.marked(answering.answer(reader, str(asked.pair), readings))
+    return asked.marked(readings[0])
 
 
 def _scored(model: Model, queries: Sequence[Query], batch_size: int) -> list[Result]:
@@ -100,7 +104,7 @@ def _generated(
         group = order[start : start + batch_size]
         made = model.generate([queries[n].text for n in group], truncate=True, **options)
         for n, text in zip(group, made, strict=True):
-            results[n] = (
+            results[n] = queries[n].marked(
                 {"text": text} if isinstance(text, str) else {"text": text[0], "texts": text}
             )
     return [results[n] for n in range(len(queries))]
@@ -119,7 +123,10 @@ class OneBatch:
                     Query(text, text, [Window(replace(item, second=item.first), 0)])
                 )
             else:
-                self.queries.append(query(reader, text, pair, whole=True))
+                asked = query(reader, text, pair, whole="max_seq_length" not in reader.settings)
+                if len(asked.windows) > 1:
+                    raise BadInput("the passage needs several windows, so answer it with predict")
+                self.queries.append(asked)
 
     def inputs(self) -> dict[str, np.ndarray]:
         return self.batcher.inputs([asked.windows[0].item for asked in self.queries])

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .batches import Outputs
-from .heads import Result, label_names, logits_of, softmax
+from .heads import Result, holds, label_names, logits_of, probabilities
 from .offsets import Span, spans
 from .tokenizing import Encoded, Text
 
@@ -73,7 +73,8 @@ def _entities(text: str, words: Sequence[Result]) -> list[Result]:
 
 def tags(reader: Text, text: str, item: Encoded, outputs: Outputs) -> Result:
     logits = logits_of(outputs, 2)[item.first.start : item.first.stop]
-    labels, scores = label_names(reader, logits.shape[1]), softmax(logits)
+    labels = label_names(reader, logits.shape[1])
+    scores = probabilities(logits, holds(reader, outputs, 2))
     allowed = np.array([label != reader.settings.get("null_tag") for label in labels])
     best = np.where(allowed, scores, -1).argmax(axis=1)
     words = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -32,6 +32,7 @@ class Encoded:
     types: list[int]
     first: range  # where the text's own tokens are
     second: range  # and those of its pair
+    truncated: bool = False  # some of the text was cut off
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,18 @@ class Text:
         """How many tokens the texts themselves may have."""
         return self.longest - len(self.joined([], [] if paired else None).ids)
 
+    def _cut(self, first: list[int], second: list[int] | None, total: int) -> Encoded:
+        """Drops the end of the longer text, or for a decoder-only model, the start."""
+        room = max(total - len(self.joined([], None if second is None else []).ids), 0)
+        if second is None:
+            cut = self.joined(first[len(first) - room :] if self._keeps_end else first[:room])
+        else:
+            gets_odd_token = self.settings.get("odd_token_first") or len(first) > len(second)
+            half = (room + 1) // 2 if gets_odd_token else room // 2
+            kept = min(len(first), max(half, room - len(second)))
+            cut = self.joined(first[:kept], second[: room - kept])
+        return replace(cut, truncated=True)
+
     def _too_long(self, count: int) -> BadInput:
         return BadInput(
             f"the text has {count:,} tokens, and the model takes {self.longest:,}. Shorten it, "
@@ -187,23 +200,18 @@ class Text:
     def encoded(self, text: str, pair: str | None = None, truncate: bool = False) -> Encoded:
         """Tokenises a text or a pair, and adds the special tokens.
 
-        Truncation drops the end of the longer text, or for a decoder-only model, the start.
+        It is cut where training cut. What is still too long for the model needs `truncate`.
         """
         first = self.checked_pieces(text)
         second = None if pair is None else self.checked_pieces(pair)
         whole = self.joined(first, second)
         if not whole.ids:
             raise BadInput("the text has no tokens")
-        if len(whole.ids) <= self.longest:
-            return whole
-        if not (truncate or "pad_to" in self.settings):
+        count = min(len(whole.ids), self.settings.get("max_len", len(whole.ids)))
+        if count > self.longest and not (truncate or "pad_to" in self.settings):
             raise self._too_long(len(whole.ids))
-        room = max(self.room(pair is not None), 0)
-        if second is not None:
-            half = (room + (len(first) > len(second))) // 2
-            kept = min(len(first), max(half, room - len(second)))
-            return self.joined(first[:kept], second[: room - kept])
-        return self.joined(first[len(first) - room :] if self._keeps_end else first[:room])
+        count = min(count, self.longest)
+        return whole if count == len(whole.ids) else self._cut(first, second, count)
 
     def ids(self, prompt: Prompt, truncate: bool = False) -> list[int]:
         if isinstance(prompt, str):
