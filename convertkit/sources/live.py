@@ -10,12 +10,17 @@ from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput
 from convertkit.graph.params import read_params
 from convertkit.graph.specs import InputSpec
-from convertkit.sources.cards import cards
+from convertkit.sources.cards import cards, find_card
 from convertkit.sources.exported import traced
-from convertkit.sources.model_settings import Settings
+from convertkit.sources.ledger import Ground
+from convertkit.sources.model_settings import Settings, flattened, merged, nested
 from convertkit.sources.source import Request, Source
+from convertkit.sources.text import answers
 from convertkit.tracer.client import run_job
 from convertkit.tracer.environments import GLUONNLP_0
+
+# Settings of the tokenizer and of the answers. The package would ignore them without a word.
+_FOR_TEXT = ("lower", "strip_accents", "template", "release", "vocab_order", *answers.SETTINGS)
 
 
 def _source(request: Request, answer: dict[str, Any], python: str | None) -> Source:
@@ -69,13 +74,30 @@ def get_model_keywords(name: str, given: Settings) -> Settings:
     return given
 
 
-def from_gluonnlp(request: Request, name: str) -> Source:
+def _model_settings(request: Request, name: str) -> tuple[Settings, Settings]:
+    """What --model-config gives the package, and what --set changes in that."""
     config = read_yaml(request.model_config) if request.model_config else {}
+    found = find_card(name)
+
+    def is_for_model(setting: str, value: object) -> bool:
+        setting = setting.removeprefix("MODEL.")
+        return setting not in _FOR_TEXT and (not found or found[0].takes(setting, value))
+
+    stated = flattened(request.ledger.stated(is_for_model))
+    changes = nested({key.removeprefix("MODEL."): value for key, value in stated.items()})
+    if request.model_config:
+        for_text = {key: config.pop(key) for key in _FOR_TEXT if key in config}
+        request.ledger.state(for_text, Ground("user", request.model_config.name))
+    return config, changes
+
+
+def from_gluonnlp(request: Request, name: str) -> Source:
+    config, changes = _model_settings(request, name)
     arguments = {
         "name": name,
         "weights": _weights(request),
-        "config": config,
-        "keywords": get_model_keywords(name, config),
+        "config": merged(config, {"MODEL": changes}),
+        "keywords": get_model_keywords(name, merged(config, changes)),
         "folder": request.folder,
     }
     python = request.python or GLUONNLP_0.python()

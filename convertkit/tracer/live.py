@@ -125,10 +125,11 @@ def _model_of_1(nlp: Any, name: str, weights: str | None, config: dict[str, Any]
         raise Rejected(f"gluonnlp {nlp.__version__} has no model '{name}'")
     if weights:
         module = sys.modules[classes[0].__module__]
-        settings = module.PRETRAINED_URL[name]["cfg"].clone()
-        settings.merge_from_other_cfg(type(settings)(config))
+        settings = module.PRETRAINED_URL[name]["cfg"]
     else:
         _, settings, _, weights, _ = nlp.models.get_backbone(name)
+    settings = settings.clone()
+    settings.merge_from_other_cfg(type(settings)(config))
     return classes[0].from_cfg(settings), weights
 
 

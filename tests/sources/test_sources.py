@@ -60,9 +60,11 @@ def test_the_real_gluonnlp_package_and_the_fusions_of_its_export(tmp_path):
         weights="random",
         model_config=ROOT / "configs/gluonnlp-0.10-tiny-bert.yml",
         output=tmp_path / "out",
+        settings={"max_length": 23},
         skip_padding=True,
     )
     assert result.manifest["verification"]["status"] == "passed"
+    assert result.manifest["dims"]["seq"][1] == 23
     counts = launches(result.manifest)
     assert (counts["attention"], counts["dense"], result.notes) == (2, 2 * 4 + 1, [])
 
