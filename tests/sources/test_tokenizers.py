@@ -2,52 +2,22 @@
 
 import io
 import json
-import subprocess
-from types import SimpleNamespace
 
 import pytest
 import sentencepiece
 from subword_nmt import apply_bpe, learn_bpe
 
 import convertkit
-from convertkit.runtime.manifest import checksum, digest
-from convertkit.runtime.text import Text
 from convertkit.runtime.text.offsets import spans
-from convertkit.sources.cards import find_card
-from convertkit.sources.source import Request, Role, Source
-from convertkit.sources.text import attach_text
 from convertkit.sources.text.vocabulary import read_vocabulary
-from convertkit.tracer.environments import GLUONNLP_0
 from tests.conftest import ROOT
+from tests.sources.text_sides import old_vocabulary, reader
 
 CORPUS = (ROOT / "benchmarks/texts.txt").read_text().splitlines()
 ODD = ["  Zürich's  naïve café, in 1890,\tcosts 3€!", "中文 and 😀 😀 ﬁne [SEP] a<eos>b", "qqq x"]
 SPECIAL = ["[PAD]", "[unused0]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 PIECES = [*SPECIAL, *"abcdefinorstuvz',!中", *(f"##{x}" for x in "acefhinorstuv"), "zur", "##ich"]
-
-
-def reader(folder, card, sizes, settings=None, beside=None, **options):
-    """The text side of a bundle, with no model behind it."""
-    roles = {f"ids{n}": Role("ids", size) for n, size in enumerate(sizes)}
-    main = SimpleNamespace(roles=roles, graph=SimpleNamespace(numpy_shapes=True))
-    source = Source("model", {"main": main}, {}, {"head": "classify"}, settings=settings or {})
-    source.card = card and find_card(card)[0]
-    attach_text(source, Request("model.params", folder, **options), beside)
-    files = {"tokenizer.json": source.tokenizer, "target_tokenizer.json": source.target_tokenizer}
-    manifest = {
-        "source": source.about,
-        "text": source.text,
-        "inputs": [{"name": "ids", "role": "ids", "bound": sizes[0], "shape": [1, 9999]}],
-        "dims": {},
-        "checksums": {x: checksum(path.rename(folder / x)) for x, path in files.items() if path},
-    }
-    return Text(folder, manifest | {"digest": digest(manifest)})
-
-
-def old_vocabulary(path, tokens, **named):
-    ids = {token: n for n, token in enumerate(tokens)}
-    path.write_text(json.dumps({"idx_to_token": tokens, "token_to_idx": ids, **named}))
-    return path
+UNCASED = {"lower": True, "vocab_order": "file"}
 
 
 @pytest.fixture
@@ -56,22 +26,25 @@ def vocab_txt(tmp_path):
     return path
 
 
-def test_a_vocab_txt_for_an_old_bert_needs_its_order(tmp_path, vocab_txt):
-    def ids(**options):
-        return reader(tmp_path, "bert-v0", [len(PIECES)], vocab=vocab_txt, **options).ids(
-            "Zürich q"
-        )
-
-    with pytest.raises(convertkit.BadInput, match=r"(?s)which order.*--vocab-order zoo.*\.mxnet"):
-        ids()
-    word = [PIECES.index("zur"), PIECES.index("##ich")]
-    assert (ids(vocab_order="zoo"), ids(vocab_order="file")) == ([2, *word, 0, 3], [4, *word, 3, 5])
-
-
 def test_a_vocabulary_as_windows_saves_it(vocab_txt):
     clean = read_vocabulary(vocab_txt)
     vocab_txt.write_bytes(("\ufeff" + "\r\n".join(PIECES) + "\r\n\r\n").encode())
     assert read_vocabulary(vocab_txt) == clean
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("b 2\n<unk> 0\n7 1\n", {"<unk>": 0, "7": 1, "b": 2}),
+        ("2\tb\n1\t7\n", {"7": 1, "b": 2}),
+        ("<unk>\t0\n▁a\t-0\nb\t-3.25\n", {"<unk>": 0, "▁a": 1, "b": 2}),
+        ("a\n\nnew york\n", {"a": 0, "new york": 2}),
+    ],
+)
+def test_lists_with_ids_scores_or_blank_lines(tmp_path, content, ids):
+    (tmp_path / "words.txt").write_text(content)
+    found = read_vocabulary(tmp_path / "words.txt")
+    assert (found.ids, found.size) == (ids, 3)
 
 
 def test_every_release_names_its_special_tokens(tmp_path):
@@ -101,6 +74,8 @@ def test_every_release_names_its_special_tokens(tmp_path):
         (b"a\nb\n", "has 2 tokens, and the model has 9"),
         (b'{"idx_to_token": ["a"', "cut short"),
         (b'{"model": {}}', "goes with --tokenizer"),
+        (b"the 91\na 40\nof 40\n", "several columns"),
+        (b"the 0.1 -0.2\na 0.3 0.4\n", "several columns"),
         (b"\xff\xfea\0", "not UTF-8"),
     ],
 )
@@ -110,37 +85,11 @@ def test_a_bad_vocabulary(tmp_path, content, cause):
         reader(tmp_path, "bert", [9], vocab=tmp_path / "v")
 
 
-@pytest.mark.slow
-@pytest.mark.network
-@pytest.mark.parametrize("lower", [True, False])
-def test_word_pieces_are_those_of_gluonnlp(tmp_path, lower):
-    script = f"""
-import json, gluonnlp as nlp
-vocab = nlp.vocab.BERTVocab(dict.fromkeys({PIECES[len(SPECIAL) :]}, 1))
-open("v.vocab", "w").write(vocab.to_json())
-split = nlp.data.BERTTokenizer(vocab, lower={lower})
-print(json.dumps([len(vocab), [vocab[["[CLS]", *split(x), "[SEP]"]] for x in {ODD + CORPUS}]]))
-"""
-    size, want = json.loads(
-        subprocess.check_output([GLUONNLP_0.python(), "-c", script], cwd=tmp_path)
-    )
-    text = reader(tmp_path, "bert-v0", [size], {"lower": lower}, beside=tmp_path)
-    assert [text.ids(x) for x in ODD + CORPUS] == want
-
-
 @pytest.mark.parametrize("kind", ["unigram", "bpe"])
 @pytest.mark.parametrize("renumbered", [False, True])
 def test_sentencepiece(tmp_path, kind, renumbered):
     path = tmp_path / "pieces.model"
-    with path.open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(
-            sentence_iterator=iter(CORPUS),
-            model_writer=file,
-            vocab_size=200,
-            model_type=kind,
-            minloglevel=2,
-        )
-    theirs = sentencepiece.SentencePieceProcessor(model_file=str(path))
+    theirs = trained(path, model_type=kind)
     tokens = [theirs.id_to_piece(n) for n in range(200)]
     tokens = [*tokens[:3], *tokens[:9:-1]] if renumbered else tokens  # and some are left out
     vocab = old_vocabulary(tmp_path / "v.json", tokens) if renumbered else None
@@ -149,6 +98,39 @@ def test_sentencepiece(tmp_path, kind, renumbered):
         pieces = theirs.encode(line, out_type=str)
         assert text.ids(line) == [tokens.index(x) if x in tokens else 0 for x in [*pieces, "</s>"]]
     assert renumbered or text.decode(text.ids("the town, and a hall.")) == "the town, and a hall."
+
+
+def trained(path, **options):
+    with path.open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(CORPUS),
+            model_writer=file,
+            vocab_size=200,
+            minloglevel=2,
+            **options,
+        )
+    return sentencepiece.SentencePieceProcessor(model_file=str(path))
+
+
+def test_a_model_and_its_list_of_pieces_beside_a_checkpoint(tmp_path):
+    theirs = trained(tmp_path / "pieces.model")
+    lines = (f"{theirs.id_to_piece(n)}\t{theirs.get_score(n):g}\n" for n in range(200))
+    (tmp_path / "pieces.vocab").write_text("".join(lines))
+    for options in (
+        {},
+        {"vocab": tmp_path / "pieces.vocab", "tokenizer": f"{tmp_path}/pieces.model"},
+    ):
+        text = reader(tmp_path, "bert-v0", [203], beside=tmp_path, **options)
+        first, *ids, last = text.ids("The town")
+        assert ids == theirs.encode("The town")
+        assert first != last and min(first, last) >= 200
+
+
+def test_a_rule_for_several_characters_that_is_not_built_in_is_refused(tmp_path):
+    (tmp_path / "rules.tsv").write_text("61 61\t62\n")
+    trained(tmp_path / "pieces.model", normalization_rule_tsv=str(tmp_path / "rules.tsv"))
+    with pytest.raises(convertkit.BadInput, match="rule of its own for 'aa'"):
+        reader(tmp_path, "t5", [200], tokenizer=str(tmp_path / "pieces.model"))
 
 
 @pytest.mark.parametrize("version", ["0.1", "0.2"])
@@ -175,7 +157,14 @@ def test_subword_nmt(tmp_path, version, spelling):
         *sorted({spelt(x) for line in CORPUS[:6] for x in split(line).split()}),
     ]
     vocab = old_vocabulary(tmp_path / "v.json", tokens, unknown_token="<unk>")
-    text = reader(tmp_path, None, [len(tokens)], vocab=vocab, tokenizer=str(path))
+    text = reader(
+        tmp_path,
+        None,
+        [len(tokens)],
+        {"template": "$A", "lower": False},
+        vocab=vocab,
+        tokenizer=str(path),
+    )
     for line in [ODD[1], *CORPUS]:
         pieces = map(spelt, split(line).split())
         assert text.ids(line) == [tokens.index(x) if x in tokens else 0 for x in pieces]
@@ -207,7 +196,7 @@ def covered(text, line):
 
 def test_offsets_index_the_original_string(tmp_path, vocab_txt, byte_level):
     assert covered(byte_level, "caé  中 😀!") == ["ca", "é", "", "", *"中中中", "", *"😀😀😀😀!"]
-    text = reader(tmp_path, "bert", [len(PIECES)], vocab=vocab_txt)
+    text = reader(tmp_path, "bert-v0", [len(PIECES)], UNCASED, vocab=vocab_txt)
     assert covered(text, " Zu\u0308rich, İ\u200bn xa a 日本中😀😀 😀,a") == [
         *("Zu\u0308r", "ich", ",", "İ", "n", "xa", "a", "日", "本", "中", "😀😀", "😀", ",", "a")
     ]

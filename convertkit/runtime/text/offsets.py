@@ -17,7 +17,7 @@ from .tokenizing import Text
 Span = tuple[int, int]
 
 _UNKNOWN = ("[UNK]", "<unk>")
-_MARKERS = re.compile("▁|</w>$|\ue000$")
+_MARKERS = re.compile("▁|</w>$|[\ue000\U000e0005]$")  # for the starts and ends of words
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _IDEOGRAPH = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
 _SLACK = 4  # characters that a normaliser may have dropped before a token

@@ -8,12 +8,15 @@ from tokenizers import Tokenizer
 
 from convertkit.errors import BadInput
 from convertkit.sources.cards import find_card
+from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text import building, hub_tokenizers
 from convertkit.sources.text.answers import settle_answers
 from convertkit.sources.text.choosing import Chooser
 from convertkit.sources.text.finding import text_files
 from convertkit.sources.text.labels import read_labels
+from convertkit.sources.text.overriding import apply_stated
+from convertkit.sources.text.targets import target_vocabulary
 
 
 def _table_sizes(source: Source) -> list[int]:
@@ -28,14 +31,13 @@ def _saved(tokenizer: Tokenizer | None, path: Path) -> Path | None:
 
 
 def _for_input(
-    source: Source, request: Request, vocab: Path | None, name: str | None
+    source: Source, request: Request, vocab: Path | None, name: str | None, from_hub: bool
 ) -> Tokenizer | None:
     if not (vocab or name):
         return None
     if not (sizes := _table_sizes(source)):
         raise BadInput("the model looks up no token ids, so it has no use for a vocabulary")
-    chooser, path = Chooser(source, sizes[0]), Path(name or "").expanduser()
-    vocabulary = chooser.vocabulary(vocab, request.vocab_order) if vocab else None
+    chooser, path = Chooser(source, sizes[0], from_hub), Path(name or "").expanduser()
     if setting := source.card and source.card.text.pad_to:
         if not (width := source.settings.get(setting)):
             source.takes_no_text(
@@ -43,35 +45,54 @@ def _for_input(
             )
             return None
         source.text |= {"pad_to": width, "longest": width}
+    if path.is_file() and not hub_tokenizers.is_tokenizer_json(path):
+        return chooser.from_model(path, vocab)
+    vocabulary = chooser.ordered_vocabulary(vocab)
     if not name:
         return chooser.from_vocabulary(vocabulary) if vocabulary else None
-    if path.is_file() and not hub_tokenizers.is_tokenizer_json(path):
-        return chooser.from_model(path, vocabulary)
     return chooser.ready_made(name, vocabulary, named=bool(request.tokenizer))
 
 
 def _for_output(source: Source, request: Request, vocab: Path | None) -> Tokenizer | None:
     """The tokenizer that decodes a translation, or None if the model needs no second one."""
-    sizes, path = _table_sizes(source), request.target_vocab
+    sizes = _table_sizes(source)
     if not (source.card and len(sizes) > 1 and source.card.text.pieces == "words"):
-        if path:
+        if request.target_vocab:
             raise BadInput("--target-vocab is for translation checkpoints")
         return None
-    if not path and len(set(sizes)) == 1 and (vocab or source.tokenizer):
-        source.assume("target_vocab", "the source's", "their equal sizes")
-        if not vocab:
-            return None
-    if not (path := path or (vocab if len(set(sizes)) == 1 else None)):
+    path = target_vocabulary(source, sizes, can_share=bool(vocab or source.tokenizer))
+    if path is None:
         source.text["needs_target"] = True
         return None
-    vocabulary = Chooser(source, sizes[-1]).vocabulary(path)
+    if path == "source" and not vocab:
+        return None
+    vocabulary = Chooser(source, sizes[-1]).vocabulary(
+        vocab if path == "source" and vocab else Path(path)
+    )
     source.text["target_special"] = vocabulary.special_ids
     return building.finished(building.for_output(vocabulary), vocabulary, "$A", None)
 
 
-def _attach_tokenizers(
+def _state_flags(source: Source, request: Request) -> None:
+    """Enters the settings that have flags of their own in the ledger."""
+    for name, value in (
+        ("vocab_order", request.vocab_order),
+        ("target_vocab", request.target_vocab),
+    ):
+        if value:
+            flag = f"--{name.replace('_', '-')}"
+            source.ledger.state({name: str(value)}, Ground("user", flag))
+            if (other := source.ledger.known(name)) != str(value):
+                raise BadInput(f"{flag} {value} contradicts the setting {name}={other}")
+
+
+def attach_tokenizers(
     source: Source, request: Request, beside: Path | None, hub_folder: Path | None
 ) -> None:
+    """Adds the tokenizers for the model's input and output, and settles their settings."""
+    _state_flags(source, request)
+    if source.card:  # its file of settings must serve without a vocabulary too
+        source.ledger.stated(lambda name, _: name in ("lower", "strip_accents"))
     vocab, name = (
         text_files(source, request, beside) if beside else (request.vocab, request.tokenizer)
     )
@@ -79,8 +100,9 @@ def _attach_tokenizers(
         raise BadInput("--vocab-order goes with --vocab")
     if hub_folder and not (vocab or name):
         tokenizer = hub_tokenizers.from_folder(hub_folder, source)
+        tokenizer = tokenizer and apply_stated(tokenizer, source.ledger)
     else:
-        tokenizer = _for_input(source, request, vocab, name)
+        tokenizer = _for_input(source, request, vocab, name, from_hub=bool(hub_folder))
     source.tokenizer = _saved(tokenizer, request.folder / "source-tokenizer.json")
     tokenizer = _for_output(source, request, vocab)
     source.target_tokenizer = _saved(tokenizer, request.folder / "target-tokenizer.json")
@@ -96,7 +118,7 @@ def attach_text(
     if not request.reads_text:
         return
     try:
-        _attach_tokenizers(source, request, beside, hub_folder)
+        attach_tokenizers(source, request, beside, hub_folder)
     except BadInput as error:
         # A catalog model converts without text too, so a file that only lies there may not stop it.
         asked = request.vocab or request.target_vocab or request.tokenizer or request.vocab_order

@@ -18,14 +18,16 @@ from tokenizers import (
 )
 
 from convertkit.errors import BadInput
+from convertkit.sources.text.cleaning import ALONE, SPACES, Cleaning, replacing
 from convertkit.sources.text.vocabulary import Vocabulary, read_text
 
 Merges = list[tuple[str, str]]
 
 _END = "</w>"
-_END_SYMBOL = "\ue000"  # the same as one character, from Unicode's private use area
+_END_SYMBOL = "\U000e0005"  # the same as one character: an unassigned one, which no text has
 _GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_SPACE = r"[\s\x1c-\x1f]+"  # what Python's str.split takes for white space
+_LONGEST_OLD_WORD = 200  # characters; GluonNLP 0.x reads a longer word as unknown
+_UNCHANGED = Cleaning()
 _STAND_INS = {"cls": "bos", "sep": "eos", "bos": "cls", "eos": "sep"}
 
 
@@ -35,22 +37,23 @@ def extended(ids: dict[str, int], size: int, tokens: Iterable[str]) -> dict[str,
     return ids | {token: size + n for n, token in enumerate(more)}
 
 
-def _splitting_at_spaces(model: Any, lower: bool, *more: Any) -> Tokenizer:
+def _splitting_at_spaces(model: Any, steps: list[Any]) -> Tokenizer:
     tokenizer = Tokenizer(model)
-    tokenizer.normalizer = normalizers.Sequence([*[normalizers.Lowercase()] * lower, *more])
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_SPACE), "removed")
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(SPACES), "removed")
     return tokenizer
 
 
-def words(vocabulary: Vocabulary, lower: bool = False) -> Tokenizer:
+def words(vocabulary: Vocabulary, cleaning: Cleaning = _UNCHANGED) -> Tokenizer:
     unknown = vocabulary.special.get("unk", "<unk>")
     ids = extended(vocabulary.ids, vocabulary.size, [unknown])
-    return _splitting_at_spaces(models.WordLevel(ids, unknown), lower)
+    return _splitting_at_spaces(models.WordLevel(ids, unknown), cleaning.plain())
 
 
 def word_pieces(
     vocabulary: Vocabulary, lower: bool, strip_accents: bool | None = None, longest_word: int = 100
 ) -> Tokenizer:
+    """The WordPiece tokenizer of Hugging Face, which GluonNLP 1.0 uses too."""
     unknown = vocabulary.special.get("unk", "[UNK]")
     ids = extended(vocabulary.ids, vocabulary.size, [unknown])
     tokenizer = Tokenizer(
@@ -59,6 +62,16 @@ def word_pieces(
     tokenizer.normalizer = normalizers.BertNormalizer(strip_accents=strip_accents, lowercase=lower)
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.WordPiece()
+    return tokenizer
+
+
+def old_word_pieces(vocabulary: Vocabulary, cleaning: Cleaning) -> Tokenizer:
+    """The `BERTTokenizer` of GluonNLP 0.x."""
+    tokenizer = word_pieces(vocabulary, cleaning.lower, longest_word=_LONGEST_OLD_WORD)
+    tokenizer.normalizer = normalizers.Sequence(cleaning.as_bert())
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(Regex(SPACES), "removed"), pre_tokenizers.Split(Regex(ALONE))]
+    )
     return tokenizer
 
 
@@ -82,11 +95,15 @@ def _with_merged(ids: dict[str, int], size: int, merges: Merges, *more: str) -> 
     return extended(ids, size, [*more, *(x for a, b in merges for x in (a, b, a + b))])
 
 
-def byte_pairs(vocabulary: Vocabulary, merges: Merges) -> Tokenizer:
+def byte_pairs(
+    vocabulary: Vocabulary, merges: Merges, cleaning: Cleaning = _UNCHANGED
+) -> Tokenizer:
     """A byte-level BPE tokenizer, as GPT-2 and RoBERTa use."""
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x144)]
     ids = _with_merged(vocabulary.ids, vocabulary.size, merges, *map(chr, printable))
     tokenizer = Tokenizer(models.BPE(ids, merges, byte_level=True))
+    if steps := cleaning.plain():
+        tokenizer.normalizer = normalizers.Sequence(steps)
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_GPT2_WORDS))
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
@@ -110,7 +127,9 @@ def _joining_pieces(vocabulary: Vocabulary, end: str) -> Any:
     return decoders.Sequence([decoders.Replace(unknown, unknown + end), decoders.BPEDecoder(end)])
 
 
-def subword_nmt(vocabulary: Vocabulary, merges: Merges, end_apart: bool, lower: bool) -> Tokenizer:
+def subword_nmt(
+    vocabulary: Vocabulary, merges: Merges, end_apart: bool, cleaning: Cleaning = _UNCHANGED
+) -> Tokenizer:
     unknown, end = vocabulary.special.get("unk", "<unk>"), _END_SYMBOL if end_apart else _END
     ids = _marking_ends(vocabulary, end)
     if end_apart:
@@ -126,8 +145,8 @@ def subword_nmt(vocabulary: Vocabulary, merges: Merges, end_apart: bool, lower: 
     model = models.BPE(
         ids, merges, unk_token=unknown, end_of_word_suffix=None if end_apart else end
     )
-    ending = [normalizers.Replace(Regex(r"(?<=\S)(?=\s|$)"), end)] * end_apart
-    tokenizer = _splitting_at_spaces(model, lower, *ending)
+    ending = [replacing(r"(?<=[^\s\x1c-\x1f])(?=[\s\x1c-\x1f]|$)", end)] if end_apart else []
+    tokenizer = _splitting_at_spaces(model, [*cleaning.plain(), *ending])
     tokenizer.decoder = _joining_pieces(vocabulary, end)
     return tokenizer
 
@@ -136,7 +155,7 @@ def for_output(vocabulary: Vocabulary) -> Tokenizer:
     """A tokenizer that is only used to decode, and so needs no subword model."""
     mark = vocabulary.subword_mark
     if mark in ("@@", _END):
-        tokenizer = subword_nmt(vocabulary, [], False, False)
+        tokenizer = subword_nmt(vocabulary, [], end_apart=False)
     else:
         tokenizer = words(vocabulary)
     if mark == "▁":

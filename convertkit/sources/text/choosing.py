@@ -2,43 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer
 
 from convertkit.errors import BadInput
-from convertkit.sources.cards import TextStyle
+from convertkit.sources.cards.card import Cleanup
 from convertkit.sources.source import Source
-from convertkit.sources.text import building, hub_tokenizers, sentence_piece
-from convertkit.sources.text.vocabulary import Vocabulary, order_question, read_vocabulary
+from convertkit.sources.text import building, hub_tokenizers, sentence_piece, settling
+from convertkit.sources.text.overriding import apply_stated
+from convertkit.sources.text.vocabulary import Vocabulary, is_piece_list, read_vocabulary
 
 _SPARE_ROWS = 0.02  # subword models pad their tables to a round size
-_LONGEST_OLD_WORD = 200  # characters; GluonNLP 0.x reads a longer word as unknown
-# The templates that a vocabulary suggests by its special tokens, where there is no card.
-_CLS_SEP = TextStyle(pieces="wordpiece", single="cls $A sep", pair="cls $A sep $B:1 sep:1")
-_BOS_EOS = TextStyle(pieces="bytes", single="bos $A eos", pair="bos $A eos $B eos")
 
 
 @dataclass(frozen=True)
 class Chooser:
     source: Source
     rows: int  # of the model's table of tokens
+    from_hub: bool = False  # whether the weights are Hugging Face's, and not GluonNLP's
 
-    @property
-    def _is_old(self) -> bool:
-        return self.source.card is not None and self.source.card.release.startswith("0")
-
-    def _style(self, vocabulary: Vocabulary) -> TextStyle:
-        """The card's style. An export has no card, so its style is guessed from the vocabulary."""
+    def _pieces(self, vocabulary: Vocabulary) -> str:
+        """The card's kind of pieces. An export has no card, so its vocabulary shows the kind."""
         if self.source.card:
-            return self.source.card.text
-        if {"cls", "sep"} <= vocabulary.special.keys():
-            style = _CLS_SEP
-        else:
-            style = _BOS_EOS if vocabulary.special.get("bos") == "<s>" else TextStyle()
-        self.source.assume("template", style.single, "the vocabulary's special tokens")
-        return style
+            return self.source.card.text.pieces
+        if vocabulary.has_word_pieces:
+            return "wordpiece"
+        if vocabulary.subword_mark:
+            return "subwords"
+        return "wordpiece" if vocabulary.is_for_bert else "words"
 
     def _check_size(self, vocabulary: Vocabulary, name: object, spare: float) -> None:
         if not self.rows * (1 - spare) <= vocabulary.size <= self.rows:
@@ -47,59 +41,44 @@ class Chooser:
                 f"and the model has {self.rows:,}. Give the one that it was trained with."
             )
 
-    def _order_is_in_doubt(self, vocabulary: Vocabulary) -> bool:
-        """Whether the model may expect the 0.x zoo's token order, and this one differs."""
-        if card := self.source.card:
-            from_zoo = card.text.reorders_vocabulary
-        else:
-            from_zoo = "[CLS]" in vocabulary.ids and not self.source.main.graph.numpy_shapes
-        return from_zoo and vocabulary.in_zoo_order() != vocabulary
-
-    def vocabulary(self, path: Path, order: str | None = None) -> Vocabulary:
+    def vocabulary(self, path: Path) -> Vocabulary:
+        """Reads a vocabulary, and checks that it fits the model's table."""
         vocabulary = read_vocabulary(path)
-        whole = self._style(vocabulary).pieces in ("words", "wordpiece")
+        whole = self._pieces(vocabulary) in ("words", "wordpiece")
         self._check_size(vocabulary, path, 0 if whole else _SPARE_ROWS)
-        if order and not vocabulary.is_plain_list:
-            raise BadInput(f"--vocab-order is for a vocab.txt, and {path} says its own order")
-        if vocabulary.is_plain_list and not order and self._order_is_in_doubt(vocabulary):
-            raise order_question(path)
-        return vocabulary.in_zoo_order() if order == "zoo" else vocabulary
+        return vocabulary
 
-    def _lower(self, vocabulary: Vocabulary) -> bool:
-        """Whether to lower-case texts. Word-level models do so only if a setting says so."""
-        stated = self.source.settings.get("lower")
-        if stated is not None or self._style(vocabulary).pieces == "words":
-            return bool(stated)
-        self.source.assume("lower", vocabulary.is_lower_case, "the letters in the vocabulary")
-        return vocabulary.is_lower_case
+    def ordered_vocabulary(self, path: Path | None) -> Vocabulary | None:
+        """The vocabulary of the model's input, in the order that it was trained with."""
+        return settling.ordered(self.source, self.vocabulary(path)) if path else None
 
-    def _word_pieces(self, vocabulary: Vocabulary) -> Tokenizer:
-        settings, lower = self.source.settings, self._lower(vocabulary)
-        strips = settings.get("strip_accents")
-        if not self._is_old:
-            return building.word_pieces(vocabulary, lower, strips)
-        if strips is None and not lower and settings.get("release") != "v0.8":
-            strips = True
-            self.source.assume("strip_accents", True, "the tokenizer of 0.9 and 0.10")
-        return building.word_pieces(vocabulary, lower, strips, _LONGEST_OLD_WORD)
-
-    def _finished(self, tokenizer: Tokenizer, vocabulary: Vocabulary) -> Tokenizer:
-        style, text = self._style(vocabulary), self.source.text
-        # These tokenizers read "[SEP]" in a text as text. A mask has to be written, though.
-        literal = self._is_old or style.pieces == "words"
-        text["literal_specials"] = literal and self.source.about.get("head") != "lm"
+    def _finished(
+        self, tokenizer: Tokenizer, vocabulary: Vocabulary, literal: bool = True
+    ) -> Tokenizer:
+        """`literal` is whether the original reads "[SEP]" in a text as ordinary text."""
+        style, text = settling.style(self.source, vocabulary), self.source.text
+        fills_masks = self.source.about.get("head") == "lm" and "mask" in vocabulary.special
+        text["literal_specials"] = literal and not fills_masks
         text["special"] = vocabulary.special_ids
         return building.finished(tokenizer, vocabulary, style.single, style.pair)
 
+    def _word_pieces(self, vocabulary: Vocabulary) -> Tokenizer:
+        cleaning = settling.bert_cleaning(self.source, vocabulary, self.from_hub)
+        if cleaning.release not in (None, "v1.0"):
+            return self._finished(building.old_word_pieces(vocabulary, cleaning), vocabulary)
+        tokenizer = building.word_pieces(vocabulary, cleaning.lower, cleaning.strip_accents)
+        if unknown := vocabulary.special.get("unk"):
+            tokenizer.add_special_tokens([AddedToken(unknown, special=True)])
+        return self._finished(tokenizer, vocabulary, literal=False)
+
     def from_vocabulary(self, vocabulary: Vocabulary) -> Tokenizer | None:
         """Builds a tokenizer from ids alone, or None if it needs a subword model too."""
-        pieces, marked = self._style(vocabulary).pieces, vocabulary.subword_mark is not None
+        pieces, marked = self._pieces(vocabulary), vocabulary.subword_mark is not None
         if pieces == "words" and not marked:
-            return self._finished(building.words(vocabulary, self._lower(vocabulary)), vocabulary)
-        if pieces == "wordpiece" and (
-            not marked or any(x.startswith("##") for x in vocabulary.ids)
-        ):
-            return self._finished(self._word_pieces(vocabulary), vocabulary)
+            cleaning = settling.cleaning(self.source, vocabulary, "words")
+            return self._finished(building.words(vocabulary, cleaning), vocabulary)
+        if pieces == "wordpiece" and (not marked or vocabulary.has_word_pieces):
+            return self._word_pieces(vocabulary)
         self.source.text["special"] = vocabulary.special_ids
         self.source.takes_no_text(
             "Its vocabulary is of subwords; convert it again with their SentencePiece model, "
@@ -115,25 +94,52 @@ class Chooser:
         if mark and by_words != (mark in ("@@", "</w>")):
             raise BadInput(f"the merges in {path} are of another kind than the vocabulary's pieces")
         if by_words:
-            tokenizer = building.subword_nmt(vocabulary, merges, end_apart, self._lower(vocabulary))
+            cleaning = settling.cleaning(self.source, vocabulary, "words")
+            tokenizer = building.subword_nmt(vocabulary, merges, end_apart, cleaning)
         else:
-            tokenizer = building.byte_pairs(vocabulary, merges)
-        return self._finished(tokenizer, vocabulary)
+            cleaning = settling.cleaning(self.source, vocabulary, "bytes")
+            tokenizer = building.byte_pairs(vocabulary, merges, cleaning)
+        return self._finished(tokenizer, vocabulary, literal=not self.from_hub)
 
-    def from_model(self, path: Path, vocabulary: Vocabulary | None) -> Tokenizer:
+    def _vocabulary_of(self, model: Any, path: Path) -> Vocabulary:
+        """The ids for a SentencePiece model that came without a vocabulary."""
+        card, own = self.source.card, sentence_piece.own_vocabulary(model)
+        if not card or card.text.cleanup == "split-punctuation":
+            for padding in (None, "[PAD]"):
+                vocabulary = sentence_piece.bert_vocabulary(model, padding)
+                if vocabulary.size == self.rows:
+                    return replace(vocabulary, path=path)
+        if card and card.text.renumbers_pieces and own.size != self.rows:
+            raise BadInput(f"this model's ids are not those of {path}; give --vocab too")
+        self._check_size(own, path, _SPARE_ROWS)
+        return replace(own, path=path)
+
+    def _cleanup(self, vocabulary: Vocabulary) -> Cleanup | None:
+        """What the script does to a text before SentencePiece reads it."""
+        cleanup = settling.style(self.source, vocabulary).cleanup
+        if cleanup == "split-punctuation" and settling.release(self.source, vocabulary) == "v1.0":
+            return None
+        if not self.source.card and vocabulary.is_for_bert:
+            # It is asked for together with the template, whose answer may make it needless.
+            self.source.ledger.stated(lambda name, _: name == "release")
+        return cleanup
+
+    def from_model(self, path: Path, vocab: Path | None) -> Tokenizer:
         """Builds a tokenizer from a SentencePiece model, subword-nmt codes or BPE merges."""
-        if (model := sentence_piece.read_model(path)) is None:
-            return self._from_merges(path, vocabulary)
-        if vocabulary is None:
-            vocabulary = sentence_piece.own_vocabulary(model)
-            if self._style(vocabulary).renumbers_pieces and vocabulary.size != self.rows:
-                raise BadInput(f"this model's ids are not those of {path}; give --vocab too")
-            self._check_size(vocabulary, path, _SPARE_ROWS)
-        cleanup = self._style(vocabulary).cleanup
-        tokenizer = sentence_piece.sentence_piece(
-            model, vocabulary, self._lower(vocabulary), cleanup
-        )
-        return self._finished(tokenizer, vocabulary)
+        model = sentence_piece.read_model(path)
+        if model is None:
+            return self._from_merges(path, self.ordered_vocabulary(vocab))
+        if vocab and is_piece_list(vocab):  # it may be the model's own, which says nothing new
+            own = sentence_piece.own_vocabulary(model)
+            vocab = None if read_vocabulary(vocab).ids == own.ids else vocab
+        vocabulary = self.ordered_vocabulary(vocab) or self._vocabulary_of(model, path)
+        cleanup = self._cleanup(vocabulary)
+        if cleanup == "split-punctuation":
+            cleaning = settling.bert_cleaning(self.source, vocabulary)
+        else:
+            cleaning = settling.cleaning(self.source, vocabulary, cleanup or "sentencepiece")
+        tokenizer = sentence_piece.sentence_piece(model, vocabulary, cleaning, cleanup)
+        return self._finished(tokenizer, vocabulary, literal=not self.from_hub)
 
     def ready_made(self, name: str, vocabulary: Vocabulary | None, named: bool) -> Tokenizer:
         """Loads a Hugging Face tokenizer, and checks that its ids are the model's.
@@ -145,10 +151,10 @@ class Chooser:
         self._check_size(own, name, _SPARE_ROWS if named else 1)
         if vocabulary and (moved := [x for x, n in own.ids.items() if vocabulary.ids.get(x) != n]):
             raise BadInput(f"{name} and --vocab give '{moved[0]}' different ids; use --vocab alone")
-        if not vocabulary and self.source.card and self._order_is_in_doubt(own):
+        if not vocabulary and self.source.card and settling.order_is_in_doubt(self.source, own):
             raise BadInput(
                 f"{name} has Google's order of special tokens, which may not be the checkpoint's. "
                 "Give --vocab instead, with the zoo's .vocab file or with a vocab.txt."
             )
         self.source.text["special"] = own.special_ids
-        return tokenizer
+        return apply_stated(tokenizer, self.source.ledger)
