@@ -46,6 +46,12 @@ text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1",
 huggingface:
   extends: bert
   model_type: albert
+  tokenizer_class: AlbertTokenizer
+  defaults: {embedding_size: 128, num_hidden_groups: 1}
+  fixed: {inner_group_num: 1}
+  no_effect:
+    down_scale_factor|gap_size|net_structure_type|num_memory_blocks|layers_to_keep:
+      is left over from Google's code, and Transformers never reads it
   weights:
     layers:
       theirs: encoder\.albert_layer_groups\.(\d+)\.albert_layers\.0

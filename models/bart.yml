@@ -38,6 +38,7 @@ generation:
 huggingface:
   extends: shared/transformers
   model_type: bart
+  tokenizer_class: RobertaTokenizer
   settings:
     ENCODER.units: d_model
     ENCODER.hidden_size: encoder_ffn_dim
@@ -54,7 +55,22 @@ huggingface:
     scale_embed: scale_embedding
     vocab_size: vocab_size
   defaults: {activation_function: gelu, scale_embedding: false}
-  fixed: {tie_word_embeddings: true}
+  aliases:
+    hidden_size: d_model
+    num_attention_heads: encoder_attention_heads
+    num_hidden_layers: encoder_layers
+  fixed:
+    tie_word_embeddings: true
+    is_decoder: false
+    is_encoder_decoder: true
+    normalize_before: false
+    normalize_embedding: true
+    add_final_layer_norm: false
+    add_bias_logits: false
+    static_position_embeddings: false
+    extra_pos_embeddings: 2
+  no_effect:
+    force_bos_token_to_be_generated: was replaced by forced_bos_token_id
   weights:
     names:
       shared|(en|de)coder\.embed_tokens|lm_head: tgt_final_layer

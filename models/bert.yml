@@ -56,6 +56,9 @@ huggingface:
     num_token_types: type_vocab_size
     vocab_size: vocab_size
   defaults: {layer_norm_eps: 1.0e-12, embedding_size: null, num_hidden_groups: null}
+  no_effect:
+    directionality|pooler_(fc_size|num_attention_heads|num_fc_layers|size_per_head|type):
+      is left over from Google's code, and Transformers never reads it
   weights:
     layers:
       theirs: encoder\.layer\.(\d+)

@@ -29,6 +29,10 @@ huggingface:
     activation: activation
     vocab_size: vocab_size
   defaults: {activation: gelu}
+  aliases: {hidden_size: dim, num_attention_heads: n_heads, num_hidden_layers: n_layers}
+  no_effect:
+    sinusoidal_pos_embds: fills the table of positions, which is saved with the weights
+    tie_weights_: is left over from early releases, and Transformers never reads it
   weights:
     names:
       pre_classifier: pooler

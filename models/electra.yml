@@ -47,7 +47,13 @@ text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
 huggingface:
   extends: bert
   model_type: electra
+  defaults: {embedding_size: 128}
+  constants: {lm_activation: gelu} # whatever hidden_act is
   weights:
+    names:
+      generator_predictions\.dense: mlm_decoder.0
+      generator_predictions\.LayerNorm: mlm_decoder.2
+      generator_lm_head: mlm_decoder.3
     layers:
       ours: encoder.all_encoder_layers.\1
 

@@ -33,6 +33,7 @@ generation:
 huggingface:
   extends: shared/transformers
   model_type: gpt2
+  tokenizer_class: GPT2Tokenizer
   settings:
     units: n_embd
     hidden_size: n_inner
@@ -43,7 +44,22 @@ huggingface:
     layer_norm_eps: layer_norm_epsilon
     vocab_size: vocab_size
   defaults: {n_inner: null, activation_function: gelu_new, layer_norm_epsilon: 1.0e-05}
-  fixed: {tie_word_embeddings: true}
+  aliases:
+    hidden_size: n_embd
+    max_position_embeddings: n_positions
+    num_attention_heads: n_head
+    num_hidden_layers: n_layer
+  fixed:
+    tie_word_embeddings: true
+    is_causal: true
+    is_encoder_decoder: false
+    scale_attn_weights: true
+    scale_attn_by_inverse_layer_idx: false
+  no_effect:
+    is_decoder: is not read by this family, which always reads from left to right
+    reorder_and_upcast_attn: changes only the rounding of half precision
+    n_ctx|n_special|predict_special_tokens:
+      is left over from early releases, and Transformers never reads it
   weights:
     names: {wte|lm_head: _embed, wpe: _pos_embed._embed, ln_f: _final_ln}
     layers:

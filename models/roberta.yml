@@ -40,10 +40,13 @@ text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <
 huggingface:
   extends: bert
   model_type: roberta
+  tokenizer_class: RobertaTokenizer
   settings:
     max_length: {key: max_position_embeddings, after: pad_token_id} # positions start after that id
     num_token_types: null
   defaults: {pad_token_id: 1}
+  constants: {lm_activation: gelu} # whatever hidden_act is
+  no_effect: {type_vocab_size: is the size of a table of which only the first row is used}
   weights:
     names:
       embeddings\.position_embeddings: pos_embed._embed

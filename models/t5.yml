@@ -33,6 +33,7 @@ generation:
 huggingface:
   extends: shared/transformers
   model_type: t5
+  tokenizer_class: T5Tokenizer
   settings:
     d_model: d_model
     d_kv: d_kv
@@ -61,6 +62,15 @@ huggingface:
     relative_attention_num_buckets: 32
     relative_attention_max_distance: 128
     tie_word_embeddings: true
+  synonyms: {gated-gelu: gated-gelu}
+  aliases:
+    hidden_size: d_model
+    head_dim: d_kv
+    num_attention_heads: num_heads
+    num_hidden_layers: num_layers
+  fixed: {is_decoder: false, is_encoder_decoder: true}
+  no_effect:
+    n_positions: is left over from early releases, and Transformers never reads it
   weights:
     names:
       shared|(en|de)coder\.embed_tokens: input_embedding_layer

@@ -10,7 +10,7 @@ config: {extends: roberta, vocab_size: 250002}
 checkpoint: {extends: roberta}
 text: {extends: roberta, pieces: sentencepiece, renumbers_pieces: true}
 
-huggingface: {extends: roberta, model_type: xlm-roberta}
+huggingface: {extends: roberta, model_type: xlm-roberta, tokenizer_class: XLMRobertaTokenizer}
 
 # GluonNLP's zoo names, each with its changes to `config` and its Hugging Face weights.
 # The first is the one that the short name means.

@@ -45,7 +45,10 @@ def _check_sizes(request: Request) -> None:
 def _load(request: Request) -> Source:
     text = request.source
     if found := find_card(text):
-        return catalog.load(request, *found)
+        card, variant = found
+        if weights := huggingface.catalog_weights(request, variant):
+            return huggingface.load_into(card, weights, request)
+        return catalog.load(request, card, variant)
     path = Path(text).expanduser()
     if checkpoints.is_checkpoint(path) and not exported.belongs_to_export(path):
         return checkpoints.load(request, path)

@@ -1,7 +1,9 @@
 # Not a card: the embeddings and heads of BERT and its relatives, as Hugging Face names them.
 huggingface:
   extends: shared/transformers
-  fixed: {tie_word_embeddings: true}
+  tokenizer_class: BertTokenizer
+  fixed:
+    {tie_word_embeddings: true, is_decoder: false, is_causal: false, is_encoder_decoder: false}
   weights:
     names:
       embeddings\.word_embeddings: word_embed

@@ -10,21 +10,39 @@ huggingface:
     LMHeadModel: generate
     ForConditionalGeneration: generate
     Model: features
-  synonyms: {gelu_new: gelu(tanh), gelu_pytorch_tanh: gelu(tanh), gelu_fast: gelu(tanh)}
+  # Transformers' activations that the blocks have. Any other is refused.
+  synonyms:
+    gelu: gelu
+    gelu_python: gelu
+    gelu_new: gelu(tanh)
+    gelu_fast: gelu(tanh)
+    gelu_accurate: gelu(tanh)
+    gelu_pytorch_tanh: gelu(tanh)
+    gelu_python_tanh: gelu(tanh)
+    quick_gelu: gelu(sigmoid)
+    relu: relu
+    tanh: tanh
+    sigmoid: sigmoid
+    linear: identity
   # Any other value changes the computation, so it is refused whichever family states it.
   fixed:
     position_embedding_type: absolute
-    is_decoder: false
     add_cross_attention: false
-    inner_group_num: 1
-    scale_attn_weights: true
-    scale_attn_by_inverse_layer_idx: false
-    normalize_before: false
-    add_final_layer_norm: false
-    static_position_embeddings: false
-    normalize_embedding: true
+    tie_encoder_decoder: false
     pruned_heads: {}
     quantization_config: null
+  no_effect:
+    _?name_or_path|transformers_version|_commit_hash|finetuning_task: describes the file
+    .*(dropout|pdrop|layerdrop).*|initializer_(range|factor)|init_std: is for training
+    gradient_checkpointing|tf_legacy_loss|loss_type: is for training
+    return_dict|output_(attentions|hidden_states|past)|torchscript: shapes what a call returns
+    use_cache|chunk_size_feed_forward|xla_device: gives another way to the same numbers
+    _?attn_implementation(_autoset|_internal)?: gives another way to the same numbers
+    (torch_)?dtype|use_bfloat16: is the precision, which --precision chooses
+    _?num_labels|label2id: repeats what the weights and id2label say
+    (pad|bos|eos|sep|cls|unk|mask)_token_ids?: repeats the tokenizer's ids
+    task_specific_params|prefix: is read by pipelines, and not by the model or its generate
+    summary_(type|use_proj|activation|proj_to_labels): is for the multiple-choice head
   weights:
     # The attribute under which a task network keeps its backbone.
     prefix: bert|roberta|albert|electra|distilbert|model|transformer(?!\.layer)

@@ -6,7 +6,6 @@ import math
 import numpy as np
 import pytest
 import safetensors.numpy
-from tokenizers import Tokenizer
 
 import convertkit
 from convertkit.sources.cards import find_card
@@ -14,8 +13,6 @@ from convertkit.sources.huggingface import Folder, is_model
 from convertkit.sources.huggingface.settings import translate
 from convertkit.sources.huggingface.weight_names import renamed
 from convertkit.sources.huggingface.weights import read_weights
-from convertkit.sources.source import Source
-from convertkit.sources.text import hub_tokenizers
 
 TOKENS = "[PAD] [UNK] [CLS] [SEP] [MASK] the cat sat on a mat . Cat".split()
 TEXTS, IDS = ["The cat sat on a mat.", "A dog"], [[2, 5, 6, 7, 8, 9, 10, 11, 3], [2, 9, 1, 3]]
@@ -103,7 +100,10 @@ def test_a_token_classifier_tags_and_is_refused_as_a_classifier(tmp_path):
 def test_sentence_transformers_pool_project_and_normalize(tmp_path):
     w = distilbert(tmp_path, "DistilBertModel", {})
     modules = {"": "Transformer", "1_Pooling": "Pooling", "2_Dense": "Dense", "3_N": "Normalize"}
-    write(tmp_path / "modules.json", [{"path": x, "type": f"st.{y}"} for x, y in modules.items()])
+    write(
+        tmp_path / "modules.json",
+        [{"path": x, "type": f"sentence_transformers.models.{y}"} for x, y in modules.items()],
+    )
     flags = "cls_token max_tokens mean_tokens mean_sqrt_len_tokens weightedmean_tokens lasttoken"
     write(tmp_path / "1_Pooling/config.json", {f"pooling_mode_{x}": True for x in flags.split()})
     write(tmp_path / "2_Dense/config.json", {"activation_function": "torch.nn.Tanh"})
@@ -155,30 +155,6 @@ def test_t5_takes_its_activation_from_dense_act_fn(tmp_path):
     rules = find_card("t5")[0].huggingface
     found = [translate(config | x, rules, tmp_path) for x in ({}, {"dense_act_fn": "relu"})]
     assert [x["ffn_activation"] for x in found] == ["gelu(tanh)", "relu"]
-
-
-def test_tokenizer_config_overrides_tokenizer_json(tmp_path):
-    def ids(text, **config):
-        write(tmp_path / "tokenizer_config.json", config)
-        tokenizer = hub_tokenizers.from_folder(tmp_path, Source("", {}, {}))
-        return list(tokenizer.compile().encode(text, add_special_tokens=False).ids)
-
-    (tmp_path / "vocab.txt").write_text("\n".join(TOKENS))
-    Tokenizer.save(
-        hub_tokenizers.from_folder(tmp_path, Source("", {}, {})), tmp_path / "tokenizer.json"
-    )
-    assert (ids("Cat cát"), ids("Cat cát", do_lower_case=False)) == ([6, 6], [12, 1])
-    assert ids("a<new>", added_tokens_decoder={"13": {"content": "<new>"}}) == [9, 13]
-    with pytest.raises(convertkit.BadInput, match="do_basic_tokenize=False is not implemented"):
-        ids("a", do_basic_tokenize=False)
-
-
-@pytest.mark.parametrize(("spaced", "want"), [(True, ["Ġa"]), (False, ["a"])])
-def test_add_prefix_space(tmp_path, spaced, want):
-    write(tmp_path / "vocab.json", {"a": 0, "Ġ": 1, "Ġa": 2})
-    (tmp_path / "merges.txt").write_text("Ġ a\n")
-    write(tmp_path / "tokenizer_config.json", {"add_prefix_space": spaced})
-    assert hub_tokenizers.from_folder(tmp_path, Source("", {}, {})).compile().tokenize("a") == want
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,10 +10,14 @@ import numpy as np
 
 from ..errors import BadInput
 from ..text.arguments import is_one_text, listed, text_and_pair
+from ..text.tokenizing import Text
 from .batching import Batch
 
 if TYPE_CHECKING:
     from ..model import Model
+
+# The end of a text from which the clean-up of spaces may yet take one, as " n'" becomes "n't".
+_OPEN_ENDING = re.compile(r" [ n'vr]*\Z")
 
 
 def _batch(model: Model, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]) -> Batch:
@@ -47,14 +52,28 @@ def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -
     return results if several else results[0]
 
 
+def _settled(reader: Text, ids: list[int]) -> str:
+    """The start of a growing result's text, which no further token can change."""
+    text = reader.decode(ids).rstrip("\ufffd")  # a character can span tokens
+    if not reader.settings.get("clean_up_spaces"):
+        return text
+    spaced = reader.output_tokenizer.decode(ids, skip_special_tokens=True).rstrip("\ufffd")
+    if not (ending := _OPEN_ENDING.search(spaced)):
+        return text
+    # The clean-up removes only spaces, so the ending's other characters show where it starts.
+    for _ in ending[0].replace(" ", ""):
+        text = text.rstrip(" ")[:-1]
+    return text.rstrip(" ")
+
+
 def stream(model: Model, text: str, truncate: bool, options: dict[str, Any]) -> Iterator[str]:
     batch = _batch(model, [_prompt(text)], truncate, options)
     if batch.returned > 1:
         raise BadInput("a stream has one result; pass num_return_sequences=1, or use generate")
     shown = whole = ""
     for _ in batch.steps(model.library):
-        whole = model.text.decode(batch.results()[0][0])
-        settled = whole.rstrip("\ufffd")  # a character can span tokens
+        ids = batch.results()[0][0]
+        whole, settled = model.text.decode(ids), _settled(model.text, ids)
         if settled.startswith(shown) and settled != shown:
             yield settled[len(shown) :]
             shown = settled

@@ -39,7 +39,15 @@ def from_generation_config(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def is_option(key: str) -> bool:
+    return key in GENERATION_KEYS or key in UNSUPPORTED_KEYS
+
+
+def is_about_generation(key: str) -> bool:
+    """Whether a key of config.json is one that a generation config could hold."""
+    return is_option(key) or key in _NO_EFFECT
+
+
 def from_model_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """The defaults in an older config.json, which mixes them with the model's settings."""
-    keys = (*GENERATION_KEYS, *UNSUPPORTED_KEYS)
-    return {key: config[key] for key in keys if config.get(key) is not None}
+    return {key: value for key, value in config.items() if is_option(key) and value is not None}

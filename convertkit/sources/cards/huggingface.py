@@ -107,12 +107,17 @@ class HuggingFace(pydantic.BaseModel, extra="forbid", protected_namespaces=()):
 
     model_type: str  # as in config.json; no two cards may have the same
     heads: dict[str, str]  # by how the name of Transformers' class ends; the longest match wins
+    tokenizer_class: str  # that Transformers takes where the files name none
 
     # By the block's setting; a dot leads into a section. Null cancels an inherited entry.
     settings: dict[str, Key | None]
     defaults: dict[str, JsonValue] = {}  # for keys that config.json may leave out
-    synonyms: dict[str, str] = {}  # values that the block spells differently
+    aliases: dict[str, str] = {}  # other names of a key, which override it
+    synonyms: dict[str, str] = {}  # the block's spelling of each text value; others are refused
+    constants: dict[str, JsonValue] = {}  # settings of the block that Transformers' code fixes
+    # A key that no setting reads must be in one of these two, or it is refused.
     fixed: dict[str, JsonValue] = {}  # keys of which only this value is implemented
+    no_effect: dict[Pattern, str] = {}  # keys that change no answer, each with the reason
 
     weights: Weights
     reads: dict[str, Reading] = {}  # settings that are read from the converted weights

@@ -1,31 +1,55 @@
-"""Tokenizers in Hugging Face's files, as Transformers would load them."""
+"""Tokenizers in Hugging Face's files, as Transformers 5's AutoTokenizer would load them."""
 
 from __future__ import annotations
 
 import codecs
+import json
 from pathlib import Path
 from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, decoders, normalizers, piece_normalizers
+from tokenizers import Tokenizer, models, normalizers, processors
 
 from convertkit.errors import BadInput
 from convertkit.sources import hub
+from convertkit.sources.hub_keys import Keys
+from convertkit.sources.ledger import Ground, Question
 from convertkit.sources.source import Source
-from convertkit.sources.text import building
-from convertkit.sources.text.vocabulary import Vocabulary, read_text, read_vocabulary
+from convertkit.sources.text import hub_added_tokens
+from convertkit.sources.text.hub_added_tokens import Tokens
+from convertkit.sources.text.hub_classes import CLASS_NAMES, GENERIC, TokenizerClass, find_class
+from convertkit.sources.text.hub_vocabularies import Part, Saved, read_saved
+from convertkit.sources.text.vocabulary import read_text
 
-_BERT_OPTIONS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
+# Keys of tokenizer_config.json of which only this value is implemented.
+_FIXED = {
+    "do_basic_tokenize": True,
+    "never_split": [],
+    "truncation_side": "right",
+    "word_tokenizer_type": "basic",
+    "subword_tokenizer_type": "wordpiece",
+    "init_inputs": [],
+    "sp_model_kwargs": {},
+    "pad_token_type_id": 0,
 }
-# Settings that would change the ids, and the values of each that are implemented.
-_FIXED: dict[str, tuple[Any, ...]] = {
-    "do_basic_tokenize": (True,),
-    "never_split": (None, []),
-    "truncation_side": ("right",),
-    "word_tokenizer_type": ("basic",),
-}
+_NO_EFFECT = (
+    # About the files, and where they once lay.
+    "_?name_or_path|backend|is_local|local_files_only|_commit_hash|processor_class|from_slow",
+    "(full_tokenizer|tokenizer|vocab|merges|special_tokens_map)_file|use_fast|fast|verbose",
+    # Lengths and padding, which apply only if a caller asks. Each text is answered as if alone.
+    "model_max_length|max_len(gth)?|stride|truncation(_strategy)?",
+    "padding(_side)?|pad_to_multiple_of",
+    # Chats are not formatted, and the offsets of tokens are not the library's.
+    "chat_template|response_(template|schema)|trim_offsets",
+    # Options of earlier releases or of other classes, which this class does not read.
+    "errors|legacy|remove_space|keep_accents|extra_ids|add_prefix_space|add_[be]os_token",
+    "do_lower_case|strip_accents|tokenize_chinese_chars",
+)
+_CLEAN_UP = "clean_up_tokenization_spaces"
+_CLEAN_UP_BPE = f"{_CLEAN_UP}_for_bpe_even_though_it_will_corrupt_output"
+_WHICH_BYTE_PAIRS = Question(
+    ["RobertaTokenizer", "GPT2Tokenizer"],
+    "The class that reads vocab.json and merges.txt. The first puts <s> and </s> around a text.",
+)
 
 
 def is_tokenizer_json(path: Path) -> bool:
@@ -36,96 +60,185 @@ def is_tokenizer_json(path: Path) -> bool:
         return file.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
 
 
-def _from_json(path: Path) -> Tokenizer:
-    text = read_text(path)
+def _parsed(text: str, path: Path) -> Tokenizer:
     try:
         return Tokenizer.from_str(text)
     except Exception as error:  # the library has no class of its own
-        raise BadInput(f"{path} is not a tokenizer.json: {error}") from None
+        raise BadInput(f"{path} is not a tokenizer.json or a part of one: {error}") from None
 
 
-def _named_tokens(config: dict[str, Any]) -> dict[str, Any]:
-    tokens = {key.removesuffix("_token"): x for key, x in config.items() if key.endswith("_token")}
-    return {role: x.get("content") if isinstance(x, dict) else x for role, x in tokens.items()}
+def _class_name(config: Keys, saved: Saved) -> str:
+    """The class that tokenizer_config.json names, or else config.json, or else its model_type."""
+    model = Keys.of(config.path.with_name("config.json"), config.ledger)
+    for keys in (config, model):
+        if name := keys.setting("tokenizer_class", None, str | None):
+            return str(name)
+    if model_type := model.values.get("model_type"):
+        card = hub.families().get(str(model_type))
+        if not (card and card.huggingface):
+            raise BadInput(
+                f"{model.path}: the tokenizer class of a '{model_type}' model is not known. "
+                "Name it with --set tokenizer_class=NAME, or give --tokenizer a tokenizer.json."
+            )
+        config.record(
+            "tokenizer_class", card.huggingface.tokenizer_class, Ground("file", "config.json")
+        )
+        return card.huggingface.tokenizer_class
+    if saved.document:
+        return GENERIC
+    if saved.kind == "BPE" and "<s>" in saved.vocab:
+        return str(config.ledger.decide("tokenizer_class", _WHICH_BYTE_PAIRS))
+    return "GPT2Tokenizer" if saved.kind == "BPE" else "BertTokenizer"
 
 
-def _from_older_files(folder: Path, config: dict[str, Any]) -> Tokenizer | None:
-    def vocabulary(name: str) -> Vocabulary:
-        return Vocabulary.of(read_vocabulary(folder / name).ids, _named_tokens(config))
-
-    if (folder / "vocab.txt").is_file():
-        found = vocabulary("vocab.txt")
-        tokenizer = building.word_pieces(found, lower=config.get("do_lower_case", True))
-        tokenizer = building.finished(tokenizer, found, "cls $A sep", "cls $A sep $B:1 sep:1")
-    elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
-        found = vocabulary("vocab.json")
-        tokenizer = building.byte_pairs(found, building.read_merges(folder / "merges.txt")[0])
-        wraps = found.special.get("bos") == "<s>"
-        templates = ("bos $A eos", "bos $A eos eos $B eos") if wraps else ("$A", "$A $B")
-        tokenizer = building.finished(tokenizer, found, *templates)
-    else:
-        return None
-    tokenizer.add_special_tokens(
-        [AddedToken(x, special=True) for x in [found.special.get("unk")] if x]
+def _chosen_class(config: Keys, found: list[Saved]) -> tuple[TokenizerClass, Saved]:
+    name, folder = _class_name(config, found[0]), config.path.parent
+    advice = (
+        f"If tokenizer.json alone gives the right ids, add --set tokenizer_class={GENERIC}"
+        if found[0].document
+        else "Give --tokenizer a tokenizer.json that has the same ids."
     )
+    if (kind := find_class(name)) is None:
+        raise BadInput(
+            f"{folder}: the tokenizer_class {name} is not implemented. "
+            f"These are: {', '.join(CLASS_NAMES)}.\n  {advice}"
+        )
+    for saved in found:
+        if saved.kind == kind.kind or (kind.kind is None and saved.document):
+            return kind, saved
+    raise BadInput(
+        f"{folder}: the tokenizer_class {name} cannot read {found[0].path.name}, "
+        f"which holds a {found[0].kind} vocabulary.\n  {advice}"
+    )
+
+
+def _ends(config: Keys, saved: Saved, tokens: Tokens) -> tuple[str, str]:
+    """The templates of a class with none of its own. With a tokenizer.json, they add nothing."""
+    start, end = (
+        [role]
+        if not saved.document
+        and config.setting(f"add_{role}_token", False, bool | None)
+        and role in tokens.named
+        else []
+        for role in ("bos", "eos")
+    )
+    single, second = [*start, "$A", *end], [f"{word}:1" for word in (*start, "$B", *end)]
+    return " ".join(single), " ".join(single + second)
+
+
+def _template(text: str, tokens: Tokens, ids: Any, where: Path) -> list[Part]:
+    parts: list[Part] = []
+    for word in text.split():
+        name, _, kind = word.partition(":")
+        if name.startswith("$"):
+            parts.append({"seq": name[1], "type_id": int(kind or 0)})
+        elif content := tokens.content(name):
+            parts.append({"ids": [ids.token_to_id(content)], "type_id": int(kind or 0)})
+        else:
+            raise BadInput(f"{where}: this tokenizer needs a {name}_token")
+    return parts
+
+
+def _saved_templates(saved: Saved) -> list[list[Part]]:
+    """tokenizer.json's templates for a text and a pair, or nothing if it adds no step for them."""
+    if not saved.document.get("post_processor"):
+        return []
+    bare = {
+        "version": saved.document.get("version", "1.0"),
+        "post_processor": saved.document["post_processor"],
+        "model": {"type": "WordLevel", "vocab": {"": 0}, "unk_token": ""},
+    }
+    step = json.loads(_parsed(json.dumps(bare), saved.path).to_str())["post_processor"]
+    return [step["single"], step["pair"]] if step else []
+
+
+def _templates(
+    kind: TokenizerClass, saved: Saved, config: Keys, tokens: Tokens, tokenizer: Tokenizer
+) -> list[list[Part]]:
+    if kind.keeps_saved_templates and (templates := _saved_templates(saved)):
+        return templates
+    ids, texts = tokenizer.compile(), kind.templates or _ends(config, saved, tokens)
+    return [_template(text, tokens, ids, config.path) for text in texts]
+
+
+def _as_the_model_sees(
+    templates: list[list[Part]], kind: TokenizerClass, config: Keys, source: Source
+) -> list[list[Part]]:
+    """Transformers gives a model the token types only if they are among `model_input_names`."""
+    usual = ["input_ids", *["token_type_ids"] * kind.passes_types, "attention_mask"]
+    if "token_type_ids" not in config.setting("model_input_names", usual, list[str]):
+        return [[part | {"type_id": 0} for part in template] for template in templates]
+    rows = Keys.of(config.path.with_name("config.json"), config.ledger).values.get(
+        "type_vocab_size"
+    )
+    has_types = any(part.get("type_id") for template in templates for part in template)
+    if has_types and rows not in (None, 1) and source.settings.get("num_token_types") == 0:
+        raise BadInput(
+            f"{config.path}: this tokenizer gives token_type_ids, and with type_vocab_size={rows} "
+            "the model reads them. Only type 0 is implemented for this family.\n"
+            """  If you give it no pairs, add --set 'model_input_names=["input_ids"]'"""
+        )
+    return templates
+
+
+def _note_text_settings(tokenizer: Tokenizer, config: Keys, tokens: Tokens, source: Source) -> None:
+    if config.get("split_special_tokens", False, bool):
+        source.text["literal_specials"] = config.setting("split_special_tokens")
+    # Transformers spares byte pairs the clean-up, unless the second key insists.
+    applies = config.get(_CLEAN_UP_BPE, False, bool) or not isinstance(tokenizer.model, models.BPE)
+    if config.get(_CLEAN_UP, False, bool | None) and applies:
+        source.text["clean_up_spaces"] = config.setting(_CLEAN_UP)
+    if mask := tokens.content("mask"):
+        source.text["special"] = {"mask": tokenizer.compile().token_to_id(mask)}
+
+
+def _lower_first(tokenizer: Tokenizer, source: Source) -> Tokenizer:
+    """Applies sentence-transformers' own do_lower_case, which comes before all other steps."""
+    if source.text.pop("lower", False):
+        own = tokenizer.normalizer
+        steps = [] if own is None else [own]
+        if isinstance(own, normalizers.Sequence):
+            steps = [own[number] for number in range(len(own))]
+        if not any(isinstance(step, normalizers.Lowercase) for step in steps):
+            tokenizer.normalizer = normalizers.Sequence([normalizers.Lowercase(), *steps])
     return tokenizer
 
 
-def _added_tokens(folder: Path, config: dict[str, Any]) -> list[tuple[int, AddedToken]]:
-    older = folder / "added_tokens.json"
-    listed = {n: {"content": x} for x, n in hub.read_json(older).items()} if older.is_file() else {}
-    listed |= {int(n): x for n, x in config.get("added_tokens_decoder", {}).items()}
-    flags = ("single_word", "lstrip", "rstrip", "normalized", "special")
-    return [
-        (n, AddedToken(x["content"], **{key: x[key] for key in flags if key in x}))
-        for n, x in sorted(listed.items())
-    ]
+def from_folder(folder: Path, source: Source, is_models_own: bool = True) -> Tokenizer | None:
+    """The folder's tokenizer, or None if it has no vocabulary.
 
-
-def _override(tokenizer: Tokenizer, folder: Path, config: dict[str, Any]) -> None:
-    """Applies tokenizer_config.json, which overrides tokenizer.json as in Transformers."""
-    path = folder / "tokenizer_config.json"
-    for key, values in _FIXED.items():
-        if config.get(key, values[0]) not in values:
-            raise BadInput(f"{path}: {key}={config[key]} is not implemented; only {values[0]} is")
-    if isinstance(normalizer := tokenizer.normalizer, normalizers.BertNormalizer):
-        kept = {name: getattr(normalizer, name) for name in ("clean_text", *_BERT_OPTIONS.values())}
-        changes = {name: config[key] for key, name in _BERT_OPTIONS.items() if key in config}
-        tokenizer.normalizer = normalizers.BertNormalizer(**kept | changes)
-    if (spaced := config.get("add_prefix_space")) is not None:
-        if isinstance(tokenizer.piece_normalizer, piece_normalizers.Metaspace):
-            if not spaced:
-                tokenizer.piece_normalizer.prepend = "never"
-        elif isinstance(tokenizer.decoder, decoders.ByteLevel):
-            tokenizer.piece_normalizer = piece_normalizers.PrefixSpace() if spaced else None
-    known = tokenizer.compile()
-    for number, token in _added_tokens(folder, config):
-        if known.token_to_id(token.content) not in (None, number):
-            raise BadInput(f"{path} gives '{token.content}' another id than the tokenizer does")
-        if number not in known.added_tokens:
-            tokenizer.add_tokens([token])
-
-
-def from_folder(folder: Path, source: Source) -> Tokenizer | None:
-    path, ready = folder / "tokenizer_config.json", folder / "tokenizer.json"
-    config = hub.read_json(path) if path.is_file() else {}
-    tokenizer = _from_json(ready) if ready.is_file() else _from_older_files(folder, config)
-    if tokenizer is not None:
-        _override(tokenizer, folder, config)
-        if source.text.pop("lower", False):  # sentence-transformers does this before all else
-            steps = [x for x in (normalizers.Lowercase(), tokenizer.normalizer) if x is not None]
-            tokenizer.normalizer = normalizers.Sequence(steps)
-        if config.get("split_special_tokens"):
-            source.text["literal_specials"] = True
-    return tokenizer
+    A tokenizer that is lent to another model keeps its token types, which that model may need.
+    """
+    if not (found := read_saved(folder)):
+        return None
+    config = Keys.of(folder / "tokenizer_config.json", source.ledger)
+    kind, saved = _chosen_class(config, found)
+    try:
+        added = saved.document.get("added_tokens") or []
+        tokens = hub_added_tokens.gather(config, added, kind.named, kind.extra(config))
+        steps = kind.steps(saved, config, tokens)
+        side = (saved.document.get("truncation") or {}).get("direction", "Right").lower()
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise BadInput(f"{saved.path} is malformed: {error}") from None
+    tokenizer = _parsed(json.dumps({"version": "1.0"} | steps), saved.path)
+    tokens.add_to(tokenizer, folder)
+    templates = _templates(kind, saved, config, tokens, tokenizer)
+    if is_models_own:
+        templates = _as_the_model_sees(templates, kind, config, source)
+    tokenizer.post_processor = processors.TemplateProcessing(*templates)
+    _note_text_settings(tokenizer, config, tokens, source)
+    config.pass_over("model_input_names")
+    config.values.setdefault("truncation_side", side)
+    config.refuse_others(_FIXED, _NO_EFFECT)
+    return _lower_first(tokenizer, source)
 
 
 def load(name: str, source: Source) -> Tokenizer:
     """Loads the tokenizer of a tokenizer.json, a folder or a model's id."""
     path = Path(name).expanduser()
     if is_tokenizer_json(path):
-        return _from_json(path)
+        return _lower_first(_parsed(read_text(path), path), source)
     folder = path if path.is_dir() else hub.download(name, hub.TOKENIZER_FILES, "--tokenizer")
-    if (tokenizer := from_folder(folder, source)) is None:
+    if (tokenizer := from_folder(folder, source, is_models_own=False)) is None:
         raise BadInput(f"{name} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
     return tokenizer

@@ -67,7 +67,9 @@ class Encoder(Model):
 
     def token_scores(self, x: Array) -> Array:
         transform, _, norm, last = self.mlm_decoder
-        x = norm(parts.ACTIVATIONS[self.config.activation](transform(x)))
+        # GluonNLP's head has the encoder's activation. Some of Transformers' have their own.
+        activation = getattr(self.config, "lm_activation", self.config.activation)
+        x = norm(parts.ACTIVATIONS[activation](transform(x)))
         return parts.tied_logits(x, self.word_embed, last.bias.data())
 
     def _add_conditional_answers(self) -> None:
