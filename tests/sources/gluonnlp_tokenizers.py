@@ -102,7 +102,9 @@ def byte_pairs():
 
 def cases():
     unigram = pieces_model("unigram")
-    pairs = pieces_model("pairs", model_type="bpe", pad_id=3, user_defined_symbols=["<sep>", "ab"])
+    pairs = pieces_model(
+        "pairs", model_type="bpe", pad_id=3, user_defined_symbols=["<sep>", "ab", "½"]
+    )
     as_is = pieces_model(
         "as-is",
         normalization_rule_name="identity",

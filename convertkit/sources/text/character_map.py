@@ -16,7 +16,7 @@ from __future__ import annotations
 import functools
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sentencepiece import SentencePieceNormalizer  # type: ignore[attr-defined, unused-ignore]
@@ -24,15 +24,16 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[att
 from tokenizers import normalizers
 
 from convertkit.errors import BadInput
-from convertkit.sources.text.cleaning import replacing
+from convertkit.sources.text.cleaning import literal, replacing
 
 # Unassigned code points that end a grapheme. The barrier also stops NFC.
 _GAP, _BARRIER = "\U000e0002", "\U000e0003"
+_FIRST_STAND_IN = 0xE0200  # of a long run of unassigned code points
 _MAY_ATTACH = r"[\n[^\x00-\x7f]]"  # to the character before it
 
 
 def _one_of(characters: Iterable[str]) -> str:
-    return "[" + "".join(rf"\x{{{ord(x):x}}}" for x in sorted(characters)) + "]"
+    return f"[{literal(''.join(sorted(characters)))}]"
 
 
 def _by_ending(texts: Iterable[str]) -> Iterator[tuple[frozenset[str], str]]:
@@ -68,6 +69,11 @@ def _inside(rules: Iterable[str]) -> str:
     return f"(?={later})(?:{'|'.join(places)})"  # the first test only saves time
 
 
+def _original(character_map: bytes) -> Any:
+    model = ModelProto(normalizer_spec={"precompiled_charsmap": character_map})
+    return SentencePieceNormalizer(model_proto=model.SerializeToString())
+
+
 @functools.cache
 def _compositions(character_map: bytes) -> tuple[str, dict[str, str]] | None:
     """Reads the rules of several characters. Returns None if there are none.
@@ -75,8 +81,7 @@ def _compositions(character_map: bytes) -> tuple[str, dict[str, str]] | None:
     The result is a pattern for the places inside them, and corrections for the few where NFC gives
     something else, as it does after case folding.
     """
-    model = ModelProto(normalizer_spec={"precompiled_charsmap": character_map})
-    rules = dict(SentencePieceNormalizer(model_proto=model.SerializeToString()).decompile())
+    rules = dict(_original(character_map).decompile())
     longer = {text: result for text, result in rules.items() if len(text) > 1}
     results: dict[str, str] = {}
     for text, result in longer.items():
@@ -90,10 +95,7 @@ def _compositions(character_map: bytes) -> tuple[str, dict[str, str]] | None:
     return (_inside(longer), corrections) if longer else None
 
 
-def mapping_steps(character_map: bytes) -> list[Any]:
-    """The steps for a model's `precompiled_charsmap`."""
-    if not character_map:
-        return []
+def _applying_rules(character_map: bytes, symbols: Sequence[str]) -> list[Any]:
     mapping = [
         replacing(f"(?={_MAY_ATTACH})", _GAP),
         normalizers.Precompiled(character_map),
@@ -102,6 +104,8 @@ def mapping_steps(character_map: bytes) -> list[Any]:
     if (compositions := _compositions(character_map)) is None:
         return mapping
     inside, corrections = compositions
+    if symbols:  # no rule goes on from a symbol's last character
+        inside += f"(?<!{'|'.join(map(literal, symbols))})"
     longest_first = sorted(corrections, key=len, reverse=True)
     return [
         replacing(f"(?={_MAY_ATTACH})(?!{inside})", _BARRIER),
@@ -109,4 +113,18 @@ def mapping_steps(character_map: bytes) -> list[Any]:
         normalizers.NFC(),
         *(normalizers.Replace(text, corrections[text]) for text in longest_first),
         normalizers.Replace(_BARRIER, ""),
+    ]
+
+
+def mapping_steps(character_map: bytes, symbols: Sequence[str]) -> list[Any]:
+    """The steps for a model's `precompiled_charsmap`, which leave its user's `symbols` alone."""
+    if not character_map:
+        return []
+    original = _original(character_map)
+    changed = [symbol for symbol in symbols if original.normalize(symbol) != symbol]
+    stand_ins = {symbol: chr(_FIRST_STAND_IN + n) for n, symbol in enumerate(changed)}
+    return [
+        *(normalizers.Replace(symbol, stand_in) for symbol, stand_in in stand_ins.items()),
+        *_applying_rules(character_map, symbols),
+        *(normalizers.Replace(stand_in, symbol) for symbol, stand_in in stand_ins.items()),
     ]

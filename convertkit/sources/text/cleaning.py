@@ -33,6 +33,11 @@ _LETTER = r"[\p{Cased}--\p{Case_Ignorable}]"
 _FINAL_SIGMA = rf"\x{{3a3}}(?<={_LETTER}\p{{Case_Ignorable}}*.)(?!\p{{Case_Ignorable}}*{_LETTER})"
 
 
+def literal(text: str) -> str:
+    """A regular expression for exactly this text."""
+    return "".join(rf"\x{{{ord(x):x}}}" for x in text)
+
+
 def replacing(pattern: str, replacement: str = "") -> Any:
     """A step that replaces, or by default drops, each match of a regular expression."""
     return normalizers.Replace(Regex(pattern), replacement)

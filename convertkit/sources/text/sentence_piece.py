@@ -25,7 +25,7 @@ from convertkit.graph import limits
 from convertkit.sources.cards.card import Cleanup
 from convertkit.sources.text.building import extended
 from convertkit.sources.text.character_map import mapping_steps
-from convertkit.sources.text.cleaning import ALONE, SPACES, Cleaning, replacing
+from convertkit.sources.text.cleaning import ALONE, SPACES, Cleaning, literal, replacing
 from convertkit.sources.text.vocabulary import Vocabulary
 
 _UNIGRAM, _BPE = 1, 2
@@ -110,24 +110,20 @@ def _byte_pairs(model: Any, ids: dict[str, int], unknown: str) -> Any:
     )
 
 
-def _normalizer(spec: Any, cleaning: Cleaning, cleanup: Cleanup | None) -> Any:
-    start, end = "^", "$"
+def _normalizer(model: Any, cleaning: Cleaning, cleanup: Cleanup | None) -> Any:
+    spec, start, end = model.normalizer_spec, "^", "$"
     if cleanup == "split-punctuation":  # SentencePiece reads each word as a text of its own
         start, end = f"(?<![^{_WORD_END}])", f"(?![^{_WORD_END}])"
         edges = replacing(f"(?<={ALONE})|(?={ALONE})", " ")
         steps = [*cleaning.as_bert(), edges, replacing(SPACES, _WORD_END)]
     else:
         steps = cleaning.as_xlnet() if cleanup == "plain-quotes" else cleaning.plain()
-    steps += mapping_steps(spec.precompiled_charsmap)
+    steps += mapping_steps(spec.precompiled_charsmap, _symbols(model))
     if spec.remove_extra_whitespaces:
         steps += [replacing(f"{start} +"), replacing(f"[ ▁]+{end}"), replacing(" {2,}", " ")]
     if spec.add_dummy_prefix:
         steps.append(replacing(f"{start}(?!{end})", " "))
     return normalizers.Sequence(steps)
-
-
-def _literal(text: str) -> str:
-    return "".join(rf"\x{{{ord(x):x}}}" for x in text)
 
 
 def _breaks_in_specials(model: Any, vocabulary: Vocabulary) -> Iterator[str]:
@@ -141,7 +137,7 @@ def _breaks_in_specials(model: Any, vocabulary: Vocabulary) -> Iterator[str]:
     reserved = {x.piece for x in model.pieces} | set(vocabulary.special.values())
     for token in sorted(reserved - usable):
         for at, (before, after) in enumerate(itertools.pairwise(token), 1):
-            head, tail = _literal(token[:at]), _literal(token[at:])
+            head, tail = literal(token[:at]), literal(token[at:])
             if model.trainer_spec.model_type == _BPE:
                 if before + after not in usable:
                     yield f"^{head}(?={tail}$)"
@@ -158,7 +154,7 @@ def _pre_tokenizer(model: Any, vocabulary: Vocabulary, by_words: bool) -> Any:
     if model.trainer_spec.model_type == _BPE:
         if not (symbols := _symbols(model)):
             return pre_tokenizers.Sequence(steps)
-        steps.append(pre_tokenizers.Split(Regex("|".join(map(_literal, symbols)))))
+        steps.append(pre_tokenizers.Split(Regex("|".join(map(literal, symbols)))))
     if breaks := "|".join(_breaks_in_specials(model, vocabulary)):
         steps.append(pre_tokenizers.Split(Regex(breaks), "merged_with_previous"))
     return pre_tokenizers.Sequence(steps)
@@ -180,7 +176,7 @@ def sentence_piece(
         tokenizer = Tokenizer(_unigram(model, ids, unknown, cleanup))
     else:
         tokenizer = Tokenizer(_byte_pairs(model, ids, unknown))
-    tokenizer.normalizer = _normalizer(spec, cleaning, cleanup)
+    tokenizer.normalizer = _normalizer(model, cleaning, cleanup)
     tokenizer.piece_normalizer = piece_normalizers.Metaspace(prepend="never")
     tokenizer.pre_tokenizer = _pre_tokenizer(model, vocabulary, cleanup == "split-punctuation")
     spaces = decoders.Metaspace(prepend_scheme="always" if spec.add_dummy_prefix else "never")
