@@ -34,6 +34,7 @@ def export(folder, head, width, table=None, ending=None, **options):
     g.returning(g.node(ending, x) if ending else x)
     g.weights["w0"] = g.weights["w0"] if table is None else np.float32(table)
     (folder / "vocab.txt").write_text("\n".join(TOKENS))
+    options["settings"] = {"lower": True, "release": "v0.10", "template": "cls $A sep"}
     result = g.convert(folder, head=head, vocab=folder / "vocab.txt", dims=["seq=0..20"], **options)
     return convertkit.load(result), g.weights["w0"]
 

@@ -19,6 +19,7 @@ _Count = Annotated[int, pydantic.Field(ge=1, strict=True)]
 _Threshold = Annotated[float, pydantic.Field(allow_inf_nan=False)]
 
 _CLASSIFIER_LENGTH = 128  # in finetune_classifier.py, run_glue.py and train_classification.py
+_WORDS_LENGTH = 500  # in finetune_lm.py, the one that cuts whole words and pads nothing
 _WINDOW_OF_0, _WINDOW_OF_1 = 384, 512  # in finetune_squad.py, and in 1.0's run_squad.py
 _THRESHOLD = "null_score_diff_threshold"
 _SQUAD_FLAGS = {
@@ -49,7 +50,7 @@ SETTINGS = ("max_len", "max_seq_length", "version_2", _THRESHOLD, *_SQUAD_FLAGS)
 
 
 def _length_question(source: Source, default: int, meaning: str) -> Question:
-    """Offers the script's default, within the position table, and lengths on either side of it."""
+    """Offers the script's default, within the position table, and one other length."""
     table = min(source.bounds.values(), default=2 * default)
     first = min(default, table)
     choices = dict.fromkeys([first, table if table > first else max(first // 2, 4)])
@@ -59,8 +60,10 @@ def _length_question(source: Source, default: int, meaning: str) -> Question:
 def _cutting(source: Source, is_script: bool) -> dict[str, Any]:
     """Of the scripts, only the classifiers cut. The tagger's refuses a longer sentence."""
     if is_script and source.about["head"] == "classify":
-        meaning = "Where training cut its texts, in tokens: the script's --max_len."
-        question = _length_question(source, _CLASSIFIER_LENGTH, meaning)
+        reads_words = source.card and source.card.text.pieces == "words"
+        default = _WORDS_LENGTH if reads_words else _CLASSIFIER_LENGTH
+        meaning = "Where training cut its texts, in tokens, as with the script's --max_len."
+        question = _length_question(source, default, meaning)
         length = source.ledger.decide("max_len", question, _Length)
     elif (length := source.ledger.known("max_len", _Length | None)) is None:
         return {}
