@@ -41,6 +41,16 @@ checkpoint:
   dense_heads: true
   zoo_sizes: [units, hidden_size, num_groups]
   config_files: [model*.yml]
+unsaved:
+  extends: shared/gluonnlp1-encoder
+  asked:
+    activation: {choices: [gelu(tanh), gelu, relu]}
+    num_layers:
+      meaning: How many layers share the saved weights. Any number can be stated.
+      choices: [12, 24]
+      zoo: size
+scripts: {extends: shared/gluonnlp1-encoder}
+tasks: {extends: shared/gluonnlp1-encoder}
 text: {pieces: sentencepiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}
 
 huggingface:

@@ -10,7 +10,7 @@ config:
   embed_size: 400
   hidden_size: 1150
   num_layers: 3
-  mode: null # rnn_relu and rnn_tanh have to be stated
+  mode: null
   tie_weights: null
   # Only a checkpoint sets these.
   gate_size: null
@@ -37,6 +37,7 @@ checkpoint:
     gate_size: {size: encoder.0.h2h_weight}
     output_size: {size: decoder.0.weight, axis: 1}
   zoo_sizes: [embed_size, hidden_size, num_layers]
+unsaved: {extends: lstm-lm}
 generation:
   special: {eos_token_id: eos}
 

@@ -30,10 +30,45 @@ checkpoint:
     features: [pooler.*]
   zoo_sizes: [ENCODER.units, ENCODER.hidden_size]
   config_files: [model*.yml]
+unsaved:
+  extends: shared/gluonnlp1
+  asked:
+    ENCODER.num_heads: &heads
+      meaning: The number of heads in each layer of attention.
+      divides: ENCODER.units
+      zoo: size
+    DECODER.num_heads: {<<: *heads, divides: DECODER.units}
+    ENCODER.activation: &activation
+      meaning: The activation of the feed-forward layers. The model's model.yml has it.
+      choices: [gelu, gelu(tanh), relu]
+    DECODER.activation: *activation
+    layer_norm_eps: {choices: [1.0e-05, 1.0e-12]}
+    scale_embed:
+      meaning: Whether embeddings are multiplied by the root of their size.
+      choices: [false, true]
+  only:
+    pooler_activation: &zoo the zoo's models, on which every script builds
+    ENCODER.recurrent: *zoo
+    DECODER.recurrent: *zoo
+  shown:
+    ENCODER.pre_norm: &names by the names that were saved
+    DECODER.pre_norm: *names
+    ENCODER.use_qkv_bias: *names
+    DECODER.use_qkv_bias: *names
+    data_norm: *names
+    shared_embed: *names
+    tie_weights: *names
+  matters:
+    pooler_activation: {pooler: true}
+  # A recurrent stack saves one layer, and its model.yml has the true number.
+  unless_stated:
+    ENCODER.num_layers: {count: encoder.layers.*.attention_proj.weight}
+    DECODER.num_layers: {count: decoder.layers.*.proj_in.weight}
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <mask>}
 generation:
   defaults: {decoder_start_token_id: 2, eos_token_id: 2}
   special: {decoder_start_token_id: eos, eos_token_id: eos}
+  zoo_vocabularies: [50265, 51201]
 
 huggingface:
   extends: shared/transformers

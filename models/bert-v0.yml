@@ -66,7 +66,37 @@ checkpoint:
     qa: [span_classifier.*]
     lm: ["decoder.?.*"]
   dense_heads: true
-  zoo_sizes: [units, hidden_size, num_layers]
+  zoo_sizes: [units, hidden_size, num_layers, max_length]
+unsaved:
+  extends: shared/gluonnlp0-encoder
+  asked: # of the zoo's models, only ERNIE has 513 positions
+    activation:
+      meaning: The activation of the feed-forward layers. ERNIE has relu, and BERT gelu.
+      choices: [relu, gelu]
+      when: {max_length: 513}
+    layer_norm_eps:
+      meaning: The epsilon of the layer norms. ERNIE has the first, and BERT the second.
+      choices: [1.0e-05, 1.0e-12]
+      when: {max_length: 513}
+  elsewhere: {strip_accents: the tokenizer's}
+scripts:
+  extends: shared/gluonnlp0-encoder
+  finetune_classifier.py:
+    classifier: {body: bert., layers: "*.[01].weight"} # `classifier`, or 0.8's `regression`
+  finetune_squad.py:
+    head: qa
+    checkpoint: net\.params
+    log: finetune_squad.log
+    model_flag: bert_model
+    inference_flag: only_predict
+    from_flags: {lower: {flag: uncased}}
+  finetune_bert.py: # of scripts/ner
+    head: tag
+    checkpoint: (.+)_\d{3,}\.params
+    metadata: \1_metadata.pkl
+    model_flag: bert_model
+    from_flags: {lower: {flag: cased, matches: "False"}}
+tasks: {extends: shared/gluonnlp0-encoder}
 text:
   pieces: wordpiece
   cleanup: split-punctuation

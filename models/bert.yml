@@ -38,6 +38,9 @@ checkpoint:
   dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
+unsaved: {extends: shared/gluonnlp1-encoder}
+scripts: {extends: shared/gluonnlp1-encoder}
+tasks: {extends: shared/gluonnlp1-encoder}
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1", mask_token: "[MASK]"}
 
 huggingface:

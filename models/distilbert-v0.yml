@@ -50,6 +50,14 @@ checkpoint:
     max_length: {size: encoder.position_weight}
   dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
+unsaved:
+  extends: shared/gluonnlp0-encoder
+  asked:
+    release: {choices: [v0.10, v0.9]}
+    layer_norm_eps:
+      meaning: The epsilon of the layer norms. BERTEncoder gives the first, and get_model the second.
+      choices: [1.0e-12, 1.0e-05]
+  elsewhere: {strip_accents: the tokenizer's}
 text: {pieces: wordpiece, cleanup: split-punctuation, single: cls $A sep, pair: cls $A sep $B sep}
 get_model: {extends: bert-v0, names: [distilbert_*]}
 

@@ -34,7 +34,9 @@ tiny: {output_size: 8, hidden_size: 16, proj_size: 8, num_filters: [4, 4], ngram
 
 checkpoint:
   rename:
-    (_layers\.\d+)\.0\.(base_cell\.)?: \1. # each cell has a sequence and a residual around it
+    # Each cell has a sequence around it, and all but the first a residual too.
+    (_layers\.0)\.0\.: \1.
+    (_layers\.\d+)\.0\.base_cell\.: \1.
   has: [_elmo_char_encoder._char_embedding.weight, _elmo_lstm.forward_layers.0.i2h_weight]
   reads:
     char_vocab_size: {size: "*._char_embedding.weight"}
@@ -49,6 +51,28 @@ checkpoint:
     gate_rows: {size: "*.i2h_weight"}
     projects: {present: "*.h2r_weight"}
   zoo_sizes: [output_size, hidden_size, num_layers]
+unsaved:
+  asked:
+    conv_layer_activation:
+      meaning: The activation after the convolutions over characters.
+      choices: [relu, tanh, sigmoid, softrelu, softsign, null]
+    cell_clip: {meaning: Where the cells' memories are clipped., choices: [3.0, null]}
+    proj_clip: {meaning: Where the cells' outputs are clipped., choices: [3.0, null]}
+    rnn_type:
+      meaning: The activation of the cells.
+      choices: [rnn_tanh, rnn_relu]
+      when: {gate_rows: hidden_size}
+      zoo: none
+  only:
+    max_chars_per_token: ELMoCharVocab, which pads each word to it
+  shown:
+    rnn_type: by the number of gates, and the projection
+    skip_connection: it adds base_cell to the names
+    input_size: it is the output_size
+    filters: by the convolutions' shapes
+  matters:
+    cell_clip: {projects: true}
+    proj_clip: {projects: true}
 
 variants:
   elmo_2x1024_128_2048cnn_1xhighway: {}

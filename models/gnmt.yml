@@ -13,8 +13,8 @@ config:
   num_layers: 2
   num_bi_layers: 1
   use_residual: false
-  cell_type: null # relu_rnn and tanh_rnn have to be stated
-  attention_cell: null # and so have scaled_dot, dot and cosine
+  cell_type: null
+  attention_cell: null
   share_embed: null
   tie_weights: null
   # Only a checkpoint sets these.
@@ -47,6 +47,23 @@ checkpoint:
     has_normed_score: {present: decoder.attention_cell._attention_score.g}
     has_tgt_embed: {present: tgt_embed.0.weight}
     has_tgt_proj: {present: tgt_proj.weight}
+unsaved:
+  asked:
+    cell_type:
+      meaning: The activation of the cells.
+      choices: [tanh_rnn, relu_rnn]
+      when: {gate_size: hidden_size}
+    attention_cell:
+      meaning: How attention scores a query and a key.
+      choices: [scaled_dot, dot, cosine]
+      when: {has_key_proj: true}
+  only:
+    use_residual: train_gnmt.py, which has no flag for it
+  shown:
+    cell_type: by the number of gates
+    attention_cell: by the names of its layers
+    share_embed: &tied a shared weight is saved once, or with equal values
+    tie_weights: *tied
 text: {single: $A eos}
 generation:
   search: gluonnlp

@@ -24,10 +24,18 @@ checkpoint:
     num_layers: {count: _attn_ln.*.gamma}
     max_length: {size: _pos_embed.weight}
   zoo_sizes: [units, num_layers]
+unsaved:
+  asked:
+    num_heads: {meaning: The number of heads in each layer of attention., divides: units, zoo: size}
+    activation:
+      meaning: The scripts of GluonNLP 0.9 and 0.10 have approx_gelu, and those of 0.8 gelu.
+      choices: [approx_gelu, gelu]
+      zoo: none
 text: {pieces: bytes}
 generation:
   defaults: {eos_token_id: 50256}
   special: {eos_token_id: eos}
+  zoo_vocabularies: [50257]
 
 variants:
   gpt2_117m: {}

@@ -25,10 +25,20 @@ checkpoint:
   rename: {^_lm_head\.weight$: _embed.weight} # the two are tied
   zoo_sizes: [units, num_layers]
   config_files: [model*.yml]
+unsaved:
+  extends: shared/gluonnlp1
+  asked:
+    num_heads: {meaning: The number of heads in each layer of attention., divides: units, zoo: size}
+    activation:
+      meaning: The activation of the feed-forward layers. The model's model.yml has it.
+      choices: [gelu(tanh), gelu, relu]
+    layer_norm_eps: {choices: [1.0e-05, 1.0e-12]}
+  elsewhere: {pooler: it has none, num_classes: it has no classifier}
 text: {pieces: bytes}
 generation:
   defaults: {eos_token_id: 50256}
   special: {eos_token_id: eos}
+  zoo_vocabularies: [50257]
 
 huggingface:
   extends: shared/transformers

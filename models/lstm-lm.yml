@@ -10,7 +10,7 @@ config:
   embed_size: 200
   hidden_size: 200
   num_layers: 2
-  mode: null # rnn_relu and rnn_tanh have to be stated
+  mode: null
   tie_weights: null
   # Only a checkpoint sets these.
   gate_size: null
@@ -36,6 +36,16 @@ checkpoint:
     gate_size: {size: encoder.0.h2h_weight}
     output_size: {size: decoder.0.weight, axis: 1}
   zoo_sizes: [embed_size, hidden_size, num_layers]
+unsaved:
+  asked:
+    mode:
+      meaning: The activation of the cells, as the script's --model.
+      choices: [rnn_tanh, rnn_relu]
+      when: {gate_size: hidden_size}
+      zoo: none
+  shown:
+    mode: by the number of gates
+    tie_weights: a tied weight is saved once, or with equal values
 generation:
   special: {eos_token_id: eos}
 

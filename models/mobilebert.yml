@@ -50,6 +50,25 @@ checkpoint:
   dense_heads: true
   zoo_sizes: [units, inner_size, hidden_size, num_layers]
   config_files: [model*.yml]
+unsaved:
+  extends: shared/gluonnlp1-encoder
+  asked:
+    num_heads: {divides: inner_size}
+    activation: {choices: [relu, gelu, gelu(tanh)]}
+    normalization:
+      meaning: The kind of norm. The model's model.yml has it.
+      choices: [no_norm, layer_norm, rms_norm]
+    bottleneck_strategy:
+      meaning: What queries and keys are computed from. The model's model.yml has it.
+      choices: [from_bottleneck, from_input]
+      when: {shared_qk: false, inner_size: units}
+  shown:
+    bottleneck_strategy: by the width of the queries' input
+    trigram_embed: by the width of the embedding's projection
+    classifier_activation: it needs the pooler's weights
+  elsewhere: {use_bottleneck: GluonNLP never passes it on to the layers}
+scripts: {extends: shared/gluonnlp1-encoder}
+tasks: {extends: shared/gluonnlp1-encoder}
 text: {pieces: wordpiece, single: cls $A sep, pair: "cls $A sep $B:1 sep:1"}
 
 variants:

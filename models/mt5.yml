@@ -19,6 +19,7 @@ checkpoint:
   extends: t5
   has: [input_embedding_layer.weight, encoder.layers.0.self_attn_q.weight, "*.gated_ffn_1.weight"]
   lacks: []
+unsaved: {extends: t5}
 text: {extends: t5}
 generation: {extends: t5}
 

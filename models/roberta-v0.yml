@@ -53,6 +53,17 @@ checkpoint:
     lm: ["decoder.?.*"]
   dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
+unsaved:
+  extends: shared/gluonnlp0-encoder
+  asked:
+    layer_norm_eps:
+      meaning: The epsilon of the layer norms. get_model gives the first, and BERTEncoder the second.
+      choices: [1.0e-05, 1.0e-12]
+scripts:
+  extends: shared/gluonnlp0-encoder
+  finetune_classifier.py:
+    classifier: {body: roberta., layers: classifier.*.weight, count: 2, activation: tanh}
+tasks: {extends: shared/gluonnlp0-encoder}
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos}
 get_model:
   names: [roberta_*]

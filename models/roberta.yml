@@ -35,6 +35,12 @@ checkpoint:
   dense_heads: true
   zoo_sizes: [units, hidden_size, num_layers]
   config_files: [model*.yml]
+unsaved:
+  extends: shared/gluonnlp1-encoder
+  asked:
+    layer_norm_eps: {choices: [1.0e-05, 1.0e-12]}
+scripts: {extends: shared/gluonnlp1-encoder}
+tasks: {extends: shared/gluonnlp1-encoder}
 text: {pieces: bytes, single: bos $A eos, pair: bos $A eos $B eos, mask_token: <mask>}
 
 huggingface:

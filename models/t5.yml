@@ -21,14 +21,32 @@ checkpoint:
   reads:
     vocab_size: {size: input_embedding_layer.weight}
     d_model: {size: input_embedding_layer.weight, axis: 1}
+    d_kv:
+      size: encoder.layers.0.self_attn_q.weight
+      per: {size: encoder.relative_position_encoder._rel_pos_embed.weight, axis: 1}
     d_ff: {size: encoder.layers.0.ffn.ffn_1.weight}
     num_layers: {count: encoder.layers.*.self_attn_q.weight}
     num_heads: {size: encoder.relative_position_encoder._rel_pos_embed.weight, axis: 1}
   zoo_sizes: [d_model, d_ff, num_layers, num_heads]
   config_files: [model*.yml]
+unsaved:
+  extends: shared/gluonnlp1
+  only:
+    ffn_activation: &fixed GluonNLP's T5, which has no setting for it
+    num_decoder_layers: *fixed
+    num_buckets: *fixed
+    max_distance: *fixed
+    tie_weights: *fixed
+    scale_output: *fixed
+  asked:
+    layer_norm_eps: {choices: [1.0e-06, 1.0e-05]}
+  shown: {activation: a gated layer has a third weight}
+  elsewhere: {pooler: it has none, num_classes: it has no classifier}
 text: {pieces: sentencepiece, single: $A eos}
 generation:
   defaults: {decoder_start_token_id: 0, eos_token_id: 1}
+  special: {decoder_start_token_id: pad, eos_token_id: eos}
+  zoo_vocabularies: [32128, 250112]
 
 huggingface:
   extends: shared/transformers

@@ -29,4 +29,7 @@ checkpoint:
     ngram_filter_sizes: {sizes: encoder._convs.*.weight, axis: 2}
     output_size: {size: output.0.weight}
     multichannel: {present: embedding_extend.weight}
+unsaved:
+  shown: {model_mode: only multichannel changes the network; it has a second embedding}
+  elsewhere: {max_len: the tokenizer's}
 text: {pad_to: max_len}

@@ -15,7 +15,7 @@ config:
   num_decoder_layers: 6
   max_src_length: 530
   max_tgt_length: 549
-  scaled: true # train_transformer.py passes false unless it is run with --scaled
+  scaled: true
   use_residual: true
   scale_embed: true
   norm_inputs: true
@@ -66,7 +66,30 @@ checkpoint:
     norm_inputs: {present: encoder.layer_norm.gamma}
     has_tgt_embed: {present: tgt_embed.0.weight}
     has_tgt_proj: {present: tgt_proj.weight}
-  zoo_sizes: [units, hidden_size, num_layers]
+  zoo_sizes: [units, hidden_size, num_layers, src_vocab_size, max_src_length, max_tgt_length]
+unsaved:
+  asked:
+    num_heads:
+      meaning: The number of heads in each layer of attention, as the script's --num_heads.
+      divides: units
+      zoo: size-and-name
+    scaled:
+      meaning: Whether attention's scores are scaled. train_transformer.py does so only with --scaled.
+      choices: [false, true]
+      zoo: size-and-name
+  only:
+    use_residual: &script train_transformer.py, which has no flag for it
+    scale_embed: *script
+    attention_cell: *script
+  shown:
+    share_embed: &tied a shared weight is saved once, or with equal values
+    tie_weights: *tied
+scripts:
+  train_transformer.py:
+    checkpoint: (valid_best|epoch\d+|average|average_checkpoint_\d+)\.params
+    log: train_transformer.log
+    size_flags: {num_units: units, hidden_size: hidden_size, num_layers: num_layers}
+    from_flags: {num_beams: {flag: beam_size}}
 text: {single: $A eos}
 generation:
   search: gluonnlp

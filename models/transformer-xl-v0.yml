@@ -51,3 +51,18 @@ checkpoint:
     table_widths: {sizes: embedding.embedding*_weight, axis: 1}
     num_projections: {count: embedding.projection*_weight}
     untied: {names: crit.out*_weight}
+unsaved:
+  asked:
+    clamp_len:
+      meaning: The distance from which all positions count as equally far, as the script's --clamp-len.
+      choices: [1000, null]
+  only:
+    scaled: &script transformer_xl.py, which has no flag for it
+    use_residual: *script
+  shown:
+    embed_cutoffs: &tables by the tables' shapes
+    embed_div_val: *tables
+    project_same_dim: by the number of projections
+    tie_input_output_embeddings: &tied a tied weight is saved under the embedding's name
+    tie_input_output_projections: *tied
+  elsewhere: {output_attention: chooses outputs}

@@ -44,3 +44,15 @@ checkpoint:
     table_widths: {sizes: word_emb.embed*_weight, axis: 1}
     num_tails: {size: crit.tail_cluster_score_proj.weight}
   config_files: [model*.yml]
+unsaved:
+  asked: # no script trains it, so a model.yml may have said anything
+    activation: {meaning: The activation of the feed-forward layers., choices: [relu, gelu, gelu(tanh)]}
+    pre_norm: {meaning: Whether each norm comes before its layer., choices: [false, true]}
+    layernorm_eps: {meaning: The epsilon of the layer norms., choices: [1.0e-06, 1.0e-05, 1.0e-12]}
+    mem_length: {meaning: How many earlier positions a token sees. Any number can be stated., choices: [512]}
+  shown:
+    div_val: by the tables' shapes
+    cutoffs: by the tables' shapes; with one table and several clusters, they must be stated
+  elsewhere:
+    layout: chooses the order of the inputs' axes
+    dtype: the graph is float32

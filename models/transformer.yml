@@ -68,6 +68,49 @@ checkpoint:
     DECODER.use_qkv_bias: {present: decoder.layers.0.attn_in_qkv.bias}
   zoo_sizes: [ENCODER.units, ENCODER.hidden_size]
   config_files: [config.yml, model*.yml]
+unsaved:
+  asked: # the script takes any of them from --cfg, and writes them to config.yml
+    ENCODER.num_heads: &heads
+      meaning: The number of heads in each layer of attention.
+      divides: ENCODER.units
+      zoo: size-and-name
+    DECODER.num_heads: {<<: *heads, divides: DECODER.units}
+    ENCODER.activation: &activation
+      meaning: The activation of the feed-forward layers.
+      choices: [relu, gelu, gelu(tanh)]
+      zoo: size-and-name
+    DECODER.activation: *activation
+    ENCODER.recurrent: &recurrent
+      meaning: Whether the one saved layer runs several times. If so, state its num_layers too.
+      choices: [false, true]
+      when: {ENCODER.saved_layers: 1}
+      zoo: size-and-name
+    DECODER.recurrent: {<<: *recurrent, when: {DECODER.saved_layers: 1}}
+    scale_embed:
+      meaning: Whether embeddings are multiplied by the root of their size.
+      choices: [true, false]
+      zoo: size-and-name
+  only:
+    layer_norm_eps: train_transformer.py, whose configuration has no key for it
+  shown:
+    src_vocab_size: &tables by the tables that were saved
+    tgt_vocab_size: *tables
+    shared_embed: *tables
+    tie_weights: *tables
+    pos_embed_type: *tables
+    ENCODER.num_layers: &layers by the layers that were saved
+    DECODER.num_layers: *layers
+    ENCODER.recurrent: *layers
+    DECODER.recurrent: *layers
+  elsewhere:
+    layout: chooses the order of the inputs' axes
+    dtype: the graph is float32
+scripts:
+  train_transformer.py:
+    checkpoint: (epoch\d+|iter\d+|average)\.params
+    log: train_transformer*.log
+    model_flag: cfg
+    from_flags: {num_beams: {flag: beam_size}}
 text: {single: $A eos}
 generation:
   search: gluonnlp

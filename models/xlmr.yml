@@ -8,6 +8,9 @@ heads: [features, lm, classify, qa, tag, embed] # the first is the default
 config: {extends: roberta, vocab_size: 250002}
 
 checkpoint: {extends: roberta}
+unsaved: {extends: roberta}
+scripts: {extends: shared/gluonnlp1-encoder}
+tasks: {extends: shared/gluonnlp1-encoder}
 text: {extends: roberta, pieces: sentencepiece, renumbers_pieces: true}
 
 huggingface: {extends: roberta, model_type: xlm-roberta, tokenizer_class: XLMRobertaTokenizer}

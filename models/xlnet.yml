@@ -46,6 +46,27 @@ checkpoint:
     classify: [classifier.*]
     lm: [decoder.*]
   zoo_sizes: [units, hidden_size, num_layers]
+unsaved:
+  asked:
+    activation:
+      meaning: The activation of the feed-forward layers. The zoo's base model has gelu.
+      choices: [approx_gelu, gelu, relu]
+  only:
+    clamp_len: &zoo the zoo's models, on which every script builds
+    scaled: *zoo
+    use_residual: *zoo
+    two_stream: *zoo
+  elsewhere: {use_memory: chooses inputs, lower: the tokenizer's}
+scripts:
+  run_glue.py:
+    head: classify
+    checkpoint: model_xlnet_(?P<task>.+)_\d+\.params
+    log: log_*.txt
+    logs_every_save: true
+    model_flag: model_name
+    inference_flag: only_inference
+    fixed: {lower: false}
+tasks: {extends: shared/gluonnlp0-encoder}
 text:
   pieces: sentencepiece
   cleanup: plain-quotes

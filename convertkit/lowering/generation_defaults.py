@@ -8,7 +8,7 @@ from convertkit.sources.source import Source
 
 
 def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> dict[str, Any]:
-    """A stored generation config decides, then the vocabulary, then the family's card."""
+    """A stored generation config decides, then the ledger, the vocabulary, and the card."""
     assert source.card, "only a catalog model has the generate head"
     rules, text = source.card.generation, source.text
     defaults: dict[str, Any] = {
@@ -22,9 +22,7 @@ def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> 
             stored.setdefault("decoder_start_token_id", start)
         return defaults | stored
     special = text.get("target_special") or text.get("special") or {}
-    for name, token in rules.special.items():
-        if token in special:
-            defaults[name] = special[token]
-        elif name in defaults and source.about.get("found"):
-            source.assume(name, defaults[name], "the family's usual vocabulary")
-    return defaults
+    defaults |= {name: special[token] for name, token in rules.special.items() if token in special}
+    settled = {entry["setting"]: entry["value"] for entry in source.ledger.entries()}
+    options = [*rules.defaults, *rules.special]
+    return defaults | {name: settled[name] for name in options if name in settled}

@@ -24,7 +24,7 @@ def _checkpoint(card: Card, variant: Variant, request: Request, head: str) -> Ch
     path = Path(weights).expanduser()
     from_hub = path.suffix == ".safetensors" or (path / "config.json").is_file()
     if path.suffix in (".params", ".npz") or (path.exists() and not from_hub):
-        return checkpoints.of_family(card, variant, path, request, head)
+        return checkpoints.of_family(card, path, request, head)
     if request.model_config:
         raise BadInput(
             "--model-config goes with GluonNLP or random weights; Hugging Face ones bring their own"

@@ -9,18 +9,21 @@ from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, is_params_file, read_params
-from convertkit.sources import tracing
-from convertkit.sources.cards import Card, Variant
+from convertkit.runtime.schema import SettingOrigin
+from convertkit.sources import block_settings, evidence, tracing
+from convertkit.sources.cards import Card
 from convertkit.sources.exported import only_one
-from convertkit.sources.ledger import Ground, Ledger
-from convertkit.sources.model_settings import Settings
+from convertkit.sources.ledger import Ground, Ledger, Question
+from convertkit.sources.model_settings import Settings, flattened
 from convertkit.sources.own_heads import DenseHead, dense_head, with_known_prefix
 from convertkit.sources.recognition import Match, candidates, nearest_family
-from convertkit.sources.source import Assumption, Request, Source
+from convertkit.sources.source import Request, Source
+from convertkit.sources.text.labels import check_order, read_labels
 from convertkit.sources.tracing import Checkpoint
 
 _ZOO_FILE = re.compile(r"model(_mlm|_lm)?(-[0-9a-f]+)?\.params")
 _SHOWN = 6
+_TEXT_FILES = ("*vocab*", "*merges*", "*.model", "*.spiece", "tokenizer.json")
 
 
 def is_checkpoint(path: Path) -> bool:
@@ -29,14 +32,17 @@ def is_checkpoint(path: Path) -> bool:
     return path.is_file() and (path.suffix in (".params", ".states") or is_params_file(path))
 
 
-def stated_settings(card: Card, path: Path | None, ledger: Ledger) -> Settings:
+def stated_settings(
+    card: Card, path: Path | None, ledger: Ledger, origin: SettingOrigin = "user"
+) -> Settings:
     """The block's settings from --set, over 1.0's model.yml or a file of constructor keywords."""
     if path:
         document = read_yaml(path)
         section = document.get("MODEL", document)
         if not isinstance(section, dict):
             raise BadInput(f"{path}: MODEL must hold lines of `key: value`")
-        ledger.state(section, Ground("user", path.name))
+        used = {key: x for key, x in flattened(section).items() if not card.is_training_only(key)}
+        ledger.state(used, Ground(origin, path.name))
     return ledger.stated(card.takes)
 
 
@@ -61,50 +67,98 @@ def _arrays(file: Path) -> Arrays:
     return read_params(file)
 
 
-def _checkpoint(match: Match, file: Path, request: Request, named: Variant | None) -> Checkpoint:
-    config = request.model_config
+def _stated(match: Match, file: Path, request: Request) -> tuple[Settings, object]:
+    """The settings from the user or from a file beside the checkpoint, and where they are."""
+    card, config = match.card, request.model_config
     beside = sorted({x for glob in match.rules.config_files for x in file.parent.glob(glob)})
-    if not config and beside:
-        config = only_one(beside, file.parent, "settings", "--model-config")
-    where = config or f"{file}, with no --model-config"
-    settings, assumed = match.settings(
-        stated_settings(match.card, config, request.ledger), where, named
-    )
-    return Checkpoint(settings, match.arrays(), file.parent, assumed=assumed)
+    if config or not beside:
+        return stated_settings(card, config, request.ledger), config or f"{file}, with --set"
+    config = only_one(beside, file.parent, "settings", "--model-config")
+    return stated_settings(card, config, request.ledger, "file"), config
 
 
-def _parted(match: Match, file: Path) -> tuple[Match, DenseHead | None]:
+def _labels(left: evidence.Evidence, request: Request) -> dict[str, list[str]]:
+    """The labels that the script's files give, for the bundle's text settings."""
+    if not left.labels:
+        return {}
+    labels, ground = left.labels
+    if request.labels:
+        check_order(read_labels(request.labels), labels, ground.detail)
+    elif not request.ledger.is_known("labels"):  # --set labels=... stays unused, and is refused
+        request.ledger.record("labels", labels, ground)
+    return {"labels": labels}
+
+
+def _checkpoint(
+    found: evidence.Found,
+    own_head: DenseHead | None,
+    head: str,
+    request: Request,
+    zoo_name: str | None = None,
+) -> Checkpoint:
+    """Settles the settings. `zoo_name` is the zoo model that the user says the checkpoint is."""
+    match, ledger = found.body, request.ledger
+    left = evidence.gather(found, bool(request.labels) or not request.reads_text, ledger)
+    named = (zoo_name, Ground("user", f"the name {zoo_name}")) if zoo_name else left.model
+    given, where = _stated(match, found.file, request)
+    settings = block_settings.settled(match, head, given, where, named, ledger)
+    arrays = match.arrays()
+    if own_head:
+        settings, arrays = settings | own_head.settings(head, ledger), arrays | own_head.arrays
+    text = _labels(left, request) if head == found.head else {}
+    return Checkpoint(settings, arrays, found.file.parent, text=text, notes=left.notes)
+
+
+def _parted(match: Match, file: Path, saved: Arrays) -> tuple[evidence.Found, DenseHead | None]:
     """The checkpoint's body, and its head of dense layers if it has one."""
     try:
-        found = dense_head(match)
+        head = dense_head(match) if match.fits else None
     except BadInput as error:
         advice = tracing.FACTORY_ADVICE.format(file)
         raise BadInput(
             f"{file} has the body of {match.card.name}, but {error}.\n{advice}"
         ) from None
-    return found.body if found else match, found
+    if head:
+        return evidence.Found(file, saved, head.body, "classify", head.shapes), head
+    return evidence.Found(file, saved, match, match.head, []), None
 
 
-def _add_head(checkpoint: Checkpoint, found: DenseHead | None, head: str, ledger: Ledger) -> None:
-    if found:
-        checkpoint.settings |= found.settings(head, ledger)
-        checkpoint.arrays = (checkpoint.arrays or {}) | found.arrays
-
-
-def of_family(card: Card, variant: Variant, path: Path, request: Request, head: str) -> Checkpoint:
+def of_family(card: Card, path: Path, request: Request, head: str) -> Checkpoint:
     """The checkpoint given as the --weights of a catalog model."""
     file = _file(path, head, "--weights")
-    match = Match.of(card, with_known_prefix(_arrays(file), [card]))
+    saved = _arrays(file)
+    match = Match.of(card, with_known_prefix(saved, [card]))
     if not match.fits and (others := candidates(match.saved)):
         raise BadInput(
             f"{file} is a checkpoint of {others[0].card.name}, not of {card.name}. "
             f"It needs no name: convertkit convert {file}"
         )
-    by_zoo_name = request.source.strip().lower() != card.name
-    match, own_head = _parted(match, file) if match.fits else (match, None)
-    checkpoint = _checkpoint(match, file, request, variant if by_zoo_name else None)
-    _add_head(checkpoint, own_head, head, request.ledger)
-    return checkpoint
+    zoo_name = next((x for x in card.variants if x.lower() == request.source.strip().lower()), None)
+    return _checkpoint(*_parted(match, file, saved), head, request, zoo_name)
+
+
+def _family(matches: list[Match], file: Path, request: Request) -> Match:
+    """Chooses among the families that have these parameter names."""
+    ledger, by_name = request.ledger, {match.card.name: match for match in matches}
+    for name, match in by_name.items():
+        if evidence.model_in_name(match.card, file):
+            ledger.witness("family", name, Ground("file", f"the name {file.name}"))
+    if len(matches) == 1:
+        ledger.witness("family", matches[0].card.name, Ground("weights", "the weights"))
+    elif matches[0].is_zoo_model and not matches[1].is_zoo_model:
+        ground = Ground("only value", "the zoo's model with the same sizes")
+        ledger.witness("family", matches[0].card.name, ground)
+    has_text = (
+        request.vocab
+        or request.tokenizer
+        or any(any(file.parent.glob(glob)) for glob in _TEXT_FILES)
+    )
+    # Families of one architecture differ only in how they read text.
+    is_one_block = len({match.card.architecture for match in matches}) == 1
+    if is_one_block and not has_text and not ledger.is_known("family"):
+        return matches[0]
+    meaning = "These families' checkpoints have the same names. `convertkit list` describes them."
+    return by_name[ledger.decide("family", Question(list(by_name), meaning))]
 
 
 def _unknown(file: Path, saved: Arrays, request: Request) -> BadInput:
@@ -123,20 +177,15 @@ def load(request: Request, path: Path) -> Source:
     if request.weights:
         raise BadInput(f"{path} holds the weights itself, so it does not go with --weights")
     file = _file(path, request.head, "")
-    saved = with_known_prefix(_arrays(file))
-    if not (matches := candidates(saved)):
+    saved = _arrays(file)
+    if not (matches := candidates(with_known_prefix(saved))):
         raise _unknown(file, saved, request)
-    (match, own_head), others = _parted(matches[0], file), matches[1:]
-    checkpoint = _checkpoint(match, file, request, None)
+    found, own_head = _parted(_family(matches, file, request), file, saved)
+    match = found.body
+    head = tracing.chosen_head(match.card, request.head or found.head)
+    checkpoint = _checkpoint(found, own_head, head, request)
     checkpoint.settings |= match.rules.as_source
-    if others and not match.zoo_model():
-        rivals = " or ".join(other.card.name for other in others)
-        reason = f"its names; for {rivals}, give that as SOURCE and this file as --weights"
-        checkpoint.assumed.insert(0, Assumption("family", match.card.name, reason))
-    recognised = "classify" if own_head else match.head
-    head = tracing.chosen_head(match.card, request.head or recognised)
-    _add_head(checkpoint, own_head, head, request.ledger)
-    source = tracing.trace(file.name, match.card, head, checkpoint, request, str(file), recognised)
+    source = tracing.trace(file.name, match.card, head, checkpoint, request, str(file), found.head)
     if not request.head and "generate" in match.card.heads:
         source.notes.append(
             "This bundle gives scores. For one that writes text, add --head generate."

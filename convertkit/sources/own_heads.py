@@ -121,7 +121,7 @@ class DenseHead:
         if head not in ("classify", "tag"):
             return {}
         pooling, activation = None, "none"
-        has_pooler = "pooler.weight" in self.body.names.values()
+        has_pooler = self.body.has_pooler
         if head == "classify":
             choices = ["pooler", "first", "mean", "max"][not has_pooler :]
             pooling = ledger.decide("pooling", Question(choices, _POOLING))

@@ -13,10 +13,9 @@ import numpy as np
 from convertkit.errors import BadInput
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import natural_order
-from convertkit.sources.cards import Card, Variant, cards
+from convertkit.sources.cards import Card, cards
 from convertkit.sources.cards.checkpoint import Reading, Recognition
-from convertkit.sources.model_settings import Settings, flattened, merged, nested
-from convertkit.sources.source import Assumption
+from convertkit.sources.model_settings import Settings, flattened, merged
 
 
 def _matching(names: Iterable[str], glob: str) -> list[str]:
@@ -63,7 +62,8 @@ def _read(reading: Reading, arrays: Arrays) -> Any:
         return shapes
     if not shapes or not all(-len(shape) <= reading.axis < len(shape) for shape in shapes):
         return _read(reading.otherwise, arrays) if reading.otherwise else None
-    sizes = [shape[reading.axis] // reading.divide for shape in shapes]
+    per = reading.per and _read(reading.per, arrays)
+    sizes = [shape[reading.axis] // reading.divide // (per or 1) for shape in shapes]
     return sizes if reading.sizes else sum(sizes) if reading.total else sizes[0]
 
 
@@ -117,52 +117,34 @@ class Match:
         arrays = {name: self.saved[saved] for saved, name in self.names.items()}
         return read_settings(self.rules.reads, arrays)
 
-    def zoo_model(self) -> tuple[str, Variant, bool] | None:
-        """The zoo model with the same sizes, and whether its vocabulary size matches too."""
-        sizes, found = self.sizes, []
-        for name, variant in self.card.variants.items():
-            theirs = flattened(merged(self.card.config, variant.config))
-            keys = self.rules.zoo_sizes
-            if keys and all(sizes.get(key, theirs.get(key)) == theirs.get(key) for key in keys):
-                same = [key for key, value in sizes.items() if value == theirs.get(key)]
-                found.append(("vocab_size" in same, len(same), name, variant))
-        best = max(found, key=lambda entry: entry[:2], default=None)
-        return best and (best[2], best[3], best[0])
+    @property
+    def has_pooler(self) -> bool:
+        return "pooler.weight" in self.names.values()
 
-    def settings(
-        self, given: Settings, where: object, named: Variant | None = None
-    ) -> tuple[Settings, list[Assumption]]:
-        """Takes each setting from the weights, else the user, the zoo model or the card."""
-        sizes, stated = self.sizes, flattened(given)
-        for key in sizes.keys() & stated.keys():
-            if stated[key] is not None and stated[key] != sizes[key]:
-                raise BadInput(
-                    f"{where} sets {key}={stated[key]}, and the weights have {sizes[key]}"
-                )
-        if named:
-            variant, origin = named, "the model that was named"
-        elif zoo := self.zoo_model():
-            variant, origin = zoo[1], f"the zoo's {zoo[0]}, which has the same sizes"
-        else:
-            variant, origin = Variant(), "the script's default"
-        told = self.rules.reads.keys() | stated.keys()
-        assumed = [
-            Assumption(key, value, origin)
-            for key, value in flattened(merged(self.card.config, variant.config)).items()
-            if key not in told and (value is not None or key in self.card.nullable)
-        ]
-        return self.card.settings(where, variant.config, given, nested(sizes)), assumed
+    def _zoo_sizes(self, name: str) -> Settings:
+        return flattened(merged(self.card.config, self.card.variants[name].config))
+
+    def zoo_models(self) -> list[str]:
+        """The zoo models with the same sizes, apart from that of the vocabulary. Closest first."""
+        sizes, keys, same = self.sizes, self.rules.zoo_sizes, {}
+        for name in self.card.variants if keys else ():
+            theirs = self._zoo_sizes(name)
+            if all(sizes.get(key, theirs.get(key)) == theirs.get(key) for key in keys):
+                same[name] = sum(value == theirs.get(key) for key, value in sizes.items())
+        return sorted(same, key=lambda name: -same[name])
+
+    @property
+    def is_zoo_model(self) -> bool:
+        """Whether a zoo model has the same sizes, and a vocabulary of the same size too."""
+        vocabularies = (self._zoo_sizes(name).get("vocab_size") for name in self.zoo_models())
+        return self.sizes.get("vocab_size") in vocabularies
 
 
 def candidates(saved: Arrays) -> list[Match]:
     """The families that fit, likeliest first. Several fit if they share parameter names."""
     matches = (Match.of(card, saved) for card in cards() if card.checkpoint)
-
-    def likeness(match: Match) -> int:
-        zoo = match.zoo_model()
-        return 1 + zoo[2] if zoo else 0
-
-    return sorted((match for match in matches if match.fits), key=likeness, reverse=True)
+    fitting = [match for match in matches if match.fits]
+    return sorted(fitting, key=lambda match: (not match.is_zoo_model, not match.zoo_models()))
 
 
 def _pattern(name: str) -> str:

@@ -14,9 +14,10 @@ from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.graph.specs import InputSpec
 from convertkit.graph.symbol import read_graph
 from convertkit.sources.cards import Card, cards
+from convertkit.sources.generation_settings import settle_generation
 from convertkit.sources.ledger import Ground, Ledger
 from convertkit.sources.model_settings import Settings
-from convertkit.sources.source import Assumption, Request, Role, Source, Traced
+from convertkit.sources.source import Request, Role, Source, Traced
 from convertkit.sources.text import attach_text
 from convertkit.tracer.client import JobFailed, run_job
 
@@ -38,7 +39,7 @@ class Checkpoint:
     folder: Path | None = None  # where a GluonNLP checkpoint's vocabulary may lie
     hub_folder: Path | None = None  # that of a Hugging Face model
     text: dict[str, Any] = field(default_factory=dict)
-    assumed: list[Assumption] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def shrunk(card: Card, settings: Settings) -> Settings:
@@ -132,10 +133,12 @@ def trace(
         raise BadInput(f"{where}: {error}{advice}") from None
     source = _source(name, card, job, answer)
     source.python, source.ledger = request.python, request.ledger
-    source.text, source.assumed = checkpoint.text, checkpoint.assumed
+    source.text, source.notes = checkpoint.text, checkpoint.notes
     if answer["spare"]:
         source.notes.append(f"Unused by the {head} head: {', '.join(answer['spare'])}")
     attach_text(source, request, checkpoint.folder, checkpoint.hub_folder)
+    if head == "generate" and checkpoint.folder:
+        settle_generation(source)
     return source
 
 

@@ -8,7 +8,7 @@ import pytest
 import convertkit
 from convertkit.graph.params import write_arrays
 from convertkit.runtime.generation.translation import TranslationSearch, resolve_translation
-from tests.conftest import STACK
+from tests.conftest import STACK, convert_stock
 from tests.graphs import launches
 
 BOS, EOS = 2, 3
@@ -177,13 +177,13 @@ def test_gnmt_equals_plain_numpy(tmp_path, head, kinds, layers, verify):
     write_arrays(tmp_path / "model.params", plain.weights.items())
     (tmp_path / "settings.yml").write_text(json.dumps(settings))
     options = {"head": head, "verify": verify, "model_config": tmp_path / "settings.yml"}
-    model = convertkit.load(convertkit.convert(tmp_path, output=tmp_path / "out", **options))
+    model = convertkit.load(convert_stock(tmp_path, output=tmp_path / "out", **options))
     (logits,) = model(source, target, lengths, target_lengths)
     for got, rows in zip(logits, want, strict=True):
         np.testing.assert_allclose(got[: len(rows)], rows, 1e-4, 1e-4)
     if head == "generate":
-        assumed = {x["setting"]: x["value"] for x in model.manifest["source"]["assumed"]}
-        assert assumed == DEFAULTS
+        stated = [x for x in model.manifest["source"]["settings"] if x["origin"] == "user"]
+        assert DEFAULTS.items() <= {x["setting"]: x["value"] for x in stated}.items()
         assert model.generate(sources, max_length=8, num_return_sequences=4) == [
             plain_translation(plain, x, 4, 8) for x in sources
         ]

@@ -73,24 +73,6 @@ def test_names_tell_the_family_and_the_head(shapes, families, head):
 
 
 @pytest.mark.parametrize(
-    ("sizes", "heads", "activation", "origin"),
-    [
-        ((12, 8, 1, 20, 10), 12, "gelu", "the script's default"),
-        ((1024, 4096, 24, 28996, 512), 16, "gelu", "bert_24_1024_16"),
-        ((768, 3072, 12, 28996, 512), 12, "gelu", "bert_12_768_12"),
-        ((768, 3072, 12, 18000, 513), 12, "relu", "ernie_12_768_12"),
-    ],
-)
-def test_each_assumed_setting_has_its_origin(sizes, heads, activation, origin):
-    (match,) = candidates(arrays(old_bert("", *sizes)))
-    settings, assumed = match.settings({"layer_norm_eps": 0.1}, "settings.yml")
-    assert (settings["num_heads"], settings["activation"]) == (heads, activation)
-    assert (settings["units"], settings["layer_norm_eps"]) == (sizes[0], 0.1)
-    assert [x.setting for x in assumed] == ["num_heads", "activation", "release"]
-    assert all(origin in x.origin for x in assumed)
-
-
-@pytest.mark.parametrize(
     ("shapes", "settings", "cause"),
     [
         (CLASSIFIER, "num_layers: 3", "num_layers=3, and the weights have 1"),
@@ -104,12 +86,6 @@ def test_a_contradicted_or_unimplemented_setting_is_named(tmp_path, shapes, sett
     (tmp_path / "settings.yml").write_text(settings)
     checkpoint = save(tmp_path / "model.params", shapes)
     refused(checkpoint, tmp_path, cause, model_config=tmp_path / "settings.yml")
-
-
-@pytest.mark.parametrize(("sizes", "eps"), [((12, 8, 1), 1e-12), ((768, 3072, 6), 1e-5)])
-def test_the_zoos_distilbert_has_an_epsilon_of_its_own(sizes, eps):
-    match = candidates(arrays(old_bert("", *sizes, types=False)))[0]
-    assert match.settings({}, "settings.yml")[0]["layer_norm_eps"] == eps
 
 
 def test_a_head_that_the_weights_contradict(tmp_path):

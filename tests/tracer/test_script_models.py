@@ -7,6 +7,7 @@ import pytest
 
 import convertkit
 from convertkit.graph.params import write_arrays
+from tests.conftest import convert_stock
 
 pytestmark = pytest.mark.slow
 UNITS, HEADS, VOCAB = 12, 3, 30
@@ -41,7 +42,7 @@ class Weights(dict):
         write_arrays(folder / "model.params", self.items())
         (folder / "settings.yml").write_text(json.dumps(settings))
         options = {"model_config": folder / "settings.yml", "verify": False}
-        bundle = convertkit.convert(folder / "model.params", output=folder / "out", **options)
+        bundle = convert_stock(folder / "model.params", output=folder / "out", **options)
         return convertkit.load(bundle)
 
 

@@ -1,7 +1,7 @@
 """Model cards: the YAML files in `models/`, which hold all that is known of a model family.
 
-`card.py` documents a card's fields, `checkpoint.py` and `huggingface.py` its two largest sections,
-and `reading.py` how one card extends another.
+`card.py` documents a card's fields, and `reading.py` how one card extends another. Each other
+module documents the section of its name.
 """
 
 from __future__ import annotations

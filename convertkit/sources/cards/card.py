@@ -10,6 +10,8 @@ import pydantic
 from convertkit.config.settings import validated
 from convertkit.sources.cards.checkpoint import Recognition
 from convertkit.sources.cards.huggingface import HuggingFace
+from convertkit.sources.cards.scripts import Script
+from convertkit.sources.cards.unsaved import Unsaved
 from convertkit.sources.model_settings import (
     SCHEMAS,
     Schema,
@@ -30,6 +32,8 @@ class Variant(pydantic.BaseModel, extra="forbid"):
 
     weights: str | None = None  # the id of the same model on Hugging Face
     config: Settings = {}  # its changes to the card's `config`
+    # By data set, what `key_biases` of evidence/releases.py gives for the pretrained weights.
+    key_biases: dict[str, dict[str, list[float]]] = {}
 
 
 class TextStyle(pydantic.BaseModel, extra="forbid"):
@@ -54,6 +58,7 @@ class Generation(pydantic.BaseModel, extra="forbid"):
     search: Literal["transformers", "gluonnlp"] = "transformers"
     defaults: dict[str, int | float] = {}  # by option; token ids are those of the usual vocabulary
     special: dict[str, str] = {}  # options that a given vocabulary settles, as in eos_token_id: eos
+    zoo_vocabularies: list[int] = []  # the sizes of those that have the default token ids
 
 
 class GetModel(pydantic.BaseModel, extra="forbid"):
@@ -86,6 +91,9 @@ class Card(pydantic.BaseModel, extra="forbid"):
 
     variants: dict[str, Variant] = {}  # by zoo name
     checkpoint: Recognition | None = None
+    unsaved: Unsaved = Unsaved()
+    scripts: dict[str, Script] = {}  # by the script's name
+    tasks: dict[str, list[str]] = {}  # the scripts' labels, by task in lower case; none for a score
     huggingface: HuggingFace | None = None
     get_model: GetModel = GetModel()
     text: TextStyle = TextStyle()
@@ -102,7 +110,10 @@ class Card(pydantic.BaseModel, extra="forbid"):
         key = name.partition(".")[0]
         if key == "pooling":  # the embed head's is a list, and a classifier's is the ledger's
             return isinstance(value, list)
-        return key in self._schema.model_fields or self._schema.is_training_only(key)
+        return key in self._schema.model_fields or self.is_training_only(key)
+
+    def is_training_only(self, name: str) -> bool:
+        return self._schema.is_training_only(name.rpartition(".")[2])
 
     def settings(self, where: object, *changes: Settings) -> Settings:
         """`config` with the changes applied in order, and checked. An error names `where`."""

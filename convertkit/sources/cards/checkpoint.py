@@ -13,6 +13,7 @@ class Reading(pydantic.BaseModel, extra="forbid"):
     size: str | None = None  # the first match's size along `axis`, divided by `divide`
     axis: int = 0
     divide: int = 1
+    per: Reading | None = None  # that size is divided by this one too
     sizes: str | None = None  # each match's size along `axis`
     total: str | None = None  # the sum of those sizes
     names: str | None = None  # the names that match

@@ -22,3 +22,13 @@ def read_labels(given: Sequence[str]) -> list[str]:
     if twice := [label for label, count in Counter(labels).items() if count > 1]:
         raise BadInput(f"--labels names '{twice[0]}' twice")
     return labels
+
+
+def check_order(given: Sequence[str], trained: Sequence[str], evidence: str) -> None:
+    """Refuses labels that are the training script's own names, but not in its order."""
+    ours, theirs = ([label.lower() for label in labels] for labels in (given, trained))
+    if ours != theirs and sorted(ours) == sorted(theirs):
+        raise BadInput(
+            f"--labels has the model's labels in another order. By {evidence}, it was trained "
+            f"with {','.join(trained)}. Leave --labels out to use those."
+        )
