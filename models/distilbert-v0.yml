@@ -61,6 +61,11 @@ unsaved:
 text: {pieces: wordpiece, cleanup: split-punctuation, single: cls $A sep, pair: cls $A sep $B sep}
 get_model: {extends: bert-v0, names: [distilbert_*]}
 
+# `key_biases` are from the same pretrained weights on Hugging Face.
 variants:
   distilbert_6_768_12:
     config: {layer_norm_eps: 1.0e-05}
+    key_biases:
+      distilbert_book_corpus_wiki_en_uncased:
+        v0.9: [0.4041529, -0.5878712, 0.3157097, 0.1916557, 0.3205402, -0.0517243, -0.1289256, 0.0999012]
+        v0.10: [-0.0007801, -0.0006589, -0.0001057, 0.0011914, -0.0018013, -0.0027494, -0.0007820, 0.0025869]

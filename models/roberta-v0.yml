@@ -70,7 +70,16 @@ get_model:
   keywords: {use_decoder: false}
   locked: [num_layers, units, hidden_size, num_heads, max_length, embed_size]
 
+# `key_biases` are from the same pretrained weights on Hugging Face.
 variants:
-  roberta_12_768_12: {}
+  roberta_12_768_12:
+    key_biases:
+      openwebtext_ccnews_stories_books_cased:
+        v0.9: [0.0590210, 0.1398926, 0.1650391, -0.0078278, 0.1975098, 0.0667114, -0.1630859, -0.1660156]
+        v0.10: [0.0001233, 0.0000355, -0.0000543, 0.0000526, 0.0001979, 0.0000873, 0.0000358, -0.0000340]
   roberta_24_1024_16:
     config: {units: 1024, hidden_size: 4096, num_heads: 16, num_layers: 24}
+    key_biases:
+      openwebtext_ccnews_stories_books_cased:
+        v0.9: [-0.0417175, -0.0571899, 0.0947876, 0.0049095, -0.0203400, 0.0475769, 0.0866699, 0.0903931]
+        v0.10: [-0.0000203, 0.0000000, -0.0324097, 0.0000006, 0.0000000, -0.0000212, -0.0000211, -0.0340271]

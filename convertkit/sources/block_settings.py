@@ -61,7 +61,7 @@ def _asked(name: str, rule: Asked, zoo: _Zoo, sizes: Settings, ledger: Ledger) -
         ledger.witness(name, zoo.values[name], zoo.ground)
     choices = rule.choices
     if rule.divides:
-        choices = _divisors(sizes.get(rule.divides, zoo.values[rule.divides]), zoo.values[name])
+        choices = _divisors((zoo.values | sizes)[rule.divides], zoo.values[name])
     return ledger.decide(name, Question(choices, rule.meaning), Any)
 
 
