@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -136,7 +136,11 @@ def trace(
     source.text, source.notes = checkpoint.text, checkpoint.notes
     if answer["spare"]:
         source.notes.append(f"Unused by the {head} head: {', '.join(answer['spare'])}")
-    attach_text(source, request, checkpoint.folder, checkpoint.hub_folder)
+    if tokenizer := card.text.foreign_tokenizer:
+        source.takes_no_text(f"Its script splits text with {tokenizer}, which a bundle lacks.")
+        attach_text(source, replace(request, vocab=None, vocab_order=None, tokenizer=None))
+    else:
+        attach_text(source, request, checkpoint.folder, checkpoint.hub_folder)
     if head == "generate" and checkpoint.folder:
         settle_generation(source)
     return source

@@ -116,7 +116,7 @@ def main(top):
 
     mx.random.seed(0)
     awd, standard = nlp.model.train.AWDRNN, nlp.model.train.StandardRNN
-    transformer(folder("transformer-averaged"), True, num_heads=3, dropout=0.1)
+    transformer(folder("transformer-averaged"), True, num_heads=3, scaled=True, dropout=0.1)
     transformer(folder("transformer-plain"), False, num_heads=2, scaled=False, use_residual=False)
     language_model(folder("awd-gru"), awd("gru", 23, 6, 10, 2, False, drop_i=0), "fused")
     language_model(folder("awd-averaged"), awd("lstm", 23, 6, 10, 2, True), "averaged")

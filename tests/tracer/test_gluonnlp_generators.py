@@ -9,6 +9,7 @@ import pytest
 
 import convertkit
 from convertkit.tracer.environments import GLUONNLP_0
+from tests.conftest import convert_stock
 from tests.graphs import launches
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
@@ -27,9 +28,7 @@ def saved(tmp_path_factory):
 
 def converted(folder, output, **options):
     settings = folder / "settings.yml"
-    return convertkit.load(
-        convertkit.convert(folder, model_config=settings, output=output, **options)
-    )
+    return convertkit.load(convert_stock(folder, model_config=settings, output=output, **options))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,7 @@ def test_generation_token_for_token(saved, tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "settings", "message"),
     [
-        ("relu", {}, "set it to rnn_relu or rnn_tanh"),
+        ("relu", {}, "mode: rnn_tanh . rnn_relu"),
         ("awd-gru", {"mode": "lstm"}, "mode=lstm is set, and the weights have gru"),
         ("transformer-plain", {"attention_cell": "mlp"}, "attention_cell"),
     ],

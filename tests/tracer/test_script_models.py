@@ -194,3 +194,19 @@ def test_conditional_squad_on_mobilebert(tmp_path):
     same(model(IDS, TYPES, LENGTHS, allowed), expected)
     with pytest.raises(convertkit.BadInput, match=r"seq is 4 .* bounds 5\.\.9"):
         model(IDS[:, :4], TYPES[:, :4], [4, 4], allowed[:, :4])
+
+
+@pytest.mark.parametrize("use_mean_pool", [True, False])
+def test_the_sentiment_lstm_pools_the_valid_states(tmp_path, use_mean_pool):
+    w, cell = Weights(), "encoder._unfused.0"
+    hidden, memory, states = np.zeros((2, 5)), np.zeros((2, 5)), []
+    for x in w("embedding.0.weight", VOCAB, 4)[IDS.T]:
+        gates = x @ w(f"{cell}.i2h_weight", 20, 4).T + hidden @ w(f"{cell}.h2h_weight", 20, 5).T
+        gates = gates + w(f"{cell}.i2h_bias", 20) + w(f"{cell}.h2h_bias", 20)
+        admit, keep, _, emit = np.split(1 / (1 + np.exp(-gates)), 4, -1)
+        memory = keep * memory + admit * np.tanh(gates[:, 10:15])
+        states.append(hidden := emit * np.tanh(memory))
+    valid = [row[:n] for row, n in zip(np.stack(states, 1), LENGTHS, strict=True)]
+    pooled = np.stack([x.mean(0) if use_mean_pool else x[-1] for x in valid])
+    expected = w.dense("output.1", pooled, 1)
+    same(w.compiled(tmp_path, use_mean_pool=use_mean_pool)(IDS.T.copy(), LENGTHS), [expected])

@@ -48,6 +48,7 @@ class TextStyle(pydantic.BaseModel, extra="forbid"):
     cleanup: Cleanup | None = None
     pad_to: str | None = None  # the setting that holds the length to which every text is padded
     renumbers_pieces: bool = False  # the model's ids are not SentencePiece's own
+    foreign_tokenizer: str | None = None  # the script's, if no bundle can hold it
     null_tag: str | None = None  # a tag that only pads, and is never the answer
     reorders_vocabulary: bool = False  # the zoo's rows are not those of Google's vocab.txt
 
