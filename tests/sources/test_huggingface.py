@@ -54,7 +54,11 @@ def softmax(x):
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 
 
-def states(w, ids):
+def gelu(x):
+    return x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
+
+
+def states(w, ids, activation=gelu):
     def norm(name, x):
         return (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True) * w[f"{name}.weight"] + w[
             f"{name}.bias"
@@ -69,8 +73,7 @@ def states(w, ids):
     x = norm(
         f"{LAYER}.sa_layer_norm", x + linear(w, f"{LAYER}.attention.out_lin", mixed.reshape(-1, 8))
     )
-    hidden = linear(w, f"{LAYER}.ffn.lin1", x)
-    hidden = hidden * (1 + np.vectorize(math.erf)(hidden / math.sqrt(2))) / 2
+    hidden = activation(linear(w, f"{LAYER}.ffn.lin1", x))
     return norm(f"{LAYER}.output_layer_norm", x + linear(w, f"{LAYER}.ffn.lin2", hidden))
 
 
@@ -117,8 +120,48 @@ def test_sentence_transformers_pool_project_and_normalize(tmp_path):
         pooled = [x[0], x.max(0), x.mean(0), x.sum(0) / len(x) ** 0.5, weighted, x[-1]]
         want = np.tanh(last["linear.weight"] @ np.concatenate(pooled))
         assert result["embedding"] == pytest.approx(want / np.linalg.norm(want), abs=1e-5)
-    with pytest.raises(convertkit.BadInput, match="11 tokens, and the model takes 10"):
-        model.predict("a " * 9)
+    whole, cut = model.predict(["a " * 8, "a " * 30])
+    assert cut == {"embedding": pytest.approx(whole["embedding"], abs=1e-6), "truncated": True}
+
+
+ELECTRA_NAMES = {
+    "distilbert.transformer": "electra.encoder",
+    "distilbert": "electra",
+    **{f"{x[0]}_lin": f"self.{x}" for x in ("query", "key", "value")},
+    "out_lin": "output.dense",
+    "sa_layer_norm": "attention.output.LayerNorm",
+    "ffn.lin1": "intermediate.dense",
+    "ffn.lin2": "output.dense",
+    "output_layer_norm": "output.LayerNorm",
+}
+
+
+def test_electras_generator_keeps_its_own_gelu(tmp_path):
+    head = {"generator_predictions.dense": (8, 8), "generator_predictions.LayerNorm": (8,)}
+    w = distilbert(tmp_path, "", head)
+    saved = {
+        "electra.embeddings.token_type_embeddings.weight": np.zeros((2, 8), np.float32),
+        "generator_lm_head.bias": np.arange(len(TOKENS), dtype=np.float32),
+    }
+    for name, value in w.items():
+        for old, new in ELECTRA_NAMES.items():
+            name = name.replace(old, new)
+        saved[name] = value
+    safetensors.numpy.save_file(saved, tmp_path / "model.safetensors")
+    config = {
+        **{"model_type": "electra", "architectures": ["ElectraForMaskedLM"], "hidden_act": "relu"},
+        **{"hidden_size": 8, "embedding_size": 8, "intermediate_size": 12, "type_vocab_size": 2},
+        **{"num_attention_heads": 2, "num_hidden_layers": 1, "max_position_embeddings": 16},
+    }
+    write(tmp_path / "config.json", config | {"vocab_size": len(TOKENS)})
+    ids = np.int32(IDS[:1])
+    (got,) = converted(tmp_path)(ids, ids * 0, np.int32([ids.size]))
+
+    x = gelu(linear(w, "generator_predictions.dense", states(w, IDS[0], lambda x: x.clip(0))))
+    scale, shift = (w[f"generator_predictions.LayerNorm.{part}"] for part in ("weight", "bias"))
+    x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True) * scale + shift
+    want = x @ w["distilbert.embeddings.word_embeddings.weight"].T + saved["generator_lm_head.bias"]
+    np.testing.assert_allclose(got[0], want, atol=1e-4)
 
 
 def test_the_weights_are_those_that_transformers_would_read(tmp_path):

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import NonNegativeInt
+
 from convertkit.errors import BadInput
 from convertkit.runtime.generation import stored
+from convertkit.runtime.generation.options import GENERATION_KEYS, check_value
 from convertkit.sources import hub
 from convertkit.sources.cards import Card
 from convertkit.sources.cards.huggingface import HuggingFace
@@ -22,12 +25,13 @@ from convertkit.sources.huggingface.settings import translate
 from convertkit.sources.huggingface.transforms import transform
 from convertkit.sources.huggingface.weight_names import renamed
 from convertkit.sources.ledger import Ledger
-from convertkit.sources.model_settings import merged, nested
+from convertkit.sources.model_settings import Settings, merged, nested
 from convertkit.sources.recognition import read_settings
 from convertkit.sources.tracing import Checkpoint
 
+_ADAPTER = "adapter_config.json"
 _FILES = (
-    *("generation_config.json", weights.WHOLE, weights.INDEX, *hub.TOKENIZER_FILES),
+    *("generation_config.json", _ADAPTER, weights.WHOLE, weights.INDEX, *hub.TOKENIZER_FILES),
     *(MODULES, READING_CONFIG, WHOLE_CONFIG, "[0-9]_*/config.json", f"[0-9]_*/{weights.WHOLE}"),
 )
 # Both heads call their layer `classifier`, so only the class tells what it labels.
@@ -89,18 +93,30 @@ class Folder:
         head = heads[max(endings, key=len)] if endings else None
         return "embed" if head in ("features", "lm") and (self.path / MODULES).is_file() else head
 
-    def _generation(self, ledger: Ledger, head: str) -> dict[str, Any]:
+    def _generation(self, ledger: Ledger, head: str, vocabulary: int) -> dict[str, Any]:
         """The defaults for generation. Older models keep those in config.json."""
         own = self.path / "generation_config.json"
         values = hub.read_json(own) if own.is_file() else stored.from_model_config(self.config)
         if head == "generate":
-            values |= ledger.stated(lambda key, _: key in values or stored.is_option(key))
+            stated = ledger.stated(
+                lambda key, value: stored.is_option(key) or (key in values and value is None)
+            )
+            for key, value in stated.items():
+                if key in GENERATION_KEYS and value is not None:
+                    check_value(key, value, vocabulary)
+            values |= stated
         read = stored.from_generation_config if own.is_file() else stored.from_model_config
         return read(values)
 
-    def _text(self, config: Keys, head: str, classes: int) -> dict[str, Any]:
+    def _text(self, config: Keys, head: str, settings: Settings) -> dict[str, Any]:
         """How texts are read and answered, beyond what the tokenizer's files say."""
-        text: dict[str, Any] = {"generation": self._generation(config.ledger, head)}
+        generation = self._generation(config.ledger, head, settings["vocab_size"])
+        text: dict[str, Any] = {"generation": generation}
+        classes = settings["num_classes"]
+        if head != "generate" and self._rules.fixed.get("is_encoder_decoder"):
+            start = config.setting("decoder_start_token_id", None, NonNegativeInt | None)
+            if start is not None:
+                text["decoder_start"] = start
         if head in _LABELLED:
             text["labels"] = scores.labels(config, classes)
         whole = Keys.of(self.path / WHOLE_CONFIG, config.ledger)
@@ -112,7 +128,8 @@ class Folder:
             if problem := scores.problem(config, activation, classes):
                 text["problem"] = problem
         if is_of_sentences:
-            text |= sentence_transformers.read_text_settings(self.path, whole, head)
+            positions = settings.get("max_length") or settings["max_src_length"]
+            text |= sentence_transformers.read_text_settings(self.path, whole, head, positions)
         return text
 
     def _check_fits(self, card: Card, head: str) -> None:
@@ -120,6 +137,11 @@ class Folder:
         if self.card is None or self.card.architecture != card.architecture:
             kind = self.config.get("model_type")
             raise BadInput(f"{where} describes a '{kind}' model, not {card.architecture}")
+        if (self.path / _ADAPTER).is_file():
+            raise BadInput(
+                f"{self.path} has an {_ADAPTER}, and adapters are not implemented. Merge it into "
+                "the weights with PEFT's merge_and_unload, and save the model to another folder."
+            )
         if head != self.head and {head, self.head} == _LABELLED.keys():
             raise BadInput(
                 f"{where} describes a {self.kind}, which labels {_LABELLED[str(self.head)]}. "
@@ -140,6 +162,6 @@ class Folder:
             pooling = sentence_transformers.read_pooling(self.path, config.ledger)
             changes |= {"pooling": pooling.modes, "after_pooling": pooling.steps}
             arrays |= pooling.arrays
-        text = self._text(config, head, changes.get("num_classes", 0))
         settings = card.settings(config.path, changes) | rules.constants
+        text = self._text(config, head, settings)
         return Checkpoint(settings, arrays, hub_folder=self.path, text=text)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import PositiveInt
+import pydantic
 
 from convertkit.errors import BadInput
 from convertkit.graph.params import Arrays
@@ -41,6 +41,7 @@ _TASKS = {
     "embed": ("feature-extraction", "last_hidden_state", "token_embeddings"),
     "classify": ("sequence-classification", "logits", "scores"),
 }
+_Limit = Annotated[int | float, pydantic.Field(ge=1)]  # 1e30 stands for none
 _KEYWORDS = "model_args model_kwargs tokenizer_args processor_kwargs config_args config_kwargs"
 
 
@@ -126,20 +127,22 @@ def _check_whole(whole: Keys, head: str) -> None:
     whole.refuse_others(fixed, ["__version__", "similarity_fn_name", "keep_in_fp32_modules"])
 
 
-def read_text_settings(folder: Path, whole: Keys, head: str) -> dict[str, Any]:
+def _max_len(reading: Keys, positions: int) -> int:
+    """sentence-transformers cuts every text: at its own limit, or else at the tokenizer's."""
+    tokenizer = Keys.of(reading.path.with_name("tokenizer_config.json"), reading.ledger)
+    limits = (reading, "max_seq_length"), (tokenizer, "model_max_length"), (tokenizer, "max_len")
+    for keys, key in limits:
+        if limit := keys.setting(key, None, _Limit | None):
+            return int(min(limit, positions))
+    return positions
+
+
+def read_text_settings(folder: Path, whole: Keys, head: str, positions: int) -> dict[str, Any]:
     """Where texts are cut, and whether they are lower-cased before the tokenizer reads them."""
     _check_whole(whole, head)
-    ledger, text = whole.ledger, {}
+    ledger = whole.ledger
     reading = Keys.of(min(folder.glob(READING_CONFIG), default=folder / READING_CONFIG), ledger)
-    tokenizer = Keys.of(folder / "tokenizer_config.json", ledger)
-    for keys, key in (
-        (reading, "max_seq_length"),
-        (tokenizer, "model_max_length"),
-        (tokenizer, "max_len"),
-    ):
-        if longest := keys.setting(key, None, PositiveInt | float | None):
-            text["longest"] = int(min(longest, 2**31))  # 1e30 stands for "no limit"
-            break
+    text: dict[str, Any] = {"max_len": _max_len(reading, positions)}
     if reading.get("do_lower_case", False, bool):
         text["lower"] = reading.setting("do_lower_case")
     task, output, name = _TASKS[head]

@@ -6,12 +6,12 @@ tokenizer_config.json has `added_tokens_decoder`, Transformers takes none from t
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import pydantic
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, CompiledTokenizer, Tokenizer
 
 from convertkit.errors import BadInput
 from convertkit.sources import hub
@@ -62,16 +62,17 @@ class Tokens:
     def content(self, role: str) -> str | None:
         return self.named[role].content if role in self.named else None
 
-    def add_to(self, tokenizer: Tokenizer, where: object) -> None:
+    def add_to(self, tokenizer: Tokenizer, held: Iterable[str]) -> None:
+        """`held` is the tokenizer's own added tokens, which only a numbered one replaces."""
         named = {token.content for token in self.named.values()}
-        held = {token.content for token in tokenizer.compile().added_tokens.values()}
         wanted = {token.content: token for token in self.numbered}
-        held.update(wanted)
+        known = {*held, *wanted}
         wanted |= {
-            x.content: x for x in (*self.named.values(), *self.extra) if x.content not in held
+            x.content: x for x in (*self.named.values(), *self.extra) if x.content not in known
         }
         tokenizer.add_tokens([x.added(x.content in named) for x in wanted.values() if x.content])
-        compiled = tokenizer.compile()
+
+    def check_ids(self, compiled: CompiledTokenizer, where: object) -> None:
         for token in self.numbered:
             found = compiled.token_to_id(token.content)
             if token.content and token.id not in (None, found):

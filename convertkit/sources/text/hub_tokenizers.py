@@ -5,9 +5,8 @@ from __future__ import annotations
 import codecs
 import json
 from pathlib import Path
-from typing import Any
 
-from tokenizers import Tokenizer, models, normalizers, processors
+from tokenizers import CompiledTokenizer, Tokenizer, normalizers, processors
 
 from convertkit.errors import BadInput
 from convertkit.sources import hub
@@ -126,7 +125,7 @@ def _ends(config: Keys, saved: Saved, tokens: Tokens) -> tuple[str, str]:
     return " ".join(single), " ".join(single + second)
 
 
-def _template(text: str, tokens: Tokens, ids: Any, where: Path) -> list[Part]:
+def _template(text: str, tokens: Tokens, ids: CompiledTokenizer, where: Path) -> list[Part]:
     parts: list[Part] = []
     for word in text.split():
         name, _, kind = word.partition(":")
@@ -153,11 +152,11 @@ def _saved_templates(saved: Saved) -> list[list[Part]]:
 
 
 def _templates(
-    kind: TokenizerClass, saved: Saved, config: Keys, tokens: Tokens, tokenizer: Tokenizer
+    kind: TokenizerClass, saved: Saved, config: Keys, tokens: Tokens, ids: CompiledTokenizer
 ) -> list[list[Part]]:
     if kind.keeps_saved_templates and (templates := _saved_templates(saved)):
         return templates
-    ids, texts = tokenizer.compile(), kind.templates or _ends(config, saved, tokens)
+    texts = kind.templates or _ends(config, saved, tokens)
     return [_template(text, tokens, ids, config.path) for text in texts]
 
 
@@ -181,15 +180,13 @@ def _as_the_model_sees(
     return templates
 
 
-def _note_text_settings(tokenizer: Tokenizer, config: Keys, tokens: Tokens, source: Source) -> None:
+def _note_text_settings(saved: Saved, config: Keys, source: Source) -> None:
     if config.get("split_special_tokens", False, bool):
         source.text["literal_specials"] = config.setting("split_special_tokens")
     # Transformers spares byte pairs the clean-up, unless the second key insists.
-    applies = config.get(_CLEAN_UP_BPE, False, bool) or not isinstance(tokenizer.model, models.BPE)
+    applies = config.get(_CLEAN_UP_BPE, False, bool) or saved.kind != "BPE"
     if config.get(_CLEAN_UP, False, bool | None) and applies:
         source.text["clean_up_spaces"] = config.setting(_CLEAN_UP)
-    if mask := tokens.content("mask"):
-        source.text["special"] = {"mask": tokenizer.compile().token_to_id(mask)}
 
 
 def _lower_first(tokenizer: Tokenizer, source: Source) -> Tokenizer:
@@ -204,10 +201,10 @@ def _lower_first(tokenizer: Tokenizer, source: Source) -> Tokenizer:
     return tokenizer
 
 
-def from_folder(folder: Path, source: Source, is_models_own: bool = True) -> Tokenizer | None:
+def from_folder(folder: Path, source: Source, is_for_transformers: bool = True) -> Tokenizer | None:
     """The folder's tokenizer, or None if it has no vocabulary.
 
-    A tokenizer that is lent to another model keeps its token types, which that model may need.
+    One that is lent to a GluonNLP model keeps its token types, as GluonNLP's scripts pass them.
     """
     if not (found := read_saved(folder)):
         return None
@@ -215,18 +212,22 @@ def from_folder(folder: Path, source: Source, is_models_own: bool = True) -> Tok
     kind, saved = _chosen_class(config, found)
     try:
         added = saved.document.get("added_tokens") or []
-        tokens = hub_added_tokens.gather(config, added, kind.named, kind.extra(config))
-        steps = kind.steps(saved, config, tokens)
         side = (saved.document.get("truncation") or {}).get("direction", "Right").lower()
+        tokens = hub_added_tokens.gather(config, added, kind.named, kind.extra(config))
+        steps: Part = {"version": "1.0"} | kind.steps(saved, config, tokens)
+        tokenizer = _parsed(json.dumps(steps), saved.path)
+        tokens.add_to(tokenizer, [token["content"] for token in steps.get("added_tokens") or ()])
+        ids = tokenizer.compile()
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise BadInput(f"{saved.path} is malformed: {error}") from None
-    tokenizer = _parsed(json.dumps({"version": "1.0"} | steps), saved.path)
-    tokens.add_to(tokenizer, folder)
-    templates = _templates(kind, saved, config, tokens, tokenizer)
-    if is_models_own:
+    tokens.check_ids(ids, folder)
+    templates = _templates(kind, saved, config, tokens, ids)
+    if is_for_transformers:
         templates = _as_the_model_sees(templates, kind, config, source)
     tokenizer.post_processor = processors.TemplateProcessing(*templates)
-    _note_text_settings(tokenizer, config, tokens, source)
+    _note_text_settings(saved, config, source)
+    if mask := tokens.content("mask"):
+        source.text["special"] = {"mask": ids.token_to_id(mask)}
     config.pass_over("model_input_names")
     config.values.setdefault("truncation_side", side)
     config.refuse_others(_FIXED, _NO_EFFECT)
@@ -239,6 +240,7 @@ def load(name: str, source: Source) -> Tokenizer:
     if is_tokenizer_json(path):
         return _lower_first(_parsed(read_text(path), path), source)
     folder = path if path.is_dir() else hub.download(name, hub.TOKENIZER_FILES, "--tokenizer")
-    if (tokenizer := from_folder(folder, source, is_models_own=False)) is None:
+    is_for_transformers = "generation" in source.text  # only Hugging Face weights bring that
+    if (tokenizer := from_folder(folder, source, is_for_transformers)) is None:
         raise BadInput(f"{name} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
     return tokenizer
