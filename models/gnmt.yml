@@ -64,6 +64,11 @@ unsaved:
     attention_cell: by the names of its layers
     share_embed: &tied a shared weight is saved once, or with equal values
     tie_weights: *tied
+scripts:
+  train_gnmt.py:
+    checkpoint: valid_best\.params
+    log: train_gnmt.log
+    from_flags: {num_beams: {flag: beam_size}}
 text: {single: $A eos}
 generation:
   search: gluonnlp

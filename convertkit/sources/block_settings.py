@@ -65,7 +65,7 @@ def _asked(name: str, rule: Asked, zoo: _Zoo, sizes: Settings, ledger: Ledger) -
     return ledger.decide(name, Question(choices, rule.meaning), Any)
 
 
-def _release(match: Match, rule: Asked, heads: int | None, ledger: Ledger) -> Any:
+def _release(match: Match, rule: Asked, heads: int | None, zoo: _Zoo, ledger: Ledger) -> Any:
     """The release of 0.x that trained the checkpoint. `heads` is None while that is open."""
     arrays, card = match.arrays(), match.card
     possible = [x for x in releases.by_order(arrays) if x in rule.choices] or rule.choices
@@ -73,9 +73,9 @@ def _release(match: Match, rule: Asked, heads: int | None, ledger: Ledger) -> An
         ledger.witness("release", possible[0], Ground("file", "the order of the parameters"))
     elif releases.OLDEST not in possible and releases.read_alike(arrays, heads):
         return possible[0]
-    elif releases.OLDEST not in possible and heads:
+    elif releases.OLDEST not in possible and heads == zoo.values["num_heads"]:
         alike = [card.variants[name] for name in match.zoo_models()]
-        if found := releases.by_key_biases(arrays, heads, alike):
+        if found := releases.by_key_biases(arrays, zoo.values["num_heads"], alike):
             detail = f"the key biases, which are still those of the zoo's {found[1]}"
             ledger.witness("release", found[0], Ground("weights", detail))
     return ledger.decide("release", Question(possible, rule.meaning), Any)
@@ -110,7 +110,7 @@ def settled(
         rule = unsaved.asked.get(name)
         if rule and name == "release":
             heads = values["num_heads"] if ledger.is_known("num_heads") else None
-            values[name] = _release(match, rule, heads, ledger)
+            values[name] = _release(match, rule, heads, zoo, ledger)
         elif rule and holds(rule.when, facts):
             values[name] = _asked(name, rule, zoo, sizes, ledger)
         elif name in unsaved.only and zoo.values[name] is not None:

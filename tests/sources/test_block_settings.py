@@ -125,6 +125,11 @@ def test_the_order_of_parameters_narrows_the_release(reorder, heads, release, as
     assert (settings["release"], found.get("release")) == (release, asked)
 
 
+def test_key_biases_say_nothing_with_other_heads_than_the_zoos():
+    saved = as_0_10_saves(with_random_biases(arrays(old_bert("", *BASE))))
+    assert "release" in settle(saved, num_heads=192)[1]
+
+
 def test_the_release_is_not_asked_for_biases_that_are_all_zero():
     assert not settle(as_0_10_saves(arrays(old_bert())), num_heads=2)[1]
 

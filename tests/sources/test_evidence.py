@@ -111,10 +111,12 @@ def test_the_scripts_labels_in_another_order_are_refused(read):
         (run(f"/gone/a/{MNLI}", max_len=20) + run(f"/gone/b/{MNLI}", max_len=30), None),
         (run(f"out/{MNLI}", max_len=20) + f"Namespace(max_l\nparams saved in: out/{MNLI}", None),
         (run("out/model_bert_MNLI_0.params", max_len=20), None),
+        (run(f"/gone/out/{MNLI}", max_len=20) + run(f"/gone/out/{MNLI}", max_len=30), 30),
+        (run(f"renamed/{MNLI}", max_len=20) + run(f"renamed/{MNLI}", max_len=30), None),
         (run(max_len=20, task_name="MNLI"), 20),
         (run(max_len=20, task_name="RTE"), None),
         (run(max_len=20, bert_model="roberta_12_768_12"), None),
-        (run(max_len=20, bert_model="xlnet_cased_l12_h768_a12"), None),
+        (run(max_len=20, model_name="xlnet_cased_l12_h768_a12"), None),
         ("Namespace(max_len=10 + 10)", None),
     ],
 )
@@ -152,6 +154,22 @@ def test_a_translators_log_gives_what_its_runs_agree_on(read, tmp_path, log, ask
     checkpoint, ledger = read("epoch3.params", TRANSLATOR)
     assert set(questions(ledger)) == asked
     assert checkpoint.settings["scaled"] == ("scaled" not in asked)
+
+
+def test_a_log_among_other_checkpoints_is_theirs(read, tmp_path):
+    (tmp_path / "train_transformer.log").write_text(run(num_heads=4, scaled=True))
+    assert not questions(read("valid_best.params", TRANSLATOR)[1])
+    assert not questions(read("copy/best.params", TRANSLATOR)[1])
+    other = TRANSLATOR | {"src_embed.0.weight": (21, 16)}
+    assert "scaled" in questions(read("other/epoch1.params", other)[1])
+    assert "scaled" in questions(read("other.params", other)[1])
+
+
+def test_gnmts_log_gives_its_search(read, tmp_path):
+    (tmp_path / "train_gnmt.log").write_text("root - Use beam_size=10, alpha=0.8, K=5\n")
+    shapes = {"src_embed.0.weight": (20, 4), "decoder.rnn_cells.0.h2h_weight": (16, 4)}
+    ledger = read("valid_best.params", shapes)[1]
+    assert (ledger.known("num_beams"), ledger.known("lp_alpha")) == (10, 0.8)
 
 
 def test_a_catalog_name_follows_the_same_rules(tmp_path):

@@ -15,13 +15,15 @@ from pathlib import Path
 from convertkit.errors import BadInput
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import natural_order
-from convertkit.sources.cards import Card, find_card
+from convertkit.sources.cards import Card, cards
 from convertkit.sources.cards.scripts import Script, StockHead
 from convertkit.sources.evidence.logs import logged_flags
 from convertkit.sources.evidence.metadata import read_metadata
 from convertkit.sources.ledger import Ground, Ledger
 from convertkit.sources.model_settings import Settings
 from convertkit.sources.recognition import Match
+
+_MODEL_FLAGS = ("bert_model", "model_name", "model")
 
 
 @dataclass
@@ -57,11 +59,12 @@ def _fits(script: Script, found: Found, task: str | None, flags: Settings) -> bo
         return False
     if any(flags.get(x, sizes.get(y)) != sizes.get(y) for x, y in script.size_flags.items()):
         return False
-    name = str(flags.get(script.model_flag or ""))
-    if not find_card(name):
-        return True
+    # Other scripts write logs of the same name, and have another flag for the model.
+    zoo = [name for other in cards() for name in other.variants]
+    named = [x for flag, x in flags.items() if flag in (script.model_flag, *_MODEL_FLAGS)]
     in_name = model_in_name(card, found.file)
-    return name in ([in_name] if in_name else found.body.zoo_models() or card.variants)
+    possible = [in_name] if in_name else found.body.zoo_models() or list(card.variants)
+    return all(name in possible for name in named if name in zoo)
 
 
 def _witness(script: Script, flags: Settings, ground: Ground, ledger: Ledger) -> None:

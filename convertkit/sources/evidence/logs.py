@@ -22,6 +22,8 @@ _LARGEST_LOG = 256 * 2**20
 _LONGEST_LINE = 2**16
 _OPENING = "Namespace("
 _SAVED = re.compile(r"(?:[Pp]arams saved in:|Save best parameters to) (.+)")
+# train_gnmt.py logs no flags but these.
+_SEARCH = re.compile(r"Use beam_size=(\d+), alpha=([\d.]+), K=(\d+)")
 
 
 @dataclass
@@ -47,10 +49,15 @@ def _flags(text: str) -> Settings:
 def read_runs(log: Path) -> list[Run]:
     limits.check_size(log, _LARGEST_LOG)
     runs: list[Run] = []
+    lists_flags = False
     with log.open(encoding="utf-8", errors="replace") as file:
         while line := file.readline(_LONGEST_LINE):
             if _OPENING in line:
+                lists_flags = True
                 runs.append(Run(log, _flags(line[line.index(_OPENING) :].strip())))
+            elif not lists_flags and (search := _SEARCH.search(line)):
+                call = "Namespace(beam_size={}, lp_alpha={}, lp_k={})".format(*search.groups())
+                runs.append(Run(log, _flags(call)))
             elif runs and (saved := _SAVED.search(line)):
                 runs[-1].saved.append(Path(saved[1].strip().replace("\\", "/")))
     return runs
@@ -67,17 +74,25 @@ def _saves_of(run: Run, file: Path) -> Iterator[Path]:
             yield path
 
 
-def _saved_in_place(run: Run, file: Path) -> bool:
-    return any((run.log.parent / path).resolve() == file.resolve() for path in _saves_of(run, file))
-
-
 def _writers(runs: Sequence[Run], file: Path) -> list[Run]:
     """The runs whose save may be this file. Of those that saved to one path, the last does."""
-    if in_place := [run for run in runs if _saved_in_place(run, file)]:
-        return in_place[-1:]
-    last = {(run.log, path): run for run in runs for path in _saves_of(run, file)}
-    same_folder = [run for (_, path), run in last.items() if path.parent.name == file.parent.name]
-    return same_folder or list(last.values())
+    saves = [(run, path) for run in runs for path in _saves_of(run, file)]
+    if still_there := [run for run, path in saves if (run.log.parent / path).is_file()]:
+        return still_there[-1:]
+    last = {(run.log, path): run for run, path in saves}
+    if same_folder := [x for (_, path), x in last.items() if path.parent.name == file.parent.name]:
+        return same_folder
+    # A folder of another name may have been put aside between two runs.
+    beside = [run for run in last.values() if run.log.parent == file.parent]
+    return beside or [run for run, _ in saves]
+
+
+def _holds_another_run(folder: Path, script: Script, file: Path) -> bool:
+    """Whether the script's checkpoints in this folder show that its log is not about `file`."""
+    if script.logs_every_save:  # the log itself tells
+        return False
+    theirs = [x for x in folder.glob("*.params") if re.fullmatch(script.checkpoint, x.name)]
+    return bool(theirs) and all(_is_other_file(path, file) for path in theirs)
 
 
 def _possible(runs: Sequence[Run], script: Script, file: Path) -> list[Run]:
@@ -103,8 +118,8 @@ def logged_flags(
     """
     file = file.parent.resolve() / file.name
     for folder in (file.parent, file.parent.parent) if script.log else ():
-        if _is_other_file(folder / file.name, file):
-            break  # a log there is about that checkpoint
+        if _holds_another_run(folder, script, file):
+            break
         logs = sorted(filter(Path.is_file, folder.glob(script.log or "")))
         runs = [run for log in logs for run in read_runs(log) if fits(run.flags)]
         if possible := _possible(runs, script, file):
