@@ -63,6 +63,9 @@ def convert(
     keep: Sequence[str] = (),
     settings: Mapping[str, object] | None = None,
     revision: str | None = None,
+    text_column: str | None = None,
+    pair_column: str | None = None,
+    gold_column: str | None = None,
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())

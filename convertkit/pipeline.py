@@ -32,16 +32,19 @@ from convertkit.lowering.program import Program, lower
 from convertkit.lowering.signature import Signature, settle
 from convertkit.ops.plugins import load_plugins
 from convertkit.ops.problems import Unsupported, attribute_problems
+from convertkit.rows.columns import Columns
 from convertkit.runtime import levels
 from convertkit.runtime.manifest import LIBRARY
 from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.runtime.schema import Manifest, Precision
+from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
+from convertkit.verify import answers
 from convertkit.verify.conversion import verify
 from convertkit.verify.sizes import Sizer
 from convertkit.verify.stored import insist
-from convertkit.verify.user_samples import Samples, read_samples
+from convertkit.verify.user_samples import Samples, has_recordings, read_samples
 
 
 @dataclass
@@ -179,6 +182,58 @@ def _in_fp32(signature: Signature, skip_padding: bool, work: Path, source: Sourc
     return Model(folder)
 
 
+def _signature(source: Source, recipe: Recipe) -> Signature:
+    """Chooses the outputs, refuses unsupported operators, and settles the inputs."""
+    given = parse_inputs(recipe.inputs)
+    choose_outputs(source, recipe.keep, [spec.name for spec in given])
+    for traced in source.functions.values():
+        if problems := attribute_problems(traced.graph):
+            raise Unsupported(problems, traced.graph)
+    return settle(source, given, parse_dims(recipe.dims), recipe.source)
+
+
+def _resolved(recipe: Recipe, work: Path, answered: answers.Choice) -> Source:
+    request = Request.of(recipe, work)
+    for name, value in answered.items():
+        request.ledger.witness(name, value, Ground("answers", "your recorded answers"))
+    return sources.resolve(request)
+
+
+def _attempt(recipe: Recipe, scratch: Path, choice: answers.Choice) -> answers.Choice | None:
+    """Builds the model with these settings. Gives those that it used, if it answers as recorded."""
+    assert recipe.samples
+    with tempfile.TemporaryDirectory(dir=scratch) as work:
+        try:
+            source = _resolved(recipe, Path(work), choice)
+        except BadInput:  # these choices do not go together, or not with the weights
+            return None
+        model = _in_fp32(_signature(source, recipe), recipe.skip_padding, Path(work), source)
+        path = recipe.samples.expanduser()
+        if not answers.reproduces(
+            model, read_samples(path, _columns(recipe), model.folder, model.manifest)
+        ):
+            return None
+    return {x["setting"]: x["value"] for x in source.ledger.entries() if x["origin"] == "answers"}
+
+
+def _load(recipe: Recipe, scratch: Path, progress: Progress) -> Source:
+    """The source, with every setting settled. Recorded answers are tried before asking."""
+    with progress.stage("Load and trace"):
+        source = _resolved(recipe, scratch, {})
+    samples = recipe.samples and recipe.samples.expanduser()
+    if source.ledger.is_open and samples and has_recordings(samples, _columns(recipe)):
+        with progress.stage("Try the open settings on your answers"):
+            attempt = functools.partial(_attempt, recipe, scratch)
+            if choice := answers.settle(source.ledger, attempt, progress.advance):
+                source = _resolved(recipe, Path(tempfile.mkdtemp(dir=scratch)), choice)
+    source.ledger.close(["convertkit", "convert", *recipe.as_flags()])
+    return source
+
+
+def _columns(recipe: Recipe) -> Columns:
+    return Columns(recipe.text_column, recipe.pair_column, recipe.gold_column)
+
+
 def _check_verification_options(recipe: Recipe) -> None:
     if recipe.samples:
         if not recipe.verify:
@@ -203,18 +258,16 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
     with explained_os_errors():
         profile = find_target(recipe.target)
         precision = find_precision(recipe.precision, profile)
-        given, bounds, tune_at = (
-            parse_inputs(recipe.inputs),
-            parse_dims(recipe.dims),
-            parse_dims(recipe.tune_at),
-        )
+        parse_inputs(recipe.inputs)  # a misspelt option is better known before the wait
+        parse_dims(recipe.dims)
+        tune_at = parse_dims(recipe.tune_at)
         if (recipe.rpc or tune_at) and not recipe.tune:
             raise BadInput("--rpc and --tune-at go with --tune TRIALS")
         _check_verification_options(recipe)
         linking.find_linker(profile)
-        backend_for(profile, precision)  # a missing toolchain is better known before the wait
+        backend_for(profile, precision)  # and so is a missing toolchain
         if profile.levels:
-            levels.cap()  # and so is a misspelt level
+            levels.cap()  # or a misspelt level
         load_plugins(recipe.plugins)
         bundle = (
             recipe.output or Path(f"{sources.short_name(recipe.source)}-{profile.name}")
@@ -225,16 +278,10 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
             staging.staged(bundle, recipe.force) as folder,
             scratch_folder(bundle.resolve().parent) as scratch,
         ):
-            with progress.stage("Load and trace"):
-                source = sources.resolve(Request.of(recipe, Path(scratch)))
-                source.ledger.close(["convertkit", "convert", *recipe.as_flags()])
+            source = _load(recipe, scratch, progress)
             backends = backends_for(profile, precision, source.about.get("head") == "generate")
             with progress.stage("Audit operators"):
-                choose_outputs(source, recipe.keep, [spec.name for spec in given])
-                for traced in source.functions.values():
-                    if problems := attribute_problems(traced.graph):
-                        raise Unsupported(problems, traced.graph)
-                signature = settle(source, given, bounds, recipe.source)
+                signature = _signature(source, recipe)
             with progress.stage("Lower to Relax"):
                 # Passes rewrite a program in place, so each level needs its own.
                 programs = [lower(source, signature, x.cache_dtype, x.pads_past) for x in backends]
@@ -282,12 +329,12 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 with progress.stage("Verify against MXNet"):
                     samples = Samples()
                     if recipe.samples:
-                        samples = read_samples(recipe.samples.expanduser(), folder, manifest)
-                    in_fp32 = functools.partial(
-                        _in_fp32, signature, recipe.skip_padding, Path(scratch)
-                    )
+                        samples = read_samples(
+                            recipe.samples.expanduser(), _columns(recipe), folder, manifest
+                        )
+                    in_fp32 = functools.partial(_in_fp32, signature, recipe.skip_padding, scratch)
                     manifest["verification"] = verify(
-                        folder, manifest, source, in_fp32, sizer, samples, Path(scratch)
+                        folder, manifest, source, in_fp32, sizer, samples, scratch
                     )
                     if recipe.strict:
                         insist(manifest["verification"])

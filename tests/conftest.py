@@ -26,6 +26,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+BERT_TEXT = {"lower": True, "release": "v0.10", "template": "cls $A sep"}  # settings of an export
 STACK = {"units": 24, "hidden_size": 40, "num_heads": 3, "num_layers": 2}
 T5 = {"d_model": 20, "d_kv": 6, "d_ff": 24, "num_heads": 3, "num_layers": 2}
 TINY = {

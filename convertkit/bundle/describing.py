@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.metadata
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import TypeVar, cast
 
 from convertkit.codegen.backend import Backend, Choices
@@ -43,7 +42,7 @@ def _source_sections(source: Source) -> tuple[SourceInfo, TextSettings]:
         **source.about,
         "labels": source.text.get("labels", []),
         "settings": source.ledger.entries(),
-        "assumed": [asdict(x) for x in source.assumed],
+        "assumed": [],
     }
     if multiplies_codes(source.main.graph):
         info["quantized"] = True

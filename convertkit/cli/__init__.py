@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from convertkit import __version__
-from convertkit.cli import converting, generating, predicting, running
+from convertkit.cli import comparing, converting, generating, predicting, running, timing
 from convertkit.cli.output import fail
 from convertkit.errors import ConvertkitError, explained_os_errors
 
@@ -23,10 +24,11 @@ app.command()(converting.convert)
 app.command()(converting.audit_ops)
 app.command()(converting.trace)
 app.command()(predicting.predict)
+app.command()(comparing.compare)
 app.command()(running.run)
 app.command()(generating.generate)
 app.command()(running.verify)
-app.command()(running.bench)
+app.command()(timing.bench)
 app.command("list")(converting.list_catalog)
 app.command()(converting.setup)
 
@@ -48,6 +50,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' texts are shown in any locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with explained_os_errors():
             app(prog_name="convertkit")

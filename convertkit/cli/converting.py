@@ -8,10 +8,13 @@ import typer
 from typer import Argument, Option
 
 from convertkit.cli.output import (
+    GoldColumn,
     Json,
+    PairColumn,
     Samples,
     Stages,
     Strict,
+    TextColumn,
     emit,
     out,
     plain,
@@ -67,7 +70,7 @@ _STATUS = {
 }
 
 
-def _recipe(options: dict[str, Any], config: Path | None = None) -> "Recipe":
+def recipe_of(options: dict[str, Any], config: Path | None = None) -> "Recipe":
     """The flags that were given, over the recipe's values."""
     from convertkit.config.recipe import Recipe, as_settings, read_recipe
     from convertkit.config.settings import validated
@@ -137,6 +140,9 @@ def convert(
         bool | None, Option("--verify/--no-verify", help="Compare with MXNet. Default: yes.")
     ] = None,
     samples: Samples = None,
+    text_column: TextColumn = None,
+    pair_column: PairColumn = None,
+    gold_column: GoldColumn = None,
     strict: Strict = None,
     dump_ir: Annotated[
         Path | None,
@@ -146,7 +152,7 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Trace, audit, compile and verify a model, and write its bundle."""
-    recipe = _recipe(dict(locals()), config)
+    recipe = recipe_of(dict(locals()), config)
     from convertkit import pipeline
     from convertkit.cli.summary import summarize
 
@@ -219,7 +225,7 @@ def audit_ops(
     as_json: Json = False,
 ) -> None:
     """List the operators of a model, and every one that cannot be converted."""
-    options = _recipe({**locals(), "source": ""})
+    options = recipe_of({**locals(), "source": ""})
     from convertkit.config.scratch import unwinding_on_signals
     from convertkit.lowering.audit import audit
 
@@ -246,7 +252,7 @@ def trace(
     as_json: Json = False,
 ) -> None:
     """Write PREFIX-symbol.json and PREFIX-0000.params, which MXNet loads."""
-    recipe = _recipe(dict(locals()))
+    recipe = recipe_of(dict(locals()))
     from convertkit.sources import writing
 
     with Stages().stage("Load and trace"):

@@ -28,7 +28,12 @@ Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]
 Threads = Annotated[int | None, typer.Option(help="Default: every core.")]
 Samples = Annotated[
     Path | None,
-    typer.Option(help="Your own inputs to verify on: an .npz, or a file of texts."),
+    typer.Option(help="Your own inputs to verify on: an .npz, or texts with any old answers."),
+]
+TextColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The column of the texts.")]
+PairColumn = Annotated[str | None, typer.Option(metavar="NAME", help="The column of their pairs.")]
+GoldColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The column of the true answers.")
 ]
 Strict = Annotated[
     bool | None, typer.Option("--strict", help="Exit 1 unless verification ran and passed.")

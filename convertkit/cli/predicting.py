@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,55 +11,38 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import convertkit
-from convertkit.bundle.text_files import Line, read_lines
-from convertkit.cli.output import Bundle, Threads, err
-from convertkit.errors import BadInput
+from convertkit.cli.output import Bundle, PairColumn, TextColumn, Threads, err
+from convertkit.rows.answering import BATCHES_SORTED_TOGETHER, answered, chunks
+from convertkit.rows.columns import Columns, Row
+from convertkit.rows.reading import read_rows
 from convertkit.runtime.documents import finite
 
 if TYPE_CHECKING:
     from convertkit.runtime.model import Model
 
-_BATCHES_SORTED_TOGETHER = 32
+BatchSize = Annotated[int, Option(min=1, help="How many texts run together.")]
+Truncate = Annotated[bool, Option("--truncate", help="Cut a text that is too long for the model.")]
+
 _SHOWN = 5
 
 
-def _chunks(lines: Iterator[Line], size: int) -> Iterator[list[Line]]:
-    """Groups the lines. On a bad line, it yields those before it and then raises."""
-    chunk: list[Line] = []
-    try:
-        for line in lines:
-            chunk.append(line)
-            if len(chunk) == size:
-                yield chunk
-                chunk = []
-    except BadInput:
-        yield chunk
-        raise
-    yield chunk
-
-
-def _answer(model: "Model", lines: Sequence[Line], name: str, **options: Any) -> None:
-    from convertkit.runtime.text.predicting import BadText
-
-    try:
-        results = model.predict([x.text for x in lines], [x.pair for x in lines], **options)
-    except BadText as error:
-        _answer(model, lines[: error.index], name, **options)
-        raise BadInput(f"{name}, line {lines[error.index].number}: {error.cause}") from None
-    for result in results:
-        sys.stdout.buffer.write(json.dumps(finite(result), ensure_ascii=False).encode() + b"\n")
+def _print_answers(model: "Model", rows: Sequence[Row], name: str, **options: Any) -> None:
+    for row, answer in answered(model, rows, name, **options):
+        known = {"row": row.number} if row.id is None else {"row": row.number, "id": row.id}
+        line = json.dumps(finite(known | answer), ensure_ascii=False, default=str)
+        sys.stdout.buffer.write(line.encode(errors="backslashreplace") + b"\n")
     sys.stdout.buffer.flush()
 
 
 def predict(
     bundle: Bundle,
     file: Annotated[
-        str, Argument(help="Lines of text, or JSON Lines with text and pair. Default: stdin.")
+        str, Argument(help="Lines of text, JSON, CSV, TSV or Parquet. Default: stdin.")
     ] = "-",
-    batch_size: Annotated[int, Option(min=1, help="How many texts run together.")] = 32,
-    truncate: Annotated[
-        bool, Option("--truncate", help="Cut a text that is too long for the model.")
-    ] = False,
+    batch_size: BatchSize = 32,
+    truncate: Truncate = False,
+    text_column: TextColumn = None,
+    pair_column: PairColumn = None,
     threads: Threads = None,
     as_json: Annotated[bool, Option("--json", help="Print a failure as JSON too.")] = False,
 ) -> None:
@@ -75,7 +58,7 @@ def predict(
             else stack.enter_context(Path(file).expanduser().open("rb"))
         )
         # Someone who types, or waits for each answer, cannot wait for a chunk to fill.
-        size = 1 if stream.isatty() or batch_size == 1 else batch_size * _BATCHES_SORTED_TOGETHER
+        size = 1 if stream.isatty() or batch_size == 1 else batch_size * BATCHES_SORTED_TOGETHER
         shown = (
             err.is_terminal and not stream.isatty() and not (sys.stdout.isatty() and file == "-")
         )
@@ -88,9 +71,10 @@ def predict(
             "standard input" if file == "-" else file,
             0,
         )
-        for lines in _chunks(read_lines(stream, name), size):
-            _answer(model, lines, name, batch_size=batch_size, truncate=truncate)
-            count += len(lines)
+        columns = Columns(text_column, pair_column)
+        for rows in chunks(read_rows(stream, name, columns, reads_answers=False), size):
+            _print_answers(model, rows, name, batch_size=batch_size, truncate=truncate)
+            count += len(rows)
             bar.update(
                 task, description=f"{count:,} texts", completed=stream.tell() if total else 0
             )

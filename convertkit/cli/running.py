@@ -8,18 +8,21 @@ from typer import Argument, Option
 import convertkit
 from convertkit.cli.output import (
     Bundle,
+    GoldColumn,
     Json,
+    PairColumn,
     Samples,
     Strict,
+    TextColumn,
     Threads,
     emit,
     out,
     plain,
-    table,
 )
 from convertkit.cli.predicting import choices
 from convertkit.cli.verification import show_verification
 from convertkit.errors import BadInput
+from convertkit.rows.columns import Columns
 
 
 def _save(path: Path, arrays: dict[str, Any]) -> None:
@@ -101,94 +104,20 @@ def verify(
     bundle: Bundle,
     threads: Threads = None,
     samples: Samples = None,
+    text_column: TextColumn = None,
+    pair_column: PairColumn = None,
+    gold_column: GoldColumn = None,
     strict: Strict = None,
     as_json: Json = False,
 ) -> None:
     """Check a bundle's checksums, then its outputs against the stored ones of MXNet."""
     from convertkit.verify.stored import verify_bundle
 
+    columns = Columns(text_column, pair_column, gold_column)
     result = verify_bundle(
-        bundle.expanduser(), threads, samples and samples.expanduser(), bool(strict)
+        bundle.expanduser(), threads, samples and samples.expanduser(), bool(strict), columns
     )
     if as_json:
         emit({"bundle": str(bundle), "verification": result})
     else:
         show_verification(result)
-
-
-def bench(
-    bundle: Bundle,
-    dims: Annotated[
-        list[str] | None, Option("--dim", metavar="NAME=N", help="Default: batch 1, length 128.")
-    ] = None,
-    inputs: Annotated[
-        Path | None, Option(help="An .npz file to time instead of made-up inputs.")
-    ] = None,
-    calls: Annotated[int, Option(min=1, help="How many calls to time.")] = 30,
-    profile: Annotated[
-        bool, Option("--profile", help="Also show the time of each kernel.")
-    ] = False,
-    threads: Threads = None,
-    as_json: Json = False,
-) -> None:
-    """Measure a bundle's latency and throughput."""
-    from convertkit.bundle import samples, timing
-    from convertkit.graph.params import read_params
-    from convertkit.graph.specs import parse_dims
-    from convertkit.runtime.manifest import batch_names
-
-    model = convertkit.load(bundle, threads)
-    manifest = model.manifest
-    arrays = (
-        read_params(inputs)
-        if inputs
-        else samples.sample_inputs(
-            manifest, samples.typical_sizes(manifest, parse_dims(dims or [])), uneven=False
-        )
-    )
-    latency = timing.latency(model, arrays, calls)
-    sizes = {
-        dim: n
-        for x in manifest["inputs"]
-        for dim, n in zip(x["shape"], arrays[x["name"]].shape, strict=True)
-        if isinstance(dim, str)
-    }
-    batch = max((sizes[name] for name in batch_names(manifest)), default=1)
-    kernels = timing.profile(model, arrays, min(calls, 10)) if profile else []
-    rate = 1e3 / latency["mean"]
-    if as_json:
-        emit(
-            {
-                "sizes": sizes,
-                "threads": model.library.threads,
-                "level": model.level,
-                "calls": calls,
-                "latency_ms": latency,
-                "calls_per_second": rate,
-                "items_per_second": rate * batch,
-                "kernels": kernels,
-            }
-        )
-        return
-    if kernels:
-        rows = (
-            (x["kernel"], x["result"], x["launches"], f"{x['ms']:.2f}", f"{x['share']:.1%}")
-            for x in kernels
-        )
-        table(["Kernel", "Result", "Launches", "ms", "Share"], rows, numbers=3)
-    out.print(
-        plain(
-            ", ".join(
-                [
-                    *(f"{name} {size}" for name, size in sizes.items()),
-                    *([f"level {model.level}"] if model.level else []),
-                    f"{model.library.threads} threads",
-                    f"{calls} calls",
-                ]
-            )
-        )
-    )
-    out.print(
-        "latency in ms: " + ", ".join(f"{name} {value:.2f}" for name, value in latency.items())
-    )
-    out.print(f"throughput: {rate:.1f} calls/s, {rate * batch:.1f} items/s")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import shlex
 
 from convertkit.cli.output import err, out, plain, table
@@ -56,14 +55,6 @@ def _show_recognition(source: SourceInfo) -> None:
             by_detail.setdefault(entry["detail"], []).append(stated)
     for detail, settings in by_detail.items():
         out.print(plain(f"From {detail}: {', '.join(settings)}."))
-    for origin, group in itertools.groupby(source["assumed"], lambda x: x["origin"]):
-        guesses = ", ".join(f"{x['setting']}={x['value']}" for x in group)
-        out.print(plain(f"Assumed {guesses}, from {origin}.", "yellow"))
-    if source["assumed"]:
-        out.print(
-            "  Verification cannot catch a wrong guess. --model-config sets these, "
-            "and --samples checks outputs that you recorded."
-        )
 
 
 def summarize(result: Conversion) -> None:

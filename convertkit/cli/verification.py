@@ -45,5 +45,9 @@ def show_verification(result: Verification) -> None:
         _show_passed(result)
     else:
         out.print(plain(f"Unverified: {result['reason']}", "yellow"))
+    if answers := result.get("recorded_answers"):
+        out.print(
+            f"{answers['unchanged']:,} of your {answers['rows']:,} recorded answers are the same."
+        )
     if twin := result.get("fp32_twin"):
         out.print(plain(f"The same model in fp32, on this CPU, matches: {twin}."))

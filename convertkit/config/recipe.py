@@ -101,6 +101,9 @@ class Recipe(pydantic.BaseModel, extra="forbid", frozen=True, populate_by_name=T
     plugins: Texts = ()
     verify: bool = True
     samples: Path | None = None
+    text_column: Text | None = None
+    pair_column: Text | None = None
+    gold_column: Text | None = None
     strict: bool = False
     dump_ir: Path | None = None
     force: bool = False

@@ -233,7 +233,15 @@ class CheckedOutput(Comparison):
     shape: list[int]
 
 
+class RecordedAnswers(TypedDict):
+    """How the bundle's answers compare with those that the user recorded for texts."""
+
+    rows: int
+    unchanged: int
+
+
 class _Coverage(TypedDict):
+    recorded_answers: NotRequired[RecordedAnswers]  # Not in release 0.1.
     # Sizes that the bundle takes and that were not tried, as in "seq over 261". Not in format 1.
     unreached: NotRequired[list[str]]
     # In a lower precision: what the check of the same model in fp32 showed. Not in release 0.1.

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pydantic
@@ -47,6 +47,7 @@ class Ledger:
     _settled: dict[str, tuple[Any, Ground]] = field(default_factory=dict)
     _questions: dict[str, Question] = field(default_factory=dict)
     _read: set[str] = field(default_factory=set)
+    remark: str = "Answers that your old model gave, as --samples, can settle this for you."
 
     def state(self, values: Settings, ground: Ground) -> None:
         """Adds settings that must each be used. Those stated earlier win."""
@@ -105,6 +106,17 @@ class Ledger:
     def is_open(self) -> bool:
         return bool(self._questions)
 
+    def open_choices(self) -> dict[str, list[Any]]:
+        return {name: list(question.choices) for name, question in self._questions.items()}
+
+    def narrow(self, possible: Mapping[str, Sequence[Any]]) -> None:
+        """Keeps these choices of each question, and only the questions that still have several."""
+        kept = {
+            name: replace(x, choices=[y for y in x.choices if y in possible[name]])
+            for name, x in self._questions.items()
+        }
+        self._questions = {name: x for name, x in kept.items() if len(x.choices) > 1} or kept
+
     def entries(self) -> list[SettledSetting]:
         return [
             {"setting": name, "value": value, "origin": ground.origin, "detail": ground.detail}
@@ -123,11 +135,10 @@ class Ledger:
     def close(self, command: Sequence[str]) -> None:
         """Raises the open questions. The message ends with the user's `command`, completed."""
         if self._questions:
-            choices = {name: list(x.choices) for name, x in self._questions.items()}
-            raise Unsettled(_asking(self._questions, command), choices)
+            raise Unsettled(_asking(self._questions, self.remark, command), self.open_choices())
 
 
-def _asking(questions: Mapping[str, Question], command: Sequence[str]) -> str:
+def _asking(questions: Mapping[str, Question], remark: str, command: Sequence[str]) -> str:
     count = "1 setting changes" if len(questions) == 1 else f"{len(questions)} settings change"
     lines = [f"{count} this model's answers, and no file says which value is yours."]
     words = [*command]
@@ -136,8 +147,8 @@ def _asking(questions: Mapping[str, Question], command: Sequence[str]) -> str:
         lines += [f"  {name}: {' | '.join(choices)}", f"    {question.meaning}"]
         words += [question.flag, choices[0]] if question.flag else ["--set", f"{name}={choices[0]}"]
     lines += [
-        "  Answers that your old model gave, as --samples, can settle this for you.",
-        "  Or say it yourself. This command has the first choices, so correct them to yours:",
+        f"  {remark}",
+        "  This command states the first choices. Correct them to yours:",
         f"  {shlex.join(words)}",
     ]
     return "\n".join(lines)

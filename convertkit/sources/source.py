@@ -66,15 +66,6 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Assumption:
-    """A setting that was guessed. Verification uses the same guess, so it cannot check it."""
-
-    setting: str
-    value: Any
-    origin: str
-
-
-@dataclass(frozen=True)
 class Role:
     kind: str  # ids, types, length, mask, positions; in a decoder, memory, past, skipped
     bound: int | str = 0  # ids and types stay below this number; a length reaches this dimension
@@ -112,14 +103,9 @@ class Source:
     card: Card | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # that the card's block was built with
     ledger: Ledger = field(default_factory=Ledger)  # the request's
-    assumed: list[Assumption] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     factory: dict[str, str] | None = None  # how to run its block eagerly, as a check of the trace
     least: dict[str, int] = field(default_factory=dict)  # of dimensions that cannot be shorter
-
-    def assume(self, setting: str, value: Any, origin: str) -> None:
-        if (assumption := Assumption(setting, value, origin)) not in self.assumed:
-            self.assumed.append(assumption)
 
     def takes_no_text(self, reason: str) -> None:
         self.text["missing"] = reason

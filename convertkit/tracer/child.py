@@ -23,6 +23,7 @@ _JOBS = {
     "eager": "live",
     "gluonnlp": "live",
     "reference": "oracle",
+    "timed": "oracle",
 }
 
 

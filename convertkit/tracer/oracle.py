@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import json
+import time
 from pathlib import Path
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, Sequence
 
 import mxnet as mx
 import numpy as np
@@ -27,6 +28,7 @@ def _loaded(
     symbol_json: str,
     weights: Any,
     prepared: Callable[[str, np.ndarray], np.ndarray] = lambda _, array: array,
+    flags: Sequence[tuple[str, bool]] = (),
 ) -> Callable[[Arrays], list[np.ndarray]]:
     flag = json.loads(symbol_json).get("attrs", {}).get("is_np_shape", [0, 0])[1]
     mx.npx.set_np(shape=bool(flag), array=False)
@@ -34,13 +36,15 @@ def _loaded(
     names = symbol.list_inputs()
     fixed = {x: _array(prepared(x, weights[x])) for x in dict.fromkeys(names) if x in weights}
 
+    shared = mx.nd.CachedOp(symbol, flags) if flags else None  # static memory serves one shape
+
     def call(inputs: Arrays) -> list[np.ndarray]:
         values = {**fixed, **{name: _array(value) for name, value in inputs.items()}}
         if absent := [name for name in names if name not in values]:  # labels of training heads
             known = {name: values[name].shape for name in names if name in values}
             shapes = dict(zip(symbol.list_arguments(), symbol.infer_shape(**known)[0]))
             values.update({name: mx.nd.zeros(shapes[name]) for name in absent})
-        outputs = mx.nd.CachedOp(symbol)(*(values[name] for name in names))
+        outputs = (shared or mx.nd.CachedOp(symbol))(*(values[name] for name in names))
         return [x.asnumpy() for x in (outputs if isinstance(outputs, list) else [outputs])]
 
     return call
@@ -83,3 +87,18 @@ def reference(
             given = np.load(f"{case}.inputs")
             _answer(call, {name: prepared(name, given[name]) for name in given}, case)
         del call  # so that two copies of the weights are never held
+
+
+def timed(symbol: str, weights: str, inputs: str, outputs: str, calls: int) -> dict[str, Any]:
+    """The time of each call from NumPy arrays to NumPy arrays, after three that warm it up."""
+    with np.load(weights) as stored:
+        flags = [("static_alloc", True), ("static_shape", True)]
+        call = _loaded(Path(symbol).read_text(), stored, flags=flags)
+    given, milliseconds = dict(np.load(inputs)), []
+    for _ in range(3 + calls):
+        started = time.perf_counter()
+        results = call(given)
+        milliseconds.append((time.perf_counter() - started) * 1e3)
+    with open(outputs, "wb") as file:
+        np.savez(file, *results)
+    return {"version": mx.__version__, "milliseconds": milliseconds[3:]}

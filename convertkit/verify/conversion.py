@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from convertkit.runtime.schema import Compared, Manifest, NotCompared, Precision
 from convertkit.runtime.verify.checking import Mismatch
 from convertkit.runtime.verify.reference import Case, precision_of
 from convertkit.sources.source import Source
+from convertkit.verify.answers import check_answers
 from convertkit.verify.cases import NoReference, gather
 from convertkit.verify.coverage import untried
 from convertkit.verify.diagnosis import InFp32, first_departure
@@ -76,10 +78,45 @@ class _Checker:
         if case := min((self.cases[x["case"]] for x in rows), key=lambda x: x.size, default=None):
             inputs = dict(case.inputs)
             return first_departure(self.source, self.in_fp32, precision, inputs, self.work)
-        clue = "They may have come from other weights or settings."
-        if assumed := ", ".join(f"{x.setting}={x.value}" for x in self.source.assumed):
-            clue += f" These were assumed, and --model-config sets them: {assumed}"
-        return clue
+        return "They may have come from other weights or settings."
+
+
+def _against_mxnet(
+    folder: Path,
+    manifest: Manifest,
+    source: Source,
+    in_fp32: InFp32,
+    twin: Callable[[], Model],
+    sizer: Sizer,
+    samples: Samples,
+    work: Path,
+) -> Verification:
+    why_not, caveat = why_cannot_run(manifest["target"]), None
+    try:
+        cases = gather(source, folder, manifest, sizer, samples.batches, work)
+    except NoReference as reason:
+        if why_not or not samples.recorded:
+            return {"status": "unverified", "reason": str(reason)}
+        cases, caveat = [], f"only the recorded outputs were used: {reason}"
+    gauge = Gauge(source, manifest, sizer, work)
+    checker = _Checker(source, gauge, in_fp32, cases, samples.recorded, work)
+    of_twin = checker.checked(twin()) if manifest["precision"] != "fp32" else None
+    result: Verification
+    if why_not:
+        result = _not_run(manifest, why_not, samples)
+        stored = [case for case in checker.cases if case.is_stored]
+        cases = tried = gauge.with_measured_tolerances(stored, precision_of(manifest))
+    else:
+        result = checker.checked(Model(folder, check=False))
+        cases, tried = checker.cases, checker.cases + samples.recorded
+    write_reference(folder, cases)
+    if of_twin:
+        result["fp32_twin"] = of_twin["bound"]
+    if caveat:
+        result["reason"] = caveat
+    if unreached := untried(manifest, tried):
+        result["unreached"] = unreached
+    return result
 
 
 def verify(
@@ -96,29 +133,14 @@ def verify(
     A lower precision's tolerance could hide a converter's fault. So its fp32 twin, the same model
     built in fp32 for this CPU, has to pass first, whether or not the bundle itself can run here.
     """
-    why_not, caveat = why_cannot_run(manifest["target"]), None
-    try:
-        cases = gather(source, folder, manifest, sizer, samples.batches, work)
-    except NoReference as reason:
-        if why_not or not samples.recorded:
-            return {"status": "unverified", "reason": str(reason)}
-        cases, caveat = [], f"only the recorded outputs were used: {reason}"
-    gauge = Gauge(source, manifest, sizer, work)
-    checker = _Checker(source, gauge, in_fp32, cases, samples.recorded, work)
-    twin = checker.checked(in_fp32(source)) if manifest["precision"] != "fp32" else None
-    result: Verification
-    if why_not:
-        result = _not_run(manifest, why_not, samples)
-        stored = [case for case in checker.cases if case.is_stored]
-        cases = tried = gauge.with_measured_tolerances(stored, precision_of(manifest))
-    else:
-        result = checker.checked(Model(folder, check=False))
-        cases, tried = checker.cases, checker.cases + samples.recorded
-    write_reference(folder, cases)
-    if twin:
-        result["fp32_twin"] = twin["bound"]
-    if caveat:
-        result["reason"] = caveat
-    if unreached := untried(manifest, tried):
-        result["unreached"] = unreached
+    twin, answers = functools.cache(lambda: in_fp32(source)), None
+    if samples.answered:
+        runs_here = not why_cannot_run(manifest["target"])
+        if manifest["precision"] != "fp32" or not runs_here:
+            check_answers(twin(), samples.answered, has_twin=False)
+        if runs_here:
+            answers = check_answers(Model(folder, check=False), samples.answered, has_twin=True)
+    result = _against_mxnet(folder, manifest, source, in_fp32, twin, sizer, samples, work)
+    if answers:
+        result["recorded_answers"] = answers
     return result

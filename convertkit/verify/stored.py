@@ -9,6 +9,7 @@ from pathlib import Path
 from convertkit.bundle.writing import write_manifest
 from convertkit.errors import BadInput, CheckFailed
 from convertkit.graph.params import write_arrays
+from convertkit.rows.columns import Columns
 from convertkit.runtime import levels
 from convertkit.runtime.manifest import REFERENCE, damage, read_manifest
 from convertkit.runtime.model import Model, why_cannot_run
@@ -22,9 +23,10 @@ from convertkit.runtime.verify.reference import (
     read_reference,
     stored_arrays,
 )
+from convertkit.verify.answers import check_answers
 from convertkit.verify.coverage import untried
 from convertkit.verify.recorded import for_recorded
-from convertkit.verify.user_samples import read_samples
+from convertkit.verify.user_samples import Samples, read_samples
 
 
 def write_reference(folder: Path, cases: Sequence[Case]) -> None:
@@ -57,45 +59,57 @@ def check_each_level(model: Model, cases: Sequence[Case]) -> Compared:
     return functools.reduce(levels.merged, results)
 
 
-def _cases(folder: Path, manifest: Manifest, path: Path | None) -> list[Case]:
-    if path is None:
-        return read_reference(folder, manifest)
-    samples = read_samples(path, folder, manifest)
-    cases = read_reference(folder, manifest, samples.batches)
-    known = {digest_of(case.inputs) for case in cases if case.is_users}
-    unseen = [batch for batch in samples.batches if digest_of(batch) not in known]
-    if unseen and not samples.recorded:
-        some = "some of the samples in " if known else ""
-        raise BadInput(
-            f"there are no results to compare with for {some}{path}, and a bundle holds no MXNet "
-            "graph. Give exactly this file to `convert` too, or put the results into an .npz as "
-            "output0, output1, ..."
-        )
-    return cases + for_recorded(samples.recorded, cases, precision_of(manifest))
-
-
-def _verified(folder: Path, threads: int | None, samples: Path | None) -> Verification:
+def _verified(
+    folder: Path, threads: int | None, path: Path | None, columns: Columns
+) -> Verification:
     manifest = read_manifest(folder)
     model = Model(folder, threads, check=False)
-    if not (cases := _cases(folder, manifest, samples)):
-        return {
-            "status": "unverified",
-            "reason": "the files are intact, but the bundle holds no reference outputs",
-        }
+    samples = read_samples(path, columns, folder, manifest) if path else Samples()
+    cases = read_reference(folder, manifest, samples.batches)
+    answers = check_answers(model, samples.answered, has_twin=False)
+    known = {digest_of(case.inputs) for case in cases if case.is_users}
+    is_covered = samples.recorded or (answers and answers["rows"] == samples.rows)
+    if not is_covered and any(digest_of(batch) not in known for batch in samples.batches):
+        some = "some of the samples in " if known or answers else ""
+        raise BadInput(
+            f"there are no results to compare with for {some}{path}, and a bundle holds no MXNet "
+            "graph. Give exactly this file to `convert` too, or put your old model's answers "
+            "beside each text, or its results into an .npz as output0, output1, ..."
+        )
+    if any(digest_of(batch) not in known for batch in samples.batches):
+        cases = [case for case in cases if not case.is_users]  # their figures would be of a part
+    cases += for_recorded(samples.recorded, cases, precision_of(manifest))
+    result: Verification = {
+        "status": "unverified",
+        "reason": "the files are intact, but the bundle holds no reference outputs",
+    }
+    if cases:
+        result = _compared(model, cases, manifest)
+    if answers:
+        result["recorded_answers"] = answers
+    return result
+
+
+def _compared(model: Model, cases: Sequence[Case], manifest: Manifest) -> Compared:
     result, stored = check_each_level(model, cases), manifest["verification"]
     if unreached := untried(manifest, cases):
         result["unreached"] = unreached
     ran = {row.get("level") for row in result["outputs"]} | {model.level}
     if any(levels.awaits_check(stored, level) for level in ran):
+        merged = levels.merged(stored, result)
         try:
-            write_manifest(folder, {**manifest, "verification": levels.merged(stored, result)})
+            write_manifest(model.folder, {**manifest, "verification": merged})
         except OSError as error:
             result["reason"] = f"the manifest could not be updated: {error.strerror}"
     return result
 
 
 def verify_bundle(
-    folder: Path, threads: int | None = None, samples: Path | None = None, strict: bool = False
+    folder: Path,
+    threads: int | None = None,
+    samples: Path | None = None,
+    strict: bool = False,
+    columns: Columns | None = None,
 ) -> Verification:
     """Checks the checksums, then the outputs. What was stored as `not_run` gets its result."""
     manifest = read_manifest(folder)
@@ -105,7 +119,7 @@ def verify_bundle(
         )
     if strict and (why := why_cannot_run(manifest["target"])):
         insist({"status": "not_run", "reason": f"the bundle cannot run here: {why}"})
-    result = _verified(folder, threads, samples)
+    result = _verified(folder, threads, samples, columns or Columns())
     if strict:
         insist(result)
     return result

@@ -10,16 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from convertkit.bundle.text_files import read_lines
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
+from convertkit.rows.columns import Columns, Row
+from convertkit.rows.reading import read_rows
 from convertkit.runtime import inputs
 from convertkit.runtime.manifest import batch_names
 from convertkit.runtime.schema import Manifest
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.batches import Batcher
-from convertkit.runtime.text.predicting import query
+from convertkit.runtime.text.predicting import HEADS, head_of, query
 from convertkit.runtime.verify.comparison import Expected
 from convertkit.runtime.verify.reference import Case
 
@@ -29,7 +30,9 @@ _BATCH = 16
 @dataclass(frozen=True)
 class Samples:
     batches: list[Arrays] = field(default_factory=list)
-    recorded: list[Case] = field(default_factory=list)
+    recorded: list[Case] = field(default_factory=list)  # arrays, with the outputs for them
+    answered: list[Row] = field(default_factory=list)  # texts, with the answers to them
+    rows: int = 0  # how many texts there are
 
 
 def _checked(manifest: Manifest, arrays: Arrays) -> Arrays:
@@ -81,29 +84,45 @@ def _from_arrays(manifest: Manifest, arrays: Arrays) -> Samples:
     return Samples(list(_batches(manifest, given)), recorded)
 
 
-def _from_texts(path: Path, folder: Path, manifest: Manifest) -> Samples:
+def _is_arrays(path: Path) -> bool:
+    limits.check_file(path, limits.PARAMS_BYTES)
+    return path.suffix in (".npz", ".npy", ".params") or zipfile.is_zipfile(path)
+
+
+def _rows(path: Path, columns: Columns) -> list[Row]:
     with path.open("rb") as file:
-        lines = list(read_lines(file, path))
-    if not lines:
+        rows = list(read_rows(file, path, columns))
+    if not rows:
         raise BadInput(f"{path} holds no text")
-    reader, items = Text(folder, manifest), []
-    batcher = Batcher(reader)
+    return rows
+
+
+def has_recordings(path: Path, columns: Columns) -> bool:
+    """Whether the file holds anything that an old model gave."""
+    if _is_arrays(path):
+        return any(re.fullmatch(r"output\d+", name) for name in read_params(path))
+    return any(row.recorded for row in _rows(path, columns))
+
+
+def _from_texts(path: Path, rows: list[Row], reader: Text) -> Samples:
+    batcher, items = Batcher(reader), []
     reader.loaded()
-    for line in lines:
+    for row in rows:
         try:
-            items += [window.item for window in query(reader, line.text, line.pair).windows]
+            items += [window.item for window in query(reader, row.text, row.pair).windows]
         except BadInput as error:
             cause = str(error).replace(", or pass --truncate", "")
-            raise BadInput(f"{path}, line {line.number}: {cause}") from None
+            raise BadInput(f"{path}, {row.place}: {cause}") from None
     groups = batcher.batches(items, _BATCH)
-    return Samples([_checked(manifest, batcher.inputs([items[n] for n in x])) for x in groups])
+    batches = [_checked(reader.manifest, batcher.inputs([items[n] for n in x])) for x in groups]
+    answered = [row for row in rows if row.recorded and head_of(reader) in HEADS]
+    return Samples(batches, answered=answered, rows=len(rows))
 
 
-def read_samples(path: Path, folder: Path, manifest: Manifest) -> Samples:
+def read_samples(path: Path, columns: Columns, folder: Path, manifest: Manifest) -> Samples:
     """Reads a file of arrays, or of texts for the tokenizer of the bundle in `folder`."""
-    limits.check_file(path, limits.PARAMS_BYTES)
-    if path.suffix not in (".npz", ".npy", ".params") and not zipfile.is_zipfile(path):
-        return _from_texts(path, folder, manifest)
+    if not _is_arrays(path):
+        return _from_texts(path, _rows(path, columns), Text(folder, manifest))
     arrays = read_params(path)
     try:
         return _from_arrays(manifest, arrays)

@@ -1,10 +1,7 @@
 """The user's files: their sizes are checked first, and their texts stay as they are written."""
 
-import io
-
 import pytest
 
-from convertkit.bundle import text_files
 from convertkit.config.recipe import Recipe, read_recipe
 from convertkit.config.targets import find_target
 from convertkit.errors import BadInput
@@ -35,14 +32,6 @@ def test_a_huge_file_is_refused_before_the_model_is_loaded(cli, flag, huge, tmp_
 def test_a_huge_subword_model_beside_a_checkpoint_is_not_read(huge):
     with pytest.raises(BadInput, match="over the limit"):
         sentence_piece.read_model(huge)
-
-
-def test_an_endless_line_is_refused(monkeypatch):
-    monkeypatch.setattr(text_files, "_LONGEST_LINE", 5)
-    lines = text_files.read_lines(io.BytesIO(b"12345\n123456\n"), "texts")
-    assert next(lines).text == "12345"
-    with pytest.raises(BadInput, match="line 2: it is over the limit"):
-        next(lines)
 
 
 def recipe_of(folder, text):

@@ -96,23 +96,15 @@ def test_the_bundles_own_loader_predicts(classifier):
 
 def test_the_command_reads_files_as_people_save_them(cli, classifier, tmp_path):
     model, path = classifier[0], tmp_path / "texts"
-    want = "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in model.predict(TEXTS))
-    records = [json.dumps({"text": x, "id": 7}) for x in TEXTS]
-    for content in (
-        "\n".join(TEXTS),
-        "\ufeff" + "\r\n\r\n".join(TEXTS) + "\r\n",
-        "\r".join(TEXTS),
-        "\n".join(records),
+    for content, rows in (
+        ("\ufeff" + "\r\n\r\n".join(TEXTS) + "\r\n", [1, 3, 5, 7]),
+        ("\r".join(TEXTS), [1, 2, 3, 4]),
+        (json.dumps(TEXTS, indent=2), [1, 2, 3, 4]),
     ):
         path.write_bytes(content.encode())
+        answers = ({"row": n} | x for n, x in zip(rows, model.predict(TEXTS), strict=True))
+        want = "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in answers)
         assert cli("predict", model.folder, path)[:2] == (0, want)
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array_is_not_taken_for_text(cli, classifier, tmp_path, indent):
-    (tmp_path / "texts").write_text(json.dumps([{"text": "a"}], indent=indent))
-    code, out, error = cli("predict", classifier[0].folder, tmp_path / "texts")
-    assert (code, out, "line 1: it starts a JSON array" in error) == (2, "", True)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +112,7 @@ def test_a_json_array_is_not_taken_for_text(cli, classifier, tmp_path, indent):
     [
         (b'{"text": "' + b"a " * 30 + b'"}', "the text has 32 tokens"),
         (b'{"text": "a', "it is not valid JSON"),
-        (b'{"txt": "a"}', 'it needs a string under "text"'),
+        (b'{"txt": "a"}', "it has nothing named text"),
         (b'{"text": "\xe9"}', "it is not UTF-8"),
         (b'{"text": "\\ud800"}', "the text is not valid Unicode"),
     ],

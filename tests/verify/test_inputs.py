@@ -8,7 +8,7 @@ import pytest
 
 import convertkit
 from convertkit.verify.stored import verify_bundle
-from tests.conftest import ROOT, convert_tiny
+from tests.conftest import BERT_TEXT, ROOT, convert_tiny
 from tests.graphs import Graph
 
 SENTENCES = (ROOT / "convertkit/verify/sentences.txt").read_text().lower()
@@ -25,7 +25,7 @@ def text_model(tmp_path_factory):
     (folder / "vocab.txt").write_text("\n".join(TOKENS))
     (folder / "seen.txt").write_text("".join(f"the {word} left\n" for word in TOKENS[20:52]))
     options = {"head": "classify", "vocab": folder / "vocab.txt", "samples": folder / "seen.txt"}
-    return g.convert(folder, verify=True, dims=["seq=0..300"], **options)
+    return g.convert(folder, verify=True, dims=["seq=0..300"], settings=BERT_TEXT, **options)
 
 
 def test_a_model_with_a_tokenizer_is_verified_on_sentences(text_model):
