@@ -50,7 +50,7 @@ def _source_sections(source: Source) -> tuple[SourceInfo, TextSettings]:
     if source.card and source.about.get("head") == "lm":
         generation = source.card.generation
         if generation.search == "transformers" and "decoder_start_token_id" in generation.defaults:
-            text["decoder_start"] = generation.defaults["decoder_start_token_id"]
+            text.setdefault("decoder_start", generation.defaults["decoder_start_token_id"])
     return _as_section(SourceInfo, info), _as_section(TextSettings, text)
 
 

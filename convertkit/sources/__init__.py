@@ -6,12 +6,15 @@ import os
 import re
 from pathlib import Path
 
+from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput, nearest, unknown
 from convertkit.graph import limits
-from convertkit.sources import catalog, checkpoints, exported, huggingface, live
+from convertkit.sources import archives, catalog, checkpoints, exported, huggingface, live
 from convertkit.sources.cards import find_card, model_names
+from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text import attach_text
+from convertkit.sources.unpacking import Unpacked
 
 _HEADS_OF_EXPORTS = ("features", "classify", "tag", "qa", "embed", "lm")
 
@@ -21,7 +24,8 @@ def _traced_elsewhere(request: Request, path: Path) -> Source:
     if text.lower().startswith("gluonnlp:"):
         return live.from_gluonnlp(request, text.partition(":")[2])
     if request.model_config:
-        raise BadInput(f"--model-config applies to catalog models and checkpoints, not to '{text}'")
+        ground = Ground("user", request.model_config.name)
+        request.ledger.state(read_yaml(request.model_config), ground)
     if factory := re.fullmatch(r"(.+\.py)(?::(\w*))?", text):
         return live.from_factory(request, Path(factory[1]).expanduser(), factory[2])
     if symbol := exported.find_symbol(path):
@@ -67,7 +71,11 @@ def _load(request: Request) -> Source:
 def resolve(request: Request) -> Source:
     """Settings may still be open. Whoever needs the right values closes the source's ledger."""
     _check_sizes(request)
-    source = _load(request)
+    unpacked = Unpacked(request)
+    with unpacked.naming_archives():
+        source = _load(unpacked.request)
+    if unpacked.name:
+        source.name, source.notes = unpacked.name, list(map(unpacked.shown, source.notes))
     if request.reads_text:
         request.ledger.refuse_unused()
     if request.revision and "revision" not in source.about:
@@ -78,6 +86,7 @@ def resolve(request: Request) -> Source:
 def short_name(source: str) -> str:
     """A name for the bundle's folder."""
     name = Path(re.sub(r"\.py(:\w*)?$", "", source).rpartition(":")[2]).resolve().name
+    name = archives.SUFFIX.sub("", name)
     return (
         re.sub(r"[^\w.-]+", "-", re.sub(r"(-symbol)?\.json$|\.params$", "", name)).strip(".-")
         or "model"

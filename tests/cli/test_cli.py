@@ -46,7 +46,7 @@ def test_run_verify_and_bench(cli, net_bundle, tmp_path):
         (["convert", "net", *IDS, "--dim", "sq=3"], "Did you mean 'seq'?"),
         (["convert", "net", "--input", "ids=1,-2"], "neither a size nor a name"),
         (["convert", "net", "--input", "ids=99999999,99999999"], "over the limit"),
-        (["convert", "net", *IDS, "--model-config", "typo.yml"], "applies to catalog models"),
+        (["convert", "net", *IDS, "--model-config", "typo.yml"], "which this model has no use for"),
         (["convert", "net", *IDS, "--weights", "absent.params"], "absent.params: no such file"),
         (
             ["convert", "net", *IDS, "--python", "x", "--tune", "1", "--rpc", "nonsense"],
