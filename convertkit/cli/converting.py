@@ -190,6 +190,10 @@ def _show_audit(reports: list[dict[str, Any]]) -> None:
         1,
     )
     for report in reports:
+        if report["error"]:
+            out.print(plain(f"{report['source']}: not audited", "red"))
+            out.print(plain(f"error: {report['error']}"))
+            continue
         count = len(report["causes"])
         verdict = f"{count} problem{'s' * (count > 1)}" if count else "every operator converts"
         caveat = (
@@ -231,7 +235,7 @@ def audit_ops(
 
     with unwinding_on_signals():
         reports = audit(sources or [], options)
-    ok = not any(report["problems"] for report in reports)
+    ok = not any(report["problems"] or report["error"] for report in reports)
     if as_json:
         emit({"ok": ok, "sources": reports})
     else:

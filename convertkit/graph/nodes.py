@@ -31,6 +31,7 @@ class Graph:
     heads: tuple[Entry, ...]
     numpy_shapes: bool  # whether a size of 0 means empty; otherwise it means unknown
     added: int = 0  # how many variables an upgrade put before the nodes that the file has
+    version: int = 0  # of the MXNet that wrote the file, as in 10901; 0 in a subgraph
 
     def variables(self) -> list[Node]:
         return [node for node in self.nodes if node.is_variable]

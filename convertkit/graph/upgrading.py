@@ -52,4 +52,4 @@ def upgraded(graph: Graph, version: int) -> Graph:
         graph = _with_states(graph)
     if version < 905:
         graph = dataclasses.replace(graph, nodes=tuple(map(_with_optional_axis, graph.nodes)))
-    return graph
+    return dataclasses.replace(graph, version=version)

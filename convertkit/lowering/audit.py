@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from convertkit import sources
 from convertkit.config.recipe import Recipe
 from convertkit.config.scratch import scratch_folder
 from convertkit.config.targets import find_target
+from convertkit.errors import ConvertkitError, explained_os_errors
 from convertkit.graph.specs import parse_dims, parse_inputs
 from convertkit.lowering.outputs import choose_outputs
 from convertkit.lowering.program import lower
@@ -76,7 +78,25 @@ def _report(source: Source, recipe: Recipe) -> dict[str, Any]:
         ],
         "advice": refusal.advice if refusal else [],
         "notes": source.notes[notes:],
+        "error": None,
     }
+
+
+def _audited(name: str, options: Recipe, scratch: Path) -> dict[str, Any]:
+    recipe = options.model_copy(update={"source": name})
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, explained_os_errors():
+        source = sources.resolve(Request.of(recipe, Path(folder), structure_only=True))
+        return _report(source, recipe)
+
+
+def _one_of_many(name: str, options: Recipe, scratch: Path) -> dict[str, Any]:
+    """A report under the name that was typed. If the source fails, its `error` says why."""
+    try:
+        return _audited(name, options, scratch) | {"source": name}
+    except Exception as error:  # nothing in one source may cost the reports on the others
+        cause = str(error) if isinstance(error, ConvertkitError) else repr(error)
+    lists = ("operators", "problems", "causes", "advice", "notes")
+    return {"source": name, "shapes_checked": False, "error": cause} | {x: [] for x in lists}
 
 
 def audit(names: Sequence[str], options: Recipe) -> list[dict[str, Any]]:
@@ -86,8 +106,6 @@ def audit(names: Sequence[str], options: Recipe) -> list[dict[str, Any]]:
     with scratch_folder() as scratch:
         if not names:
             return [_report(source, options) for source in tracing.every_model(scratch)]
-        recipes = [options.model_copy(update={"source": name}) for name in names]
-        return [
-            _report(sources.resolve(Request.of(x, scratch, structure_only=True)), x)
-            for x in recipes
-        ]
+        if len(names) == 1:
+            return [_audited(names[0], options, scratch)]
+        return [_one_of_many(name, options, scratch) for name in names]

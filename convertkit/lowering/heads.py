@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from convertkit.errors import BadInput
+from convertkit.ir.tensor import Tensor
 from convertkit.runtime.inputs import describe
 from convertkit.runtime.schema import Description, Head
+from convertkit.sources.exported import Export
 
 # The ranks that an output may have, and how to say so.
 _NEEDS: dict[Head, tuple[tuple[int, ...], str]] = {
@@ -14,6 +18,38 @@ _NEEDS: dict[Head, tuple[tuple[int, ...], str]] = {
     "embed": ((2, 3), "a vector for each text or each token"),
     "qa": ((3,), "scores of (batch, length, 2), or two outputs of (batch, length)"),
 }
+
+
+def _is_classifier(inputs: Sequence[Tensor], outputs: Sequence[Tensor], classes: int) -> bool:
+    """Whether the scores that `predict` would read are plainly (batch, classes)."""
+    scores = [x for x in outputs if x.ndim == 2]
+    batches = [size for x in inputs for size in x.shape[:1]]
+    batches += [size for x in inputs for size in x.shape if str(size) == "batch"]
+    fitting = [x for x in scores if x.shape[0] in batches and x.shape[1] == classes]
+    return len(fitting) == 1 and fitting[0] is scores[0]
+
+
+def settle_labels(export: Export, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    """Infers the classify head from labels, and drops those of a file that fit no output.
+
+    `check_head` refuses the user's own labels if they do not fit.
+    """
+    count, file = len(export.text["labels"]), export.labels_file
+    if "head" not in export.about and _is_classifier(inputs, outputs, count):
+        export.about["head"] = "classify"
+        export.notes.append(f"The head is classify, since there are {count} labels and scores.")
+    if not file:
+        return
+    rank = {"classify": 2, "tag": 3}.get(export.about.get("head", ""))
+    if [x.shape[-1] for x in outputs if x.ndim == rank][:1] == [count]:
+        export.notes.append(f"The labels are from {file.name}.")
+        return
+    del export.text["labels"]
+    shapes = ", ".join(f"({', '.join(map(str, x.shape))})" for x in outputs)
+    export.notes.append(
+        f"{file.name} is not used: it has {count} names, and the model gives {shapes}. "
+        "Labels go with --head classify or tag, and need a score each."
+    )
 
 
 def check_head(manifest: Description, labels_given: bool) -> None:

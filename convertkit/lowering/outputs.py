@@ -9,9 +9,10 @@ from collections.abc import Collection, Sequence
 
 from convertkit.errors import BadInput, nearest
 from convertkit.graph.nodes import Entry, Graph
+from convertkit.graph.variables import is_parameter
 from convertkit.ops.branches import downstream, entry_name, live_nodes
+from convertkit.ops.predictions import losses as marked_losses
 from convertkit.ops.training import CTC_LOSSES, ctc_labels, likely_labels, loss_labels
-from convertkit.sources.exported import is_parameter
 from convertkit.sources.source import Role, Source
 
 _REGRESSIONS = ("LinearRegressionOutput", "MAERegressionOutput")  # their values are no logits
@@ -69,7 +70,8 @@ def _for_inference(source: Source, given: Collection[str]) -> Graph:
         return graph
     names = ", ".join(f"'{name}'" for name in dict.fromkeys(starts.values()))
     how = f"To keep the training outputs, describe {names} with --input."
-    if heads := tuple(entry for entry in graph.heads if entry[0] not in spoilt):
+    heads = tuple(entry for entry in graph.heads if entry[0] not in spoilt)
+    if {number for number, _ in heads} - marked_losses(graph):  # a penalty alone is no prediction
         dropped = ", ".join(f"'{entry_name(graph, x)}'" for x in graph.heads if x[0] in spoilt)
         source.notes.append(f"Dropped the training outputs {dropped}, which read a label. {how}")
         return dataclasses.replace(graph, heads=heads)

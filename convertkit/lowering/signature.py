@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from convertkit.errors import BadInput, unknown
-from convertkit.graph import attributes
-from convertkit.graph.attributes import Ints
 from convertkit.graph.nodes import Graph, Node
 from convertkit.graph.specs import Bounds, InputSpec, natural_order
+from convertkit.graph.variables import allows_shape, is_parameter, stored_shape
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
+from convertkit.ir.program import Check
 from convertkit.ir.tensor import Input, Tensor, constant
+from convertkit.lowering.heads import settle_labels
 from convertkit.lowering.positions import position_bounds
-from convertkit.ops.branches import keep_flags, live_nodes
+from convertkit.lowering.served import served_inputs
+from convertkit.ops.branches import live_nodes
 from convertkit.ops.importer import import_graph
+from convertkit.ops.predictions import keep_flags
 from convertkit.ops.training import likely_labels
-from convertkit.sources.exported import is_parameter, is_stored, stored_dtype
+from convertkit.sources.attribute_names import has_attribute_names
+from convertkit.sources.exported import Export, is_stored, stored_dtype
 from convertkit.sources.source import Source
 
 _LOOKS_UP = re.compile(r"(?i)embedding|take")
@@ -41,7 +46,7 @@ class Signature:
         }
 
 
-def placeholder(spec: InputSpec, sizes: dict[str, Dim]) -> Tensor:
+def placeholder(spec: InputSpec, sizes: Mapping[str, Dim]) -> Tensor:
     shape = [sizes[size] if isinstance(size, str) else size for size in spec.shape]
     return Tensor(shape, spec.dtype or "float32", Input(), spec.name)
 
@@ -60,18 +65,45 @@ def _suggestion(source: Source, name: str) -> str:
 
 
 def _check_weight(source: Source, node: Node) -> None:
-    try:
-        stored = attributes.parse(node.attrs.get("__shape__", "()"), Ints)
-    except ValueError:
-        return
     actual = source.weights[node.name].shape
-    if stored and (
-        len(stored) != len(actual) or any(0 < a != b for a, b in zip(stored, actual, strict=True))
-    ):
+    if not allows_shape(node, actual):
         raise BadInput(
             f"{source.about['weights']}: the weight '{node.name}' is {actual}, "
-            f"and the graph needs {stored}"
+            f"and the graph needs {stored_shape(node)}"
         )
+
+
+def _lacking_weights(source: Source, absent: Sequence[str]) -> NeedsShapes:
+    file = source.about.get("weights")
+    if has_attribute_names(source.main.graph, source.weights):
+        return NeedsShapes(
+            f"{file} has the names of save_parameters, such as '{next(iter(source.weights))}', "
+            f"and the graph has others, such as '{absent[0]}'. Their shapes do not pair them off "
+            "in exactly one way.\n"
+            "  Load the weights into their block and call its export(), or convert the block as "
+            "FILE.py:FUNCTION with --weights. For a model of GluonNLP, name the weights as SOURCE."
+        )
+    where = f"{file} lacks" if file else "no .params file was found, so the graph lacks"
+    return NeedsShapes(
+        f"{where} {len(absent)} weights, such as '{absent[0]}'. Name the right file with --weights."
+    )
+
+
+def _imported(
+    source: Source, specs: Sequence[InputSpec], sizes: Mapping[str, Dim]
+) -> tuple[list[Tensor], list[Check]]:
+    weights = {name: constant(array, name) for name, array in source.weights.items()}
+    inputs = {spec.name: placeholder(spec, sizes) for spec in specs}
+    return import_graph(source.main.graph, weights | inputs)
+
+
+def _about_shapes_file(source: Source) -> str:
+    """Why the file of shapes beside an export, if it has one, leaves inputs undescribed."""
+    if not isinstance(source, Export):
+        return ""
+    if source.served:
+        return f"  {source.served.file.name} does not describe every one.\n"
+    return f"  {source.shapes_problem}\n" if source.shapes_problem else ""
 
 
 def _without_labels(graph: Graph, names: Sequence[str]) -> str:
@@ -122,15 +154,14 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
             f"  convertkit convert {shlex.quote(typed)} {_suggestion(source, first)}"
         )
     if absent := [name for name in open_names if is_parameter(live[name])]:
-        where = (
-            f"{source.about['weights']} lacks"
-            if source.about.get("weights")
-            else "no .params file was found, so the graph lacks"
-        )
-        raise NeedsShapes(
-            f"{where} {len(absent)} weights, such as '{absent[0]}'. "
-            "Name the right file with --weights."
-        )
+        raise _lacking_weights(source, absent)
+    if open_names and isinstance(source, Export) and source.served:
+        order = [x.name for x in source.served.inputs]
+        if set(open_names) <= set(order):
+            others = list((known | specs).values())
+            found = served_inputs(source, open_names, others, functools.partial(_imported, source))
+            described = {spec.name: spec for spec in (*found, *others)}
+            return [described[x] for x in dict.fromkeys([*order, *described]) if x in described]
     if open_names:
         flags = [
             *(f"--input {shlex.quote(str(x))}" for x in given),
@@ -138,6 +169,7 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
         ]
         raise NeedsShapes(
             f"the graph does not store the shapes of its inputs: {', '.join(open_names)}\n"
+            f"{_about_shapes_file(source)}"
             "  Check the sizes and dtypes of this guess, then run it:\n"
             f"  convertkit convert {shlex.quote(typed)} {' '.join(flags)}"
             f"{_without_labels(graph, open_names)}"
@@ -160,11 +192,11 @@ def _position_bounds(source: Source, signature: Signature) -> dict[str, int]:
     graph, sizes = source.main.graph, signature.sizes()
     if not any(_LOOKS_UP.search(node.op) for node in graph.all_nodes()):
         return {}
-    inputs = {spec.name: placeholder(spec, sizes) for spec in signature.inputs}
-    weights = {name: constant(array, name) for name, array in source.weights.items()}
-    outputs, checks = import_graph(graph, weights | inputs)
+    outputs, checks = _imported(source, signature.inputs, sizes)
     ids = [name for name, role in source.main.roles.items() if role.kind == "ids"]
-    ids_sizes = [size for name in ids if name in inputs for size in inputs[name].shape]
+    ids_sizes = [
+        size for x in signature.inputs if x.name in ids for size in placeholder(x, sizes).shape
+    ]
     return position_bounds(outputs, checks, sizes.keys(), ids_sizes)
 
 
@@ -173,7 +205,12 @@ def settle(source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: st
     inputs = _inputs(source, given, typed)
     if not source.card:
         source.bounds = _position_bounds(source, _bounded(source, inputs, chosen))
-    return _bounded(source, inputs, chosen)
+    signature = _bounded(source, inputs, chosen)
+    if isinstance(source, Export) and "labels" in source.text:
+        sizes = signature.sizes()
+        outputs, _ = _imported(source, inputs, sizes)
+        settle_labels(source, [placeholder(spec, sizes) for spec in inputs], outputs)
+    return signature
 
 
 def _bounded(source: Source, inputs: list[InputSpec], chosen: Bounds) -> Signature:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Container
 
@@ -46,17 +45,3 @@ def entry_name(graph: Graph, entry: Entry) -> str:
     if Counter(node.name for node in graph.nodes)[name] > 1:
         name += f"#{sum(node.name == name for node in graph.nodes[: number + 1])}"
     return f"{name}_output{output}" if output else name
-
-
-def keep_flags(graph: Graph, avoided: Container[int], or_inner: bool) -> str | None:
-    """The flags that keep the outputs that need no avoided node.
-
-    If there is none, `or_inner` takes the last result that goes into the avoided part instead.
-    """
-    spoilt = downstream(graph, avoided)
-    entries = [entry for entry in graph.heads if entry[0] not in spoilt]
-    if not entries and or_inner:
-        feeding = {entry for number in spoilt for entry in read_inputs(graph.nodes[number])}
-        results = (x for x in feeding if x[0] not in spoilt and graph.nodes[x[0]].inputs)
-        entries = sorted(results)[-1:]
-    return " ".join(f"--keep {shlex.quote(entry_name(graph, x))}" for x in entries) or None

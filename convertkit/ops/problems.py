@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from convertkit.errors import CheckFailed, nearest
 from convertkit.graph.nodes import Graph, Node
 from convertkit.ir.program import Refusal
-from convertkit.ops.branches import downstream, keep_flags, live_nodes, live_operators
+from convertkit.ops.branches import downstream, live_nodes, live_operators
+from convertkit.ops.predictions import keep_flags
 from convertkit.ops.registry import CONVERTERS, REFUSED, Converter, converter_for, operator_name
 from convertkit.ops.skeleton import skeleton
 from convertkit.ops.training import likely_labels
@@ -51,8 +52,10 @@ def causes(problems: Sequence[Problem]) -> list[Cause]:
 
 
 class Unsupported(CheckFailed):
-    def __init__(self, problems: Sequence[Problem], graph: Graph) -> None:
+    def __init__(self, problems: Sequence[Problem], graph: Graph, hint: str = "") -> None:
         self.problems, self.advice = list(problems), list(_advice(graph, problems))
+        if hint:
+            self.advice.append(hint)
         super().__init__("\n".join([*map(str, causes(problems)), *self.advice]))
 
 

@@ -1,10 +1,10 @@
-"""An export on disk: finding its files, and what can be inferred about its inputs."""
+"""An export on disk: loading it, and what can be inferred about its inputs."""
 
 from __future__ import annotations
 
-import glob
 import re
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 from convertkit.errors import BadInput
@@ -13,7 +13,15 @@ from convertkit.graph.attributes import DTYPES, Ints
 from convertkit.graph.params import Arrays, read_params
 from convertkit.graph.specs import InputSpec, parse_input
 from convertkit.graph.symbol import Graph, Node, read_graph
+from convertkit.graph.variables import is_parameter
+from convertkit.sources.attribute_names import under_graph_names
+from convertkit.sources.export_files import belongs_to_export as belongs_to_export
+from convertkit.sources.export_files import find_symbol as find_symbol
+from convertkit.sources.export_files import find_weights
+from convertkit.sources.export_files import only_one as only_one
+from convertkit.sources.served_shapes import ServedShapes, find_shapes_file, read_served_shapes
 from convertkit.sources.source import Request, Role, Source, Traced
+from convertkit.sources.unpacked_cells import packed_cells
 
 SPEC_HINT = "__convertkit_input__"  # `convertkit trace` leaves each input's description here
 
@@ -24,50 +32,17 @@ _MOST_TYPES = 4
 _TAKES_LENGTHS = re.compile(r"(?i).*(sequence|softmax$|less|greater|rnn|subtract_scalar).*")
 
 
-def only_one(files: list[Path], folder: Path, kind: str, flag: str) -> Path:
-    if not files:
-        raise BadInput(f"{folder} has no {kind} file")
-    if len(files) > 1:
-        listing = "".join(f"\n  {file}" for file in files)
-        how = f"with {flag}" if flag else "as SOURCE"
-        raise BadInput(f"several {kind} files fit; name one {how}:{listing}")
-    return files[0]
+@dataclass
+class Export(Source):
+    """A symbol and its weights, with what the files beside them say."""
 
+    served: ServedShapes | None = None
+    shapes_problem: str | None = None  # why a file of shapes beside the symbol is of no use
+    labels_file: Path | None = None  # where the labels were found, unless the user gave them
 
-def find_symbol(path: Path) -> Path | None:
-    if path.suffix == ".params":
-        path = path.with_name(re.sub(r"(-\d+)?\.params$", "", path.name))
-    candidates = (path, Path(f"{path}-symbol.json"), Path(f"{path}symbol.json"))
-    if found := next((candidate for candidate in candidates if candidate.is_file()), None):
-        return found
-    if path.is_dir():
-        return only_one(sorted(path.glob("*symbol.json")), path, "-symbol.json", "")
-    return path if path.suffix == ".json" else None
-
-
-def belongs_to_export(path: Path) -> bool:
-    """Whether these are a symbol's weights. A script may leave a checkpoint under the same name."""
-    prefix = re.sub(r"(-\d+)?\.params$", "", str(path))
-    symbols = [
-        x for x in (Path(f"{prefix}-symbol.json"), Path(f"{prefix}symbol.json")) if x.is_file()
-    ]
-    if path.suffix != ".params" or not symbols:
-        return False
-    return (
-        not read_params(path).keys().isdisjoint(x.name for x in read_graph(symbols[0]).variables())
-    )
-
-
-def _find_params(symbol: Path, request: Request) -> Path | None:
-    if request.weights and not Path(request.weights).expanduser().is_dir():
-        return Path(request.weights).expanduser()
-    if request.source.endswith(".params"):
-        return Path(request.source).expanduser()
-    folder = Path(request.weights).expanduser() if request.weights else symbol.parent
-    prefix = re.sub(r"-?(symbol)?\.json$", "", symbol.name)
-    files = sorted(folder.glob(f"{glob.escape(prefix)}*.params"))
-    files = [file for file in files if re.fullmatch(r"(-?\d+)?\.params", file.name[len(prefix) :])]
-    return only_one(files, folder, ".params", "--weights") if files or request.weights else None
+    @property
+    def folder(self) -> Path:
+        return self.main.path.parent
 
 
 def _stored_spec(node: Node, numpy_shapes: bool) -> InputSpec | None:
@@ -149,24 +124,40 @@ def is_stored(node: Node, weights: Arrays) -> bool:
     return node.name in weights and not is_input
 
 
-def is_parameter(node: Node) -> bool:
-    """Whether a variable looks like a weight, going by what Gluon and MXNet attach to those."""
-    marked = bool(node.attrs.keys() & {"__lr_mult__", "__init__"})
-    return marked or bool(
-        re.search(r"(weight|bias|gamma|beta|(moving|running)_(mean|var))$", node.name)
-    )
+def _read_shapes_beside(export: Export) -> None:
+    """A file that does not fit is no error yet, since --input may describe every input."""
+    if not (file := find_shapes_file(export.main.path)):
+        return
+    variables = {x.name for x in export.main.graph.variables() if not is_parameter(x)}
+    try:
+        export.served = read_served_shapes(file, variables, export.main.roles)
+    except BadInput as error:
+        export.shapes_problem = f"{file.name} is not used: {error}."
+        export.notes.append(export.shapes_problem)
 
 
-def load(request: Request, symbol: Path) -> Source:
-    read_graph(symbol)  # a broken graph is the more useful thing to hear of
-    params = _find_params(symbol, request)
-    weights = read_params(params) if params else {}
-    about = {"weights": params.name if params else None}
-    return Source(
+def load(request: Request, symbol: Path) -> Export:
+    graph = read_graph(symbol)  # a broken graph is the more useful thing to hear of
+    params = find_weights(symbol, request)
+    saved = read_params(params) if params else {}
+    try:
+        packed = packed_cells(graph, saved)
+    except BadInput as error:
+        raise BadInput(f"{params}: {error}") from None
+    renamed = under_graph_names(graph, saved)
+    weights = renamed or saved | packed
+    export = Export(
         symbol.name,
         {"main": traced(symbol, weights)},
         weights,
-        about,
-        params_file=params,
+        {"weights": params.name if params else None},
+        params_file=None if renamed or packed else params,
         python=request.python,
     )
+    if renamed:
+        export.notes.append(
+            "The weights have the names of save_parameters. By their shapes, they fit the graph "
+            "in only one way."
+        )
+    _read_shapes_beside(export)
+    return export

@@ -26,6 +26,7 @@ from convertkit.verify.sizes import Sizer
 
 # MXNet has conditions on sizes that a bundle has not, so a case that it refuses is tried larger.
 _LEAST_LENGTHS = (1, 24, 72, 224)
+_MXNET_2 = 20000
 _SAMPLES: Origin = "samples"
 _EXAMPLE: Origin = "example"
 
@@ -116,6 +117,12 @@ def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case 
     return None
 
 
+def _needs_mxnet_2(source: Source) -> bool:
+    """Whether the graph is in 2.0's NumPy mode. That of 1.x has operators which 2.0 renamed."""
+    graph = source.main.graph
+    return graph.numpy_shapes and graph.version >= _MXNET_2
+
+
 def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> list[Case]:
     """Tries MXNet 2.0, then 1.9.1, which still has the operators that older graphs use."""
     source = gatherer.source
@@ -125,7 +132,7 @@ def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> list[C
         if "architecture" in source.about:
             raise
         reason = f"MXNet cannot run this graph: {error}"
-        if source.python or isinstance(error, MissingModule) or source.main.graph.numpy_shapes:
+        if source.python or isinstance(error, MissingModule) or _needs_mxnet_2(source):
             raise NoReference(reason) from None
     try:
         source.python = GLUONNLP_0.python()

@@ -131,3 +131,51 @@ def test_keep_chooses_inner_outputs_and_verifies_without_the_rest(tmp_path):
 def test_keep_names_what_is_wrong(tmp_path, name, cause):
     with pytest.raises(convertkit.ConvertkitError, match=cause):
         with_repeated_names().convert(tmp_path, keep=[name])
+
+
+def binary_cross_entropy(g, x, label):
+    softplus = g.Activation(g.negative(g.abs(x)), act_type="softrelu")
+    return g.elemwise_add(g.elemwise_sub(g.relu(x), g.elemwise_mul(x, label)), softplus)
+
+
+def with_a_penalty(g, x, label):
+    error = g.sum(g.square(g.elemwise_sub(x, label)))
+    return g.elemwise_add(error, g.sum(g.square(g.dense(x, 5, 2))))
+
+
+def log_likelihood(g, x, label):
+    return g.elemwise_mul(label, g.log(g._plus_scalar(x, scalar=1e-8)))
+
+
+def gluon_cross_entropy(g, x, label):
+    return g.pick(g.log_softmax(x, name="softmaxcrossentropyloss0_log_softmax0"), label)
+
+
+@pytest.mark.parametrize(
+    "loss", [binary_cross_entropy, with_a_penalty, log_likelihood, gluon_cross_entropy]
+)
+def test_no_part_of_a_loss_is_suggested_as_the_prediction(tmp_path, loss):
+    g, x = classifier()
+    g.returning(g.MakeLoss(loss(g, x, g.variable("label"))), g.MakeLoss(g.sum(g.square(x))))
+    with pytest.raises(convertkit.BadInput) as refusal:
+        g.convert(tmp_path)
+    assert advised(str(refusal.value)) == ["--keep", "scores"]
+
+
+def test_a_loss_is_not_suggested_in_place_of_a_refused_prediction(cli, tmp_path):
+    g, x = classifier()
+    g.returning(g.NoSuchOperator(x), g.MakeLoss(g.sum(g.square(x))))
+    code, text, _ = cli("audit-ops", g.save(tmp_path))
+    assert (code, "NoSuchOperator" in text, "--keep" in text) == (1, True, False)
+
+
+def test_an_audit_reports_on_each_source_whatever_one_does(cli, tmp_path):
+    g, x = classifier()
+    good, broken = g.returning(x).save(tmp_path), tmp_path / "broken-symbol.json"
+    broken.write_text("{")
+    names = [str(x) for x in (broken, good, tmp_path / "absent")]
+    code, result, _ = cli("audit-ops", *names, "--json")
+    assert (code, result["ok"], [x["source"] for x in result["sources"]]) == (1, False, names)
+    assert [bool(x["error"]) for x in result["sources"]] == [True, False, True]
+    code, text, _ = cli("audit-ops", *names)
+    assert (code, text.count("not audited"), "every operator converts" in text) == (1, 2, True)

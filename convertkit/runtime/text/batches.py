@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import BadInput
 from ..manifest import batch_names
-from ..schema import Input
+from ..schema import Input, Size
 from .tokenizing import Encoded, Text
 
 Outputs = dict[str, np.ndarray]
@@ -46,27 +46,50 @@ class Batcher:
         shape = reader.ids_input["shape"]
         self.longest, self.time_axis = reader.longest, reader.time_axis(shape)
         self.time, self.batch = shape[self.time_axis], shape[1 - self.time_axis]
-        self.shortest = reader.settings.get("pad_to", reader.bounds(self.time)[0])
+        # The size along which each text's tokens lie: the text's, and that of a pair kept apart.
+        self.times = [self.time]
+        if pair := reader.pair_ids_input:
+            self.times.append(pair["shape"][reader.time_axis(pair["shape"])])
         # With no length to tell it, a model reads the padding, unless it never looks ahead.
-        has_length = any(spec.get("role") == "length" for spec in self.manifest["inputs"])
-        self.ignores_padding = has_length or is_causal(reader)
+        lengths = sum(spec.get("role") == "length" for spec in self.manifest["inputs"])
+        self.ignores_padding = lengths >= len(self.times) or is_causal(reader)
 
-    def _width(self, item: Encoded) -> int:
-        return int(max(len(item.ids), self.shortest))
+    def _least(self, size: Size) -> int:
+        """How far an axis is padded, however short its texts are."""
+        least = self.reader.bounds(size)[0]
+        return max(least, self.reader.settings.get("pad_to", 0)) if size in self.times else least
+
+    def _widths(self, item: Encoded) -> list[int]:
+        texts = [item, item.apart] if item.apart else [item]
+        return [max(len(x.ids), self._least(n)) for x, n in zip(texts, self.times, strict=False)]
 
     def batches(self, items: Sequence[Encoded], size: int) -> Iterator[list[int]]:
         """The items' numbers, longest first, in groups of similar length."""
         size = min(size, self.reader.bounds(self.batch)[1])
-        order = sorted(range(len(items)), key=lambda n: -len(items[n].ids))
+        widths = [self._widths(item) for item in items]
+        order = sorted(
+            range(len(items)), key=lambda n: (widths[n], len(items[n].ids)), reverse=True
+        )
         while order:
-            width, count = self._width(items[order[0]]), size
+            widest, count = widths[order[0]], size
             if self.manifest["source"].get("head") == "lm":
-                count = min(size, max(_MOST_LOGITS // (width * self.reader.vocabulary), 1))
-            group = [
-                n for n in order[:count] if self.ignores_padding or self._width(items[n]) == width
-            ]
+                count = min(size, max(_MOST_LOGITS // (widest[0] * self.reader.vocabulary), 1))
+            group = [n for n in order[:count] if self.ignores_padding or widths[n] == widest]
             yield group
             del order[: len(group)]
+
+    def _shared_width(self, items: Sequence[Encoded]) -> int:
+        """The width of both texts, if their inputs have one size between them, and otherwise 0."""
+        if self.times != [self.time, self.time]:
+            return 0
+        widths = {width for item in items for width in self._widths(item)}
+        if len(widths) > 1 and not self.ignores_padding:
+            raise BadInput(
+                f"the text and its pair differ in length, and their inputs share the size "
+                f"'{self.time}'. Padding would change the answer, so convert the model with a "
+                "name for each length in --input."
+            )
+        return max(widths)
 
     def _rows(self, spec: Input, items: Sequence[Encoded]) -> list[list[int]]:
         role = spec["role"]
@@ -77,7 +100,7 @@ class Batcher:
         if role == "mask":  # only a head that ranks its own answers must know where the passage is
             ranks = any(x["name"] == "start_top_index" for x in self.manifest["outputs"])
             return [_may_answer(x) if ranks else [1] * len(x.ids) for x in items]
-        if spec["name"] == self.reader.ids_input["name"]:
+        if spec["name"] in (self.reader.ids_input["name"], *self.reader.pair_inputs):
             return [item.ids for item in items]
         if "decoder_start" not in self.reader.settings:
             raise BadInput(
@@ -87,7 +110,9 @@ class Batcher:
         return [[self.reader.settings["decoder_start"], *item.ids[:-1]] for item in items]
 
     def _array(self, spec: Input, items: Sequence[Encoded]) -> np.ndarray:
-        role, shape = spec.get("role"), spec["shape"]
+        role, shape, shared = spec.get("role"), spec["shape"], self._shared_width(items)
+        if spec["name"] in self.reader.pair_inputs:
+            items = [item.apart for item in items if item.apart]
         if role == "length":
             return np.array([len(item.ids) for item in items])
         if not role:
@@ -97,7 +122,7 @@ class Batcher:
             sizes = [len(items) if x in batches else self.reader.bounds(x)[0] for x in shape]
             return np.zeros(sizes, spec["dtype"])
         rows, axis = self._rows(spec, items), int(role in ("mask", "positions")) or self.time_axis
-        least = self.shortest if shape[axis] == self.time else self.reader.bounds(shape[axis])[0]
+        least = max(self._least(shape[axis]), shared)
         filler = self.reader.settings.get("special", {}).get("pad", 0) if role == "ids" else 0
         padded = np.full((len(rows), max(least, *map(len, rows))), filler, spec["dtype"])
         for line, row in zip(padded, rows, strict=True):

@@ -16,6 +16,9 @@ from ..schema import Input, Manifest, Size
 
 Prompt: TypeAlias = "str | Sequence[int]"
 
+# The setting of a model with two inputs of ids: the inputs that take the pair, between commas.
+PAIR_INPUTS = "pair_inputs"
+
 _PLAIN: dict[str, Any] = {
     "single": [{"seq": "A"}],
     "pair": [{"seq": "A"}, {"seq": "B", "type_id": 1}],
@@ -33,6 +36,7 @@ class Encoded:
     first: range  # where the text's own tokens are
     second: range  # and those of its pair
     truncated: bool = False  # some of the text was cut off
+    apart: Encoded | None = None  # the pair, for a model that has inputs of its own for it
 
 
 @dataclass(frozen=True)
@@ -90,9 +94,23 @@ class Text:
         return self.loaded().tokenizer
 
     @property
+    def pair_inputs(self) -> list[str]:
+        """The inputs that take the pair, its ids first. Empty if a pair is joined to its text."""
+        settings = self.manifest["source"].get("settings", [])
+        return next(
+            (str(x["value"]).split(",") for x in settings if x["setting"] == PAIR_INPUTS), []
+        )
+
+    @property
+    def pair_ids_input(self) -> Input | None:
+        if not (names := self.pair_inputs):
+            return None
+        return next((spec for spec in self.manifest["inputs"] if spec["name"] == names[0]), None)
+
+    @property
     def ids_input(self) -> Input:
         for spec in self.manifest["inputs"]:
-            if spec.get("role") == "ids":
+            if spec.get("role") == "ids" and spec is not self.pair_ids_input:
                 return spec
         raise BadInput(f"{self.folder} takes no token ids, so it cannot read text")
 
@@ -124,7 +142,10 @@ class Text:
         """The most tokens that the model takes."""
         if "generation" in self.manifest:
             return self.manifest["generation"]["longest_prompt"]
-        shape = self.ids_input["shape"]
+        return self._longest_of(self.ids_input)
+
+    def _longest_of(self, ids_input: Input) -> int:
+        shape = ids_input["shape"]
         if len(shape) != 2:
             raise BadInput(
                 f"{self.folder} does not take one id for each token, so it cannot read text"
@@ -191,9 +212,9 @@ class Text:
             cut = self.joined(first[:kept], second[: room - kept])
         return replace(cut, truncated=True)
 
-    def _too_long(self, count: int) -> BadInput:
+    def _too_long(self, count: int, longest: int) -> BadInput:
         return BadInput(
-            f"the text has {count:,} tokens, and the model takes {self.longest:,}. Shorten it, "
+            f"the text has {count:,} tokens, and the model takes {longest:,}. Shorten it, "
             "or pass --truncate."
         )
 
@@ -202,15 +223,24 @@ class Text:
 
         It is cut where training cut. What is still too long for the model needs `truncate`.
         """
+        if (pair_input := self.pair_ids_input) is None:
+            return self._fitted(text, pair, truncate, self.longest)
+        if pair is None:
+            raise BadInput("the model reads two texts, so each text needs a pair")
+        first = self._fitted(text, None, truncate, self.longest)
+        second = self._fitted(pair, None, truncate, self._longest_of(pair_input))
+        return replace(first, apart=second, truncated=first.truncated or second.truncated)
+
+    def _fitted(self, text: str, pair: str | None, truncate: bool, longest: int) -> Encoded:
         first = self.checked_pieces(text)
         second = None if pair is None else self.checked_pieces(pair)
         whole = self.joined(first, second)
         if not whole.ids:
             raise BadInput("the text has no tokens")
         count = min(len(whole.ids), self.settings.get("max_len", len(whole.ids)))
-        if count > self.longest and not (truncate or "pad_to" in self.settings):
-            raise self._too_long(len(whole.ids))
-        count = min(count, self.longest)
+        if count > longest and not (truncate or "pad_to" in self.settings):
+            raise self._too_long(len(whole.ids), longest)
+        count = min(count, longest)
         return whole if count == len(whole.ids) else self._cut(first, second, count)
 
     def ids(self, prompt: Prompt, truncate: bool = False) -> list[int]:
@@ -218,7 +248,7 @@ class Text:
             return self.encoded(prompt, None, truncate).ids
         ids = _checked_ids(prompt, self.vocabulary)
         if len(ids) > self.longest and not truncate:
-            raise self._too_long(len(ids))
+            raise self._too_long(len(ids), self.longest)
         return ids[-self.longest :] if self._keeps_end else ids[: self.longest]
 
     @property

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from convertkit.errors import BadInput
 from convertkit.sources.cards import find_card
+from convertkit.sources.exported import Export
 from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text import building, hub_tokenizers
@@ -16,6 +17,8 @@ from convertkit.sources.text.choosing import Chooser
 from convertkit.sources.text.finding import text_files
 from convertkit.sources.text.labels import read_labels
 from convertkit.sources.text.overriding import apply_stated
+from convertkit.sources.text.pairs import settle_pair_inputs
+from convertkit.sources.text.serving import read_synset, settle_served_length
 from convertkit.sources.text.targets import target_vocabulary
 
 
@@ -108,6 +111,12 @@ def attach_tokenizers(
     source.target_tokenizer = _saved(tokenizer, request.folder / "target-tokenizer.json")
 
 
+def _folder_of_text_files(export: Export, request: Request) -> Path | None:
+    """The export's folder, unless it reads no tokens, or --tokenizer brings its own ids."""
+    has_own_ids = request.tokenizer and not Path(request.tokenizer).expanduser().is_file()
+    return export.folder if _table_sizes(export) and not has_own_ids else None
+
+
 def attach_text(
     source: Source, request: Request, beside: Path | None = None, hub_folder: Path | None = None
 ) -> None:
@@ -117,16 +126,26 @@ def attach_text(
     """
     if not request.reads_text:
         return
+    if isinstance(source, Export):
+        beside = _folder_of_text_files(source, request)
+    notes = len(source.notes)
     try:
         attach_tokenizers(source, request, beside, hub_folder)
     except BadInput as error:
-        # A catalog model converts without text too, so a file that only lies there may not stop it.
+        # Exports and catalog models convert without text too, so a file that only lies there may
+        # not stop them.
         asked = request.vocab or request.target_vocab or request.tokenizer or request.vocab_order
-        if asked or not find_card(request.source):
+        if asked or not (isinstance(source, Export) or find_card(request.source)):
             raise
+        del source.notes[notes:]  # they name the files that text was to be read with
         source.takes_no_text(f"Its tokenizer could not be built: {error}")
     if request.labels:
         source.text["labels"] = read_labels(request.labels)
+    elif isinstance(source, Export):
+        read_synset(source)
+    if isinstance(source, Export):
+        settle_served_length(source)
+    settle_pair_inputs(source)
     if source.card and source.about["head"] == "tag" and beside:
         source.text |= {"null_tag": source.card.text.null_tag, "whole_words": True}
     settle_answers(source)

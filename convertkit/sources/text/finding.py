@@ -1,4 +1,4 @@
-"""The vocabulary and subword model that a script, or the zoo, left beside a checkpoint."""
+"""The vocabulary and subword model that a script, or the zoo, left beside a model."""
 
 from __future__ import annotations
 
@@ -6,19 +6,41 @@ from pathlib import Path
 
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text.hub_tokenizers import is_tokenizer_json
-from convertkit.sources.text.vocabulary import is_piece_list
+from convertkit.sources.text.vocabulary import is_piece_list, read_vocabulary
 
 _VOCABULARIES = ("*.vocab", "*vocab*.json", "*vocab*.txt")
-_MODELS = {"bytes": ("*.merges", "merges.txt"), "sentencepiece": ("*.model", "*.spiece")}
+_MODELS = {
+    "bytes": ("*.merges", "merges.txt"),
+    "sentencepiece": ("*.model", "*.spiece"),
+    "codes": ("*.codes", "codes", "*.merges", "merges.txt"),
+}
+_MARKS: dict[str | None, str] = {"Ġ": "bytes", "▁": "sentencepiece", "@@": "codes", "</w>": "codes"}
 
 
 def _matching(folder: Path, globs: tuple[str, ...]) -> list[Path]:
     return sorted({path for glob in globs for path in folder.glob(glob)})
 
 
+def _subword_models(
+    source: Source, folder: Path, vocab: Path | None, has_vocabularies: bool
+) -> list[Path]:
+    """The files that may split words into this model's pieces. Only SentencePiece's have ids."""
+    pieces: str
+    if source.card:
+        pieces = source.card.text.pieces
+        if source.card.text.cleanup and not (vocab or has_vocabularies):
+            pieces = "sentencepiece"  # the scripts' --sentencepiece
+    elif vocab:  # an export has no card, so its vocabulary shows the kind
+        vocabulary = read_vocabulary(vocab)
+        pieces = "" if vocabulary.has_word_pieces else _MARKS.get(vocabulary.subword_mark, "")
+    else:
+        pieces = "sentencepiece"
+    has_ids = vocab or (pieces == "sentencepiece" and not has_vocabularies)
+    return _matching(folder, _MODELS.get(pieces, ())) if has_ids else []
+
+
 def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | None, str | None]:
     """Fills in --vocab and --tokenizer from the folder, where exactly one file fits each."""
-    assert source.card, "only a checkpoint has files beside it"
     vocab, tokenizer, found = request.vocab, request.tokenizer, []
     if not (vocab or tokenizer) and (folder / "tokenizer.json").is_file():
         found.append(folder / "tokenizer.json")
@@ -34,15 +56,12 @@ def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | N
         elif vocabularies and not tokenizer:
             names = ", ".join(file.name for file in vocabularies)
             source.takes_no_text(f"Name its vocabulary with --vocab: {names}.")
-    pieces = source.card.text.pieces
-    if source.card.text.cleanup and not (vocab or vocabularies):  # the scripts' --sentencepiece
-        pieces = "sentencepiece"
-    models = _matching(folder, _MODELS.get(pieces, ()))
-    has_ids = vocab or (pieces == "sentencepiece" and not vocabularies)
-    if has_ids and not tokenizer and len(models) == 1:
+    models = [] if tokenizer else _subword_models(source, folder, vocab, bool(vocabularies))
+    if len(models) == 1:
         found.append(models[0])
         tokenizer = str(found[-1])
     if found:
         names = " and ".join(file.name for file in found)
-        source.notes.append(f"Text is read with {names}, from beside the checkpoint.")
+        model = "checkpoint" if source.card else "export"
+        source.notes.append(f"Text is read with {names}, from beside the {model}.")
     return vocab, tokenizer
