@@ -164,7 +164,7 @@ class Generation(TypedDict):
     # inputs. Not in format 1, where they are in that order.
     argument_order: NotRequired[list[int]]
     # Whose search and options to use. Not in format 1, which has only Transformers'.
-    search: NotRequired[Literal["transformers", "gluonnlp"]]
+    search: NotRequired[Literal["transformers", "gluonnlp", "sockeye"]]
     vocabulary: int  # the number of logits of a step
     positions: int  # the most tokens that the decoder can be fed
     longest_prompt: int  # in tokens

@@ -42,6 +42,7 @@ _LEAST = {
     **dict.fromkeys(("num_beams", "num_return_sequences", "max_length", "max_new_tokens"), 1),
     **dict.fromkeys(("min_length", "min_new_tokens", "no_repeat_ngram_size", "top_k", "seed"), 0),
     **dict.fromkeys(("max_length_a", "max_length_b"), 0),
+    "max_input_length": 1,
 }
 # A number lies above the first bound and up to the second. Those listed after may also be 0.
 _RANGES = {
@@ -51,6 +52,7 @@ _RANGES = {
     "repetition_penalty": (0, 1e6),
     "lp_alpha": (-32, 32),
     "lp_k": (0, 1e6),
+    "length_ratio": (0, 1e6),
 }
 _MAY_BE_ZERO = ("temperature", "lp_k")
 _MOST_BEAMS = 1024

@@ -12,6 +12,7 @@ from ..errors import BadInput
 from ..text.arguments import is_one_text, listed, text_and_pair
 from ..text.tokenizing import Text
 from .batching import Batch
+from .sockeye import SockeyeBatch
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -23,6 +24,8 @@ _OPEN_ENDING = re.compile(r" [ n'vr]*\Z")
 def _batch(model: Model, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]) -> Batch:
     if "generation" not in model.manifest:
         raise BadInput(f"{model.folder} cannot generate; convert the model with --head generate")
+    if model.manifest["generation"].get("search") == "sockeye":
+        return SockeyeBatch(model.manifest["generation"], model.text, prompts, options, truncate)
 
     def spell(tokens: list[int]) -> str:
         return str(model.text.output_tokenizer.decode(tokens, skip_special_tokens=False))

@@ -56,7 +56,7 @@ class TextStyle(pydantic.BaseModel, extra="forbid"):
 class Generation(pydantic.BaseModel, extra="forbid"):
     """How the generate head searches, where the source does not say."""
 
-    search: Literal["transformers", "gluonnlp"] = "transformers"
+    search: Literal["transformers", "gluonnlp", "sockeye"] = "transformers"
     defaults: dict[str, int | float] = {}  # by option; token ids are those of the usual vocabulary
     special: dict[str, str] = {}  # options that a given vocabulary settles, as in eos_token_id: eos
     zoo_vocabularies: list[int] = []  # the sizes of those that have the default token ids
