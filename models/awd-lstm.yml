@@ -25,6 +25,7 @@ checkpoint:
   rename:
     '^encoder\.(\d+)\.(_unfused\.0\.|l0_)': 'encoder.\1.'
     # With --ntasgd, the script saves the averaged weights under their Gluon 1 names.
+    '^\w*awdrnn\d+_': '' # collect_params().save keeps the model's own prefix too
     '^hybridsequential1_(lstm|gru|rnn)(\d+)_l0_': 'encoder.\2.'
     '^hybridsequential0_embedding0_weight': embedding.0.weight
     '^hybridsequential\d_(embedding0_(?=bias)|dense0_)': decoder.0.

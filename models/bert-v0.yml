@@ -2,7 +2,7 @@ summary: BERT with the heads of the 0.x scripts
 architecture: bert-v0
 definition: bert_v0.Bert
 release: 0.8 to 0.10
-heads: [features, lm, classify, tag, qa, embed] # the first is the default
+heads: [features, lm, classify, tag, qa, embed, intent-slots] # the first is the default
 
 # The keys are keywords of the constructors, and `lower` and `strip_accents` the tokenizer's.
 config:
@@ -20,6 +20,8 @@ config:
   use_classifier: false
   num_classes: 2
   num_tag_types: 2
+  num_intents: null
+  num_slots: null
   lower: null
   strip_accents: null
   embed_size: null
@@ -39,12 +41,14 @@ choices:
   release: [v0.8, v0.9, v0.10]
   lower: [null, true, false]
   strip_accents: [null, true, false]
+nullable: {num_intents: int, num_slots: int}
 training_only: [use_decoder]
 
 checkpoint:
+  extends: shared/gluonnlp0-encoder
   wrappers: [bert., roberta., bert_model.]
   rename: {^regression\.: classifier., ^decoder\.3\.weight$: word_embed.0.weight}
-  renumber: [classifier]
+  renumber: [classifier, intent_classifier, slot_tagger]
   has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight]
   has_any: [token_type_embed.*, pooler.*, span_classifier.*, tag_classifier.*]
   reads:
@@ -60,6 +64,10 @@ checkpoint:
     use_classifier: {present: classifier.weight}
     num_classes: {size: classifier.0.weight}
     num_tag_types: {size: tag_classifier.weight}
+    num_intents: {size: intent_classifier.0.weight}
+    num_slots: {size: slot_tagger.0.weight}
+  joint_heads:
+    intent-slots: [intent_classifier.0.weight, slot_tagger.0.weight]
   heads:
     classify: [classifier.0.*]
     tag: [tag_classifier.*]
@@ -104,6 +112,9 @@ text:
   pair: cls $A sep $B:1 sep:1
   null_tag: X
   reorders_vocabulary: true
+text_by_head:
+  intent-slots: # finetune_icsl.py adds neither [CLS] nor [SEP]
+    {pieces: wordpiece, cleanup: split-punctuation, single: $A, reorders_vocabulary: true}
 get_model:
   names: [bert_*]
   keywords: {use_decoder: false, use_classifier: false}

@@ -36,6 +36,8 @@ choices:
 training_only: [use_decoder]
 
 checkpoint:
+  extends: shared/gluonnlp0-encoder
+  prefixed: {lacks: ["*robertamodel*"]}
   wrappers: [bert., roberta., bert_model.]
   has: [encoder.transformer_cells.0.proj.weight, word_embed.0.weight]
   lacks:

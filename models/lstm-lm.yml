@@ -24,6 +24,7 @@ checkpoint:
   rename:
     '^encoder\.(?:_unfused\.(\d+)\.|l(\d+)_)': 'encoder.\1\2.'
     # With --ntasgd, the script saves the averaged weights under their Gluon 1 names.
+    '^\w*standardrnn\d+_': '' # collect_params().save keeps the model's own prefix too
     '^(lstm|gru|rnn)0_l(\d+)_': 'encoder.\2.'
     '^hybridsequential0_embedding0_weight': embedding.0.weight
     '^hybridsequential\d_(embedding0_(?=bias)|dense0_)': decoder.0.

@@ -35,6 +35,8 @@ choices:
 training_only: [use_decoder]
 
 checkpoint:
+  extends: shared/gluonnlp0-encoder
+  prefixed: {body: roberta., lacks: ["*distilbertmodel*"]}
   wrappers: [bert., roberta., bert_model.]
   rename: {^decoder\.3\.weight$: word_embed.0.weight}
   renumber: [classifier]

@@ -68,9 +68,13 @@ def _asked(name: str, rule: Asked, zoo: _Zoo, sizes: Settings, ledger: Ledger) -
 def _release(match: Match, rule: Asked, heads: int | None, zoo: _Zoo, ledger: Ledger) -> Any:
     """The release of 0.x that trained the checkpoint. `heads` is None while that is open."""
     arrays, card = match.arrays(), match.card
-    possible = [x for x in releases.by_order(arrays) if x in rule.choices] or rule.choices
+    if match.is_prefixed:  # such a file may be in any order, but has the names of the classes
+        shown, clue = match.releases, "the names of the parameters"
+    else:
+        shown, clue = releases.by_order(arrays), "the order of the parameters"
+    possible = [x for x in shown if x in rule.choices] or rule.choices
     if len(possible) == 1:
-        ledger.witness("release", possible[0], Ground("file", "the order of the parameters"))
+        ledger.witness("release", possible[0], Ground("file", clue))
     elif releases.OLDEST not in possible and releases.read_alike(arrays, heads):
         return possible[0]
     elif releases.OLDEST not in possible and heads == zoo.values["num_heads"]:

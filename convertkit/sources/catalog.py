@@ -1,11 +1,11 @@
-"""A catalog model that is asked for by name, with weights from wherever --weights says."""
+"""A catalog model that is asked for by name, with GluonNLP's weights or random ones."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from convertkit.errors import BadInput
-from convertkit.sources import checkpoints, huggingface, tracing
+from convertkit.sources import checkpoints, tracing
 from convertkit.sources.cards import Card, Variant
 from convertkit.sources.source import Request, Source
 from convertkit.sources.tracing import Checkpoint
@@ -21,15 +21,7 @@ def _checkpoint(card: Card, variant: Variant, request: Request, head: str) -> Ch
         raise BadInput(
             f"'{request.source}' is not on Hugging Face; name its checkpoint with --weights"
         )
-    path = Path(weights).expanduser()
-    from_hub = path.suffix == ".safetensors" or (path / "config.json").is_file()
-    if path.suffix in (".params", ".npz") or (path.exists() and not from_hub):
-        return checkpoints.of_family(card, path, request, head)
-    if request.model_config:
-        raise BadInput(
-            "--model-config goes with GluonNLP or random weights; Hugging Face ones bring their own"
-        )
-    return huggingface.Folder.of(weights, "--weights").checkpoint(card, head)
+    return checkpoints.of_family(card, Path(weights).expanduser(), request, head)
 
 
 def load(request: Request, card: Card, variant: Variant) -> Source:

@@ -10,26 +10,29 @@ from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, is_params_file, read_params
 from convertkit.runtime.schema import SettingOrigin
-from convertkit.sources import block_settings, evidence, tracing
+from convertkit.sources import block_settings, evidence, prefixed_names, tracing
 from convertkit.sources.cards import Card
 from convertkit.sources.exported import only_one
 from convertkit.sources.ledger import Ground, Ledger, Question
 from convertkit.sources.model_settings import Settings, flattened
 from convertkit.sources.own_heads import DenseHead, dense_head, with_known_prefix
-from convertkit.sources.recognition import Match, candidates, nearest_family
+from convertkit.sources.recognition import Match, candidates
 from convertkit.sources.source import Request, Source
 from convertkit.sources.text.labels import check_order, read_labels
 from convertkit.sources.tracing import Checkpoint
+from convertkit.sources.unknown_files import foreign_kind, refuse_foreign, unknown_checkpoint
 
 _ZOO_FILE = re.compile(r"model(_mlm|_lm)?(-[0-9a-f]+)?\.params")
-_SHOWN = 6
 _TEXT_FILES = ("*vocab*", "*merges*", "*.model", "*.spiece", "tokenizer.json")
 
 
 def is_checkpoint(path: Path) -> bool:
     if path.is_dir():
         return not any(path.glob("*symbol.json")) and any(map(is_checkpoint, path.glob("*.params")))
-    return path.is_file() and (path.suffix in (".params", ".states") or is_params_file(path))
+    if not path.is_file() or path.suffix == ".safetensors":
+        return False
+    # Another library's file counts, so that `load` can say what it is.
+    return path.suffix in (".params", ".states") or is_params_file(path) or bool(foreign_kind(path))
 
 
 def stated_settings(
@@ -64,6 +67,7 @@ def _arrays(file: Path) -> Arrays:
         raise BadInput(
             f"{file} holds a trainer's state, and no weights. Name the .params file saved with it."
         )
+    refuse_foreign(file)
     return read_params(file)
 
 
@@ -89,6 +93,15 @@ def _labels(left: evidence.Evidence, request: Request) -> dict[str, list[str]]:
     return {"labels": labels}
 
 
+def _advice_on_names(match: Match) -> str:
+    is_prefixed = match.is_prefixed or prefixed_names.are_prefixed(match.saved)
+    return f"\n{prefixed_names.ADVICE}" if is_prefixed else ""
+
+
+def _candidates(saved: Arrays) -> list[Match]:
+    return prefixed_names.candidates(saved) or candidates(with_known_prefix(saved))
+
+
 def _checkpoint(
     found: evidence.Found,
     own_head: DenseHead | None,
@@ -106,15 +119,27 @@ def _checkpoint(
     if own_head:
         settings, arrays = settings | own_head.settings(head, ledger), arrays | own_head.arrays
     text = _labels(left, request) if head == found.head else {}
-    return Checkpoint(settings, arrays, found.file.parent, text=text, notes=left.notes)
+    return Checkpoint(
+        settings,
+        arrays,
+        found.file.parent,
+        text=text,
+        notes=left.notes,
+        saved_head=found.head,
+        misfit_advice=_advice_on_names(match),
+    )
 
 
-def _parted(match: Match, file: Path, saved: Arrays) -> tuple[evidence.Found, DenseHead | None]:
+def _parted(
+    match: Match, file: Path, saved: Arrays, ledger: Ledger
+) -> tuple[evidence.Found, DenseHead | None]:
     """The checkpoint's body, and its head of dense layers if it has one."""
+    if match.is_prefixed:
+        saved = match.saved
     try:
-        head = dense_head(match) if match.fits else None
+        head = dense_head(match, ledger) if match.fits else None
     except BadInput as error:
-        advice = tracing.FACTORY_ADVICE.format(file)
+        advice = tracing.FACTORY_ADVICE.format(file) + _advice_on_names(match)
         raise BadInput(
             f"{file} has the body of {match.card.name}, but {error}.\n{advice}"
         ) from None
@@ -127,14 +152,15 @@ def of_family(card: Card, path: Path, request: Request, head: str) -> Checkpoint
     """The checkpoint given as the --weights of a catalog model."""
     file = _file(path, head, "--weights")
     saved = _arrays(file)
-    match = Match.of(card, with_known_prefix(saved, [card]))
-    if not match.fits and (others := candidates(match.saved)):
+    translated = prefixed_names.candidates(saved, [card])
+    match = translated[0] if translated else Match.of(card, with_known_prefix(saved, [card]))
+    if not match.fits and (others := _candidates(saved)):
         raise BadInput(
             f"{file} is a checkpoint of {others[0].card.name}, not of {card.name}. "
             f"It needs no name: convertkit convert {file}"
         )
     zoo_name = next((x for x in card.variants if x.lower() == request.source.strip().lower()), None)
-    return _checkpoint(*_parted(match, file, saved), head, request, zoo_name)
+    return _checkpoint(*_parted(match, file, saved, request.ledger), head, request, zoo_name)
 
 
 def _family(matches: list[Match], file: Path, request: Request) -> Match:
@@ -161,26 +187,14 @@ def _family(matches: list[Match], file: Path, request: Request) -> Match:
     return by_name[ledger.decide("family", Question(list(by_name), meaning))]
 
 
-def _unknown(file: Path, saved: Arrays, request: Request) -> BadInput:
-    family, misfits = nearest_family(saved, tracing.parameter_names(request.folder))
-    more = f" and {len(misfits) - _SHOWN} more" if len(misfits) > _SHOWN else ""
-    detail = f"these names do not fit it: {', '.join(misfits[:_SHOWN])}{more}"
-    return BadInput(
-        f"{file} is not a checkpoint of any family that `convertkit list` shows.\n"
-        f"  The nearest is {family}, but {detail if misfits else 'it lacks some of its weights'}.\n"
-        f"{tracing.FACTORY_ADVICE.format(file)}\n"
-        "  If it is half of an export, put its -symbol.json beside it."
-    )
-
-
 def load(request: Request, path: Path) -> Source:
     if request.weights:
         raise BadInput(f"{path} holds the weights itself, so it does not go with --weights")
     file = _file(path, request.head, "")
     saved = _arrays(file)
-    if not (matches := candidates(with_known_prefix(saved))):
-        raise _unknown(file, saved, request)
-    found, own_head = _parted(_family(matches, file, request), file, saved)
+    if not (matches := _candidates(saved)):
+        raise unknown_checkpoint(file, saved, request.folder)
+    found, own_head = _parted(_family(matches, file, request), file, saved, request.ledger)
     match = found.body
     head = tracing.chosen_head(match.card, request.head or found.head)
     checkpoint = _checkpoint(found, own_head, head, request)

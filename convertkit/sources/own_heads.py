@@ -27,6 +27,10 @@ _POOLING = (
     "How the classifier turns a text's states into one vector: through BERT's pooler, from the "
     "first token, or as their mean or maximum. For a head on every token, give --head tag."
 )
+_ORDER = (
+    "The order in which the head's layers run. The names of collect_params().save show only the "
+    "order in which they were made, which is the first choice."
+)
 
 
 def _prefixes(names: Iterable[str]) -> list[str]:
@@ -87,23 +91,33 @@ def _head_names(match: Match) -> list[str]:
 
 
 def _orders(layers: Sequence[str], saved: Arrays, units: int) -> Iterator[Sequence[str]]:
-    """Each order in which the layers' sizes fit together, and sequences keep their numbering."""
+    """Each order in which the layers' sizes fit together."""
     for order in itertools.permutations(layers):
         shapes = [saved[f"{layer}.weight"].shape for layer in order]
-        chained = [units, *(x[0] for x in shapes[:-1])] == [x[1] for x in shapes]
-        stems = [re.sub(r"\d+", "N", layer) for layer in order]
-        numbered = ([x for x, y in zip(order, stems, strict=True) if y == stem] for stem in stems)
-        if chained and all(x == sorted(x, key=natural_order) for x in numbered):
+        if [units, *(x[0] for x in shapes[:-1])] == [x[1] for x in shapes]:
             yield order
 
 
-def _layers(names: Sequence[str], saved: Arrays, units: int) -> Sequence[str]:
+def _keeps_numbering(order: Sequence[str]) -> bool:
+    """Whether layers whose names differ only in a number come in the order of those numbers."""
+    stems = [re.sub(r"\d+", "N", layer) for layer in order]
+    numbered = ([x for x, y in zip(order, stems, strict=True) if y == stem] for stem in stems)
+    return all(x == sorted(x, key=natural_order) for x in numbered)
+
+
+def _layers(names: Sequence[str], match: Match, units: int, ledger: Ledger) -> Sequence[str]:
     """The head's dense layers, in the order in which they run."""
+    saved = match.saved
     weights = [x for x in names if x.endswith(".weight") and saved[x].ndim == 2]
-    layers = [name.removesuffix(".weight") for name in weights]
+    layers = sorted((name.removesuffix(".weight") for name in weights), key=natural_order)
     if strange := [x for x in names if x not in weights and x.removesuffix(".bias") not in layers]:
         raise BadInput(f"its head has more than dense layers: {', '.join(strange[:6])}")
     orders = list(_orders(layers, saved, units)) if len(layers) <= _MOST_LAYERS else []
+    if not match.is_prefixed:
+        orders = list(filter(_keeps_numbering, orders))
+    elif len(orders) > 1:
+        question = Question([",".join(order) for order in orders], _ORDER)
+        orders = [ledger.decide("head_order", question).split(",")]
     if len(orders) != 1:
         problem = "do not show their order" if orders else f"make no chain from {units} units"
         raise BadInput(f"the layers of its head {problem}: {', '.join(layers[:_MOST_LAYERS])}")
@@ -138,13 +152,14 @@ class DenseHead:
         return {_NAME: {"pooling": pooling, "activation": activation, "layers": layers}}
 
 
-def dense_head(match: Match) -> DenseHead | None:
+def dense_head(match: Match, ledger: Ledger) -> DenseHead | None:
     """The checkpoint's head, if its family takes one of dense layers and it has one."""
-    if not match.rules.dense_heads or not (names := _head_names(match)):
+    if not match.rules.dense_heads or match.head in match.rules.joint_heads:
         return None
-    saved = match.saved
-    body = Match.of(match.card, {name: x for name, x in saved.items() if name not in names})
-    layers = _layers(names, saved, body.sizes["units"])
+    if not (names := _head_names(match)):
+        return None
+    saved, body = match.saved, match.without(names)
+    layers = _layers(names, match, body.sizes["units"], ledger)
     arrays = {
         f"{_NAME}.{n}.{part}": saved[f"{layer}.{part}"]
         for n, layer in enumerate(layers)

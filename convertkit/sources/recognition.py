@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from convertkit.graph.specs import natural_order
 from convertkit.sources.cards import Card, cards
 from convertkit.sources.cards.checkpoint import Reading, Recognition
 from convertkit.sources.model_settings import Settings, flattened, merged
+
+_FEWEST_FITTING = 3  # names; any small network may share a layer's two with some family
 
 
 def _matching(names: Iterable[str], glob: str) -> list[str]:
@@ -81,6 +83,8 @@ class Match:
     rules: Recognition
     saved: Arrays
     names: dict[str, str]
+    is_prefixed: bool = False  # `saved` was translated from Gluon 1's prefixed names
+    releases: Sequence[str] = ()  # of GluonNLP, that give those prefixed names
 
     @classmethod
     def of(cls, card: Card, saved: Arrays) -> Match:
@@ -96,6 +100,10 @@ class Match:
             and not any(_matching([*self.saved, *tidy], glob) for glob in self.rules.lacks)
         )
 
+    def without(self, names: Sequence[str]) -> Match:
+        saved = {name: x for name, x in self.saved.items() if name not in names}
+        return replace(self, saved=saved, names=tidy_names(saved, self.rules))
+
     def arrays(self) -> Arrays:
         arrays: Arrays = {}
         for saved, name in self.names.items():
@@ -106,6 +114,9 @@ class Match:
 
     @property
     def head(self) -> str:
+        for head, globs in self.rules.joint_heads.items():
+            if all(_matching(self.names.values(), glob) for glob in globs):
+                return head
         for head, globs in self.rules.heads.items():
             if any(_matching(self.names.values(), glob) for glob in globs):
                 return head
@@ -140,21 +151,35 @@ class Match:
         return self.sizes.get("vocab_size") in vocabularies
 
 
+def likeliest_first(matches: Iterable[Match]) -> list[Match]:
+    return sorted(matches, key=lambda match: (not match.is_zoo_model, not match.zoo_models()))
+
+
 def candidates(saved: Arrays) -> list[Match]:
     """The families that fit, likeliest first. Several fit if they share parameter names."""
     matches = (Match.of(card, saved) for card in cards() if card.checkpoint)
-    fitting = [match for match in matches if match.fits]
-    return sorted(fitting, key=lambda match: (not match.is_zoo_model, not match.zoo_models()))
+    return likeliest_first(match for match in matches if match.fits)
+
+
+def partly_fitting(saved: Arrays) -> list[Card]:
+    """The families of which the checkpoint has at least one telling name."""
+    matches = (Match.of(card, saved) for card in cards() if card.checkpoint)
+    return [x.card for x in matches if any(_matching(x.names.values(), y) for y in x.rules.has)]
 
 
 def _pattern(name: str) -> str:
     return re.sub(r"\d+", "N", name)
 
 
-def nearest_family(saved: Arrays, defined: Mapping[str, Iterable[str]]) -> tuple[str, list[str]]:
-    """The closest family, and the saved names that it lacks. `defined` has each one's names."""
+def nearest_family(
+    saved: Arrays, defined: Mapping[str, Iterable[str]]
+) -> tuple[str, list[str]] | None:
+    """The closest family and the saved names that it lacks, if it has at least half of them.
+
+    `defined` has the parameter names of each family to consider.
+    """
     ranked = []
-    for card in (card for card in cards() if card.checkpoint):
+    for card in (card for card in cards() if card.name in defined):
         theirs = set(map(_pattern, defined[card.name]))
         names = Match.of(card, saved).names
         misfits = [original for original, name in names.items() if _pattern(name) not in theirs]
@@ -162,4 +187,5 @@ def nearest_family(saved: Arrays, defined: Mapping[str, Iterable[str]]) -> tuple
             {x for name in group for x in re.findall("[a-z]+", name)} for group in (saved, theirs)
         )
         ranked.append((len(misfits), -len(ours & words) / len(ours | words), card.name, misfits))
-    return min(ranked)[2:]
+    count, _, family, misfits = min(ranked)
+    return (family, misfits) if len(saved) - count >= max(count, _FEWEST_FITTING) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,7 @@ FACTORY_ADVICE = (
     "  convertkit convert model.py:build --weights {}\n"
     "  If the class needs GluonNLP or MXNet 1.x, add --python with that environment's interpreter."
 )
+_ONE_HEAD_FOR_TEXT = "For text and labels, convert each part: --head classify, and --head tag."
 # Sizes that change no operator. An audit shrinks them, to trace quickly.
 _SMALL = dict.fromkeys(("units", "hidden_size", "d_model", "d_ff", "vocab_size"), 32) | {
     "num_heads": 2
@@ -40,6 +41,8 @@ class Checkpoint:
     hub_folder: Path | None = None  # that of a Hugging Face model
     text: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    saved_head: str | None = None  # that a GluonNLP checkpoint has
+    misfit_advice: str = ""  # lines that end the error, if the weights do not fit
 
 
 def shrunk(card: Card, settings: Settings) -> Settings:
@@ -121,6 +124,7 @@ def trace(
 
     `where` names the weights in an error. `recognised` is the head that they seem to have.
     """
+    card = card.for_saved_head(checkpoint.saved_head or head)
     job = _job(card, head, checkpoint, request.folder, request.ledger)
     try:
         (answer,) = run_job("catalog", {"models": [job]}, request.folder, request.python)
@@ -130,6 +134,8 @@ def trace(
             advice = f"\n  Its head is {recognised}, which --head {head} contradicts."
         elif misfit and recognised:
             advice = f"\n  The nearest family is {card.name}.\n{FACTORY_ADVICE.format(where)}"
+        if misfit:
+            advice += checkpoint.misfit_advice
         raise BadInput(f"{where}: {error}{advice}") from None
     source = _source(name, card, job, answer)
     source.python, source.ledger = request.python, request.ledger
@@ -139,6 +145,8 @@ def trace(
     if tokenizer := card.text.foreign_tokenizer:
         source.takes_no_text(f"Its script splits text with {tokenizer}, which a bundle lacks.")
         attach_text(source, replace(request, vocab=None, vocab_order=None, tokenizer=None))
+    elif card.checkpoint and head in card.checkpoint.joint_heads:
+        source.takes_no_text(_ONE_HEAD_FOR_TEXT)
     else:
         attach_text(source, request, checkpoint.folder, checkpoint.hub_folder)
     if head == "generate" and checkpoint.folder:
@@ -146,15 +154,15 @@ def trace(
     return source
 
 
-def _small_jobs(folder: Path) -> Iterator[tuple[Card, dict[str, Any]]]:
-    for card in cards():
+def _small_jobs(among: Sequence[Card], folder: Path) -> Iterator[tuple[Card, dict[str, Any]]]:
+    for card in among:
         for head in card.heads:
             yield card, _job(card, head, Checkpoint(shrunk(card, card.settings(card.name))), folder)
 
 
 def every_model(folder: Path) -> list[Source]:
     """Each card with each of its heads, small and with random weights."""
-    pairs = list(_small_jobs(folder))
+    pairs = list(_small_jobs(cards(), folder))
     answers = run_job("catalog", {"models": [job for _, job in pairs]}, folder)
     return [
         _source(f"{card.name} --head {job['head']}", card, job, answer)
@@ -162,11 +170,11 @@ def every_model(folder: Path) -> list[Source]:
     ]
 
 
-def parameter_names(folder: Path) -> dict[str, set[str]]:
+def parameter_names(among: Sequence[Card], folder: Path) -> dict[str, set[str]]:
     """The names of each card's parameters, over all its heads."""
-    pairs = list(_small_jobs(folder))
+    pairs = list(_small_jobs(among, folder))
     answers = run_job("parameter_names", {"models": [job for _, job in pairs]}, folder)
-    names: dict[str, set[str]] = {card.name: set() for card in cards()}
+    names: dict[str, set[str]] = {card.name: set() for card in among}
     for (card, _), found in zip(pairs, answers, strict=True):
         names[card.name].update(found)
     return names

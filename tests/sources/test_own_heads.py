@@ -8,6 +8,7 @@ import pytest
 from convertkit import sources
 from convertkit.config.recipe import Recipe
 from convertkit.graph.params import write_arrays
+from convertkit.sources.ledger import Ledger
 from convertkit.sources.own_heads import dense_head, with_known_prefix
 from convertkit.sources.recognition import candidates
 from convertkit.sources.source import Request
@@ -28,7 +29,7 @@ from tests.sources.test_recognition import arrays, dense, norm, old_bert, refuse
 )
 def test_the_body_and_the_layers_are_found(body, head, shapes):
     (match,) = candidates(with_known_prefix(arrays(old_bert(body) | head)))
-    assert (match.card.name, dense_head(match).shapes) == ("bert-v0", shapes)
+    assert (match.card.name, dense_head(match, Ledger()).shapes) == ("bert-v0", shapes)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +84,39 @@ def test_every_layer_runs_on_the_chosen_pooling(owners_model, options, pool, act
     outputs, w, features = owners_model
     hidden = activation(pool(*features) @ w["head.0.weight"].T + w["head.0.bias"])
     np.testing.assert_allclose(outputs(**options)[0], hidden @ w["head.2.weight"].T, atol=1e-5)
+
+
+def test_an_intent_classifier_alone_is_a_dense_head():
+    (match,) = candidates(arrays(old_bert("bert.") | dense("intent_classifier.1", 3, 12)))
+    assert dense_head(match, Ledger()).shapes == [[3, 12]]
+
+
+@pytest.mark.parametrize(
+    ("head", "parts"),
+    [(None, ["intents", "slots"]), ("classify", ["intents"]), ("tag", ["slots"])],
+)
+def test_intents_and_slots_together_and_apart(tmp_path, owners_model, head, parts):
+    _, weights, (states, pooled) = owners_model
+    w = {"bert." + name[4:]: x for name, x in weights.items() if name.startswith("net.")}
+    random = np.random.default_rng(1)
+    shapes = dense("intent_classifier.1", 4, 12) | dense("slot_tagger.1", 7, 12)
+    w |= {name: random.standard_normal(x, np.float32) for name, x in shapes.items()}
+    write_arrays(tmp_path / "best_valid.params", w.items())
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmno"]
+    (tmp_path / "vocab.txt").write_text("\n".join(words))
+    recipe = Recipe(source=tmp_path / "best_valid.params", head=head, settings={"num_heads": 2})
+    source = sources.resolve(Request.of(recipe, tmp_path))
+    inputs = np.int32([[1, 7, 3, 9], [4, 2, 0, 0]]), np.int32([4, 2])
+    named = dict(zip((x.name for x in source.main.inputs), inputs, strict=True))
+    outputs = run_mxnet(json.loads(source.main.path.read_text()), named, source.weights)
+    want = {
+        "intents": pooled @ w["intent_classifier.1.weight"].T + w["intent_classifier.1.bias"],
+        "slots": states @ w["slot_tagger.1.weight"].T + w["slot_tagger.1.bias"],
+    }
+    for got, part in zip(outputs, parts, strict=True):
+        np.testing.assert_allclose(got, want[part], atol=1e-5)
+    if head:  # the script adds neither [CLS] nor [SEP]
+        template = json.loads(source.tokenizer.read_text())["post_processor"]["single"]
+        assert template == [{"seq": "A", "type_id": 0}]
+    else:
+        assert source.tokenizer is None

@@ -5,7 +5,7 @@ import pytest
 
 import convertkit
 from convertkit.graph.params import write_arrays
-from convertkit.sources.recognition import candidates
+from convertkit.sources.recognition import candidates, nearest_family
 
 
 def dense(name, outputs, inputs):
@@ -108,3 +108,49 @@ def test_an_unknown_checkpoint_gets_the_nearest_family(tmp_path):
     shapes = {name.replace("_convs", "branches"): shape for name, shape in TEXT_CNN.items()}
     cause = r"(?s)nearest is text-cnn.*encoder\.branches\.0\.0\.weight.*model\.py:build"
     refused(save(tmp_path / "model.params", shapes), tmp_path, cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("data.params", {"arr_0": (2, 3)}, "plain arrays with no names"),
+        ("data.npz", {"images": (2, 3)}, "a NumPy file, with the arrays images"),
+        ("net-0000.params", {"arg:fc1_weight": (2, 3)}, "seems to be half of an export"),
+        ("net.params", dense("features.0", 2, 3), r"unknown\. Its arrays are features\.0\.weight"),
+        ("net.bin", b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", "a PyTorch file"),
+        ("net.params", b"PK\x03\x04" + bytes(26) + b"archive/data.pkl", "a PyTorch file"),
+        ("net.pkl", b"\x80\x03}q\x00.", "a Python pickle"),
+        ("net.h5", b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
+        ("net.onnx", b"\x08\x07\x12\x07pytorch", "an ONNX model"),
+    ],
+)
+def test_a_file_of_no_family_is_described_without_mxnet(
+    tmp_path, monkeypatch, name, content, cause
+):
+    monkeypatch.delattr("convertkit.sources.tracing.run_job")
+    if isinstance(content, bytes):
+        (tmp_path / name).write_bytes(content)
+    else:
+        save(tmp_path / name, content)
+    refused(tmp_path / name, tmp_path, cause)
+
+
+def test_a_few_shared_names_make_no_nearest_family():
+    defined = {"text-cnn": TEXT_CNN}
+    own = dense("a", 2, 2) | dense("b", 2, 2) | dense("c", 2, 2)
+    assert nearest_family(arrays(TEXT_CNN | own), defined) is None
+    assert nearest_family(arrays(TEXT_CNN | {"x": (1,)}), defined) == ("text-cnn", ["x"])
+
+
+def test_elmo_without_skip_connections_is_refused(tmp_path):
+    """With them, the names of every cell but the first have `base_cell`."""
+    shapes = {"_convs.0.0.weight": (4, 4, 1), "_convs.0.0.bias": (4,)}
+    shapes |= dense("_highways.hnet.0", 8, 4) | dense("_projection", 4, 4)
+    shapes = {f"_elmo_char_encoder._convolutions.{name}": x for name, x in shapes.items()}
+    shapes["_elmo_char_encoder._char_embedding.weight"] = (262, 4)
+    for cell in (f"{way}_layers.{n}.0" for way in ("forward", "backward") for n in range(2)):
+        for part in ("i2h", "h2h"):
+            name = f"_elmo_lstm.{cell}.{part}"
+            shapes |= {f"{name}_weight": (16, 4), f"{name}_bias": (16,)}
+    cause = r"unexpected: _elmo_lstm\.forward_layers\.1\.0\.i2h_weight"
+    refused(save(tmp_path / "elmo.params", shapes), tmp_path, cause)

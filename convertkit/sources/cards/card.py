@@ -98,6 +98,7 @@ class Card(pydantic.BaseModel, extra="forbid"):
     huggingface: HuggingFace | None = None
     get_model: GetModel = GetModel()
     text: TextStyle = TextStyle()
+    text_by_head: dict[str, TextStyle] = {}  # for checkpoints whose script reads text another way
     generation: Generation = Generation()
 
     @functools.cached_property
@@ -112,6 +113,11 @@ class Card(pydantic.BaseModel, extra="forbid"):
         if key == "pooling":  # the embed head's is a list, and a classifier's is the ledger's
             return isinstance(value, list)
         return key in self._schema.model_fields or self.is_training_only(key)
+
+    def for_saved_head(self, head: str) -> Card:
+        """The card, with the text style of the script that trains this head."""
+        style = self.text_by_head.get(head)
+        return self.model_copy(update={"text": style}) if style else self
 
     def is_training_only(self, name: str) -> bool:
         return self._schema.is_training_only(name.rpartition(".")[2])

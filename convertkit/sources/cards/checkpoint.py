@@ -23,6 +23,20 @@ class Reading(pydantic.BaseModel, extra="forbid"):
     otherwise: Reading | None = None  # for when nothing matches
 
 
+class PrefixedNames(pydantic.BaseModel, extra="forbid"):
+    """How the names of `collect_params().save` become those of `save_parameters`.
+
+    Each renaming maps regular expressions, which match a whole name, to what replaces them.
+    """
+
+    # By the name of one parameter of a block, the renaming of what follows that block's prefix.
+    blocks: dict[str, dict[str, str]]
+    body: str  # the wrapper under which those blocks go
+    heads: dict[str, str] = {}  # the renaming of the scripts' heads; other layers are an owner's
+    lacks: list[str] = []  # globs that must match no name
+    releases: dict[str, list[str]] = {}  # by a glob of names, the releases that give such names
+
+
 class Recognition(pydantic.BaseModel, extra="forbid"):
     """How a checkpoint of the family is recognised. The first three fields normalise its names."""
 
@@ -30,11 +44,13 @@ class Recognition(pydantic.BaseModel, extra="forbid"):
     wrappers: list[str] = ["backbone.", "backbone_model.", "_backbone_model.", "model."]
     rename: dict[str, str] = {}  # regular expressions, and what replaces them
     renumber: list[str] = []  # sequences in which a dropout layer shifts the numbers of the others
+    prefixed: PrefixedNames | None = None
     has: list[str]  # globs that must each match a name
     has_any: list[str] = []  # globs of which at least one must, if there are any
     lacks: list[str] = []  # globs that must match no name, as saved or as normalised
     reads: dict[str, Reading]  # by setting; a dot leads into a section, as in ENCODER.units
     heads: dict[str, list[str]] = {}  # the checkpoint has the first head with a glob that matches
+    joint_heads: dict[str, list[str]] = {}  # these come first, and need a match for every glob
     dense_heads: bool = False  # whether the definition takes an owner's head of dense layers
     as_source: Settings = {}  # settings that hold when the checkpoint itself is the SOURCE
     zoo_sizes: list[str] = []  # a zoo model that agrees in these supplies the other settings

@@ -40,7 +40,7 @@ class Found:
     """A checkpoint, as far as its weights describe it."""
 
     file: Path
-    saved: Arrays  # under the file's own names
+    saved: Arrays  # under the names that `save_parameters` gives
     body: Match
     head: str  # that it was saved with
     head_shapes: Sequence[Sequence[int]]  # of its dense layers, if it is a classifier

@@ -44,7 +44,7 @@ class _Cell(HybridBlock):
 class Bert(Model):
     other_heads = (
         *("pooler.", "classifier.", "decoder.", "span_classifier.", "tag_classifier."),
-        "dense_head.",
+        *("dense_head.", "intent_classifier.", "slot_tagger."),
     )
     has_types = True
 
@@ -68,6 +68,11 @@ class Bert(Model):
         self.pools = self.has_types and (head == "classify" or (whole and config.use_pooler))
         if self.own_head:
             self.pools = self.own_head.pooling == "pooler"
+        # The network of finetune_icsl.py. Its classify and tag heads are its two halves.
+        has_slots = getattr(config, "num_slots", None) and head in ("classify", "tag")
+        self.is_joint = head == "intent-slots" or bool(has_slots and not self.own_head)
+        self.takes_types = self.has_types and not self.is_joint
+        self.pools = self.pools or head == "intent-slots"
         self.orders_sentences = whole and self.pools and config.use_classifier
         if self.pools:
             self.pooler = dense(units, units)
@@ -75,6 +80,11 @@ class Bert(Model):
             self.classifier = dense(units, 2)
         if self.own_head:
             self.dense_head = dense_head.layers(self.own_head)
+        elif self.is_joint:
+            if head != "tag":
+                self.intent_classifier = stacked([dense(units, config.num_intents or 2)])
+            if head != "classify":
+                self.slot_tagger = stacked([dense(units, config.num_slots or 2)])
         elif head == "lm":
             # 0.8 does not pass layer_norm_eps on to the decoder.
             norm = layer_norm(units, 1e-12 if config.release == "v0.8" else config.layer_norm_eps)
@@ -92,7 +102,7 @@ class Bert(Model):
         config, shape = self.config, ("batch", "seq")
         name = "token_ids" if self.head == "tag" else "inputs"
         inputs = [Input(name, shape, role="ids", bound=config.vocab_size)]
-        if self.has_types:
+        if self.takes_types:
             inputs += [
                 Input("token_types", shape, role="types", bound=config.token_type_vocab_size)
             ]
@@ -102,6 +112,8 @@ class Bert(Model):
         outputs += [*["pooled"] * self.pools, *["next_sentence"] * self.orders_sentences]
         if self.head == "lm":
             return [*inputs, parts.MASKED_POSITIONS], [*outputs, "logits"]
+        if self.head == "intent-slots":
+            return inputs, ["intent_scores", "slot_scores"]
         if self.head == "features":
             return inputs, outputs
         return inputs, [{"qa": "span_logits", "embed": "embedding"}.get(self.head, "logits")]
@@ -128,7 +140,16 @@ class Bert(Model):
     def _pooled(self, x: Array) -> Array:
         return np.tanh(self.pooler(x[:, 0, :]))
 
+    def _intents_and_slots(self, tokens: Array, length: Array) -> Any:
+        x = self._encoded(tokens, np.zeros_like(tokens), length)[-1]
+        if self.head == "tag":
+            return self.slot_tagger[0](x)
+        intents = self.intent_classifier[0](self._pooled(x))
+        return intents if self.head == "classify" else [intents, self.slot_tagger[0](x)]
+
     def main(self, tokens: Array, *others: Array) -> Any:
+        if self.is_joint:
+            return self._intents_and_slots(tokens, *others)
         types, length, *masked = others if self.has_types else (None, *others)
         outputs = self._encoded(tokens, types, length)
         x = outputs[-1]
