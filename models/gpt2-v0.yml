@@ -17,6 +17,16 @@ choices:
 tiny: {vocab_size: 32, units: 8, num_heads: 2, num_layers: 1}
 
 checkpoint:
+  prefixed:
+    blocks:
+      pos_embed_weight:
+        (pos_embed|embed)_weight: _\1.weight
+        self_attn(\d+)_qkv_proj_(weight|bias): _self_attention_layers.\1._multi_head_qkv_proj.\2
+        self_attn(\d+)_out_proj_(weight|bias): _self_attention_layers.\1._out_proj.\2
+        ffn(\d+)_dense0_(weight|bias): _ffn_layers.\1._hidden_map.\2
+        ffn(\d+)_dense1_(weight|bias): _ffn_layers.\1._out_map.\2
+        (attn_ln|ffn_ln)(\d+)_(gamma|beta): _\1.\2.\3
+        final_ln\d+_(gamma|beta): _final_ln.\1
   has: [_self_attention_layers.0._multi_head_qkv_proj.weight]
   reads:
     vocab_size: {size: _embed.weight}

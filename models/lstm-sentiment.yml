@@ -15,6 +15,13 @@ config:
 tiny: {vocab_size: 32, embed_size: 8, hidden_size: 8, num_layers: 2}
 
 checkpoint:
+  prefixed:
+    blocks:
+      hybridsequential0_embedding0_weight: # of the language model
+        hybridsequential0_embedding0_weight: embedding.0.weight
+        lstm0_l(\d+)_(\w+): encoder.\1.\2
+    heads:
+      .*sentimentnet\d+_hybridsequential0_dense0_(weight|bias): output.0.\1
   rename: {'^encoder\.(?:_unfused\.(\d+)\.|l(\d+)_)': 'encoder.\1\2.'}
   renumber: [output]
   has: [embedding.0.weight, encoder.0.h2h_weight, output.0.weight]

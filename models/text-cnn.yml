@@ -20,6 +20,14 @@ nullable: {max_len: int, multichannel: bool}
 tiny: {embed_size: 8}
 
 checkpoint:
+  prefixed:
+    blocks:
+      convolutionalencoder0_hybridconcurrent0_conv0_weight:
+        embedding0_weight: embedding.weight
+        embedding1_weight: embedding_extend.weight
+        convolutionalencoder0_hybridconcurrent0_conv(\d+)_(weight|bias):
+          encoder._convs.\1.0.\2
+        hybridsequential0_dense0_(weight|bias): output.0.\1
   renumber: [output]
   has: [embedding.weight, encoder._convs.0.0.weight]
   reads:

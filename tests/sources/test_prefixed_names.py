@@ -57,6 +57,14 @@ def test_any_prefix_gives_the_names_of_save_parameters(shapes):
 DECODER = dense("bertmodel12_dense0", 12) | norm("bertmodel12_layernorm0")
 INTENTS = dense("bertforicsl0_hybridsequential0_dense0", 4)
 SLOTS = dense("bertforicsl0_hybridsequential1_dense0", 7)
+POSITIONS = {"gpt2model2_pos_embed_weight": (10, 12)}
+SCORES = dense("sentimentnet4_hybridsequential0_dense0", 1)
+FILTERS = "sentimentnet4_convolutionalencoder0_hybridconcurrent0_conv0_weight"
+TEXT_CNN = {"sentimentnet4_embedding0_weight": (20, 4), FILTERS: (12, 4, 3), **SCORES}
+SENTIMENT = SCORES | {
+    "sentimentnet4_standardrnn0_hybridsequential0_embedding0_weight": (20, 12),
+    "sentimentnet4_standardrnn0_lstm0_l0_h2h_weight": (48, 12),
+}
 
 
 @pytest.mark.parametrize(
@@ -70,6 +78,9 @@ SLOTS = dense("bertforicsl0_hybridsequential1_dense0", 7)
         (body() | DECODER | dense("bertmodel12_cls", 2), "bert-v0", "lm"),
         (body(model="robertamodel0_", types=False), "roberta-v0", "features"),
         (body(model="distilbertmodel0_", types=False), "distilbert-v0", "features"),
+        (TEXT_CNN, "text-cnn", "classify"),
+        (SENTIMENT, "lstm-sentiment", "classify"),
+        (dense("gpt2model2_self_attn0_qkv_proj", 36) | POSITIONS, "gpt2-v0", "lm"),
     ],
 )
 def test_the_classes_tell_the_family_and_the_head(shapes, family, head):

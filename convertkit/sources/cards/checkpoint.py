@@ -31,7 +31,7 @@ class PrefixedNames(pydantic.BaseModel, extra="forbid"):
 
     # By the name of one parameter of a block, the renaming of what follows that block's prefix.
     blocks: dict[str, dict[str, str]]
-    body: str  # the wrapper under which those blocks go
+    body: str = ""  # the wrapper under which those blocks go
     heads: dict[str, str] = {}  # the renaming of the scripts' heads; other layers are an owner's
     lacks: list[str] = []  # globs that must match no name
     releases: dict[str, list[str]] = {}  # by a glob of names, the releases that give such names
