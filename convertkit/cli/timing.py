@@ -106,5 +106,5 @@ def bench(
     if beside:
         out.print(
             f"MXNet {beside['mxnet']} takes {beside['mxnet_ms']:.2f} ms, and in turns with it the "
-            f"bundle {beside['bundle_ms']:.2f} ms: a ratio of {beside['ratio']:.2f}."
+            f"bundle {beside['bundle_ms']:.2f} ms: a ratio of {beside['ratio']:.2g}."
         )
