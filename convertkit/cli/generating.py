@@ -50,7 +50,7 @@ def generate(
     min_length: Annotated[int | None, Option(help="In tokens, with a decoder's prompt.")] = None,
     max_length: Annotated[
         int | None,
-        Option(help="In tokens, with a decoder's prompt. GluonNLP's translation: in steps."),
+        Option(help="In tokens, with a decoder's prompt. A translation's: in steps."),
     ] = None,
     min_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
     max_new_tokens: Annotated[int | None, Option(help="In generated tokens.")] = None,
@@ -73,10 +73,10 @@ def generate(
     ] = None,
     eos_token_id: Annotated[int | None, Option(help="The token that ends a result.")] = None,
     lp_alpha: Annotated[
-        float | None, Option(help="GluonNLP's translation: the power of the length penalty.")
+        float | None, Option(help="GluonNLP and Sockeye: the power of the length penalty.")
     ] = None,
     lp_k: Annotated[
-        float | None, Option(help="GluonNLP's translation: the offset of the length penalty.")
+        float | None, Option(help="GluonNLP and Sockeye: the offset of the length penalty.")
     ] = None,
     without: Annotated[
         list[str] | None, Option(metavar="NAME", help="Drop an option that the model stores.")

@@ -9,7 +9,16 @@ from typing import Literal, NotRequired, TypedDict
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "int8x16"]
 Head = Literal[
-    "features", "lm", "classify", "tag", "qa", "embed", "generate", "discriminate", "score"
+    "features",
+    "lm",
+    "classify",
+    "tag",
+    "qa",
+    "embed",
+    "generate",
+    "discriminate",
+    "score",
+    "intent-slots",
 ]
 # What an input holds: token ids, token types, valid lengths, a mask, positions of masked tokens,
 # or the labels of a CTC loss.

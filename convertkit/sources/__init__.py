@@ -9,7 +9,7 @@ from pathlib import Path
 from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput, nearest, unknown
 from convertkit.graph import limits
-from convertkit.sources import archives, catalog, checkpoints, exported, huggingface, live
+from convertkit.sources import archives, catalog, checkpoints, exported, huggingface, live, sockeye
 from convertkit.sources.cards import find_card, model_names
 from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
@@ -52,8 +52,15 @@ def _load(request: Request) -> Source:
         card, variant = found
         if weights := huggingface.catalog_weights(request, variant):
             return huggingface.load_into(card, weights, request)
+        if not card.checkpoint and request.weights not in (None, "random"):
+            raise BadInput(
+                f"{card.name} takes no GluonNLP checkpoint as --weights. "
+                f"Give the model itself as SOURCE: convertkit convert {request.weights}"
+            )
         return catalog.load(request, card, variant)
     path = Path(text).expanduser()
+    if sockeye.is_model(path):
+        return sockeye.load(request, path)
     if checkpoints.is_checkpoint(path) and not exported.belongs_to_export(path):
         return checkpoints.load(request, path)
     if huggingface.is_model(text):

@@ -5,6 +5,8 @@ Only plain files are unpacked, into a folder of ours, and no code among them is 
 
 from __future__ import annotations
 
+import contextlib
+import io
 import lzma
 import re
 import shutil
@@ -29,13 +31,13 @@ _MARKS_A_MODEL = re.compile(
 
 
 def is_archive(path: Path) -> bool:
-    """By content, since SageMaker's have no suffix. MXNet 2.0's .params is a zip of arrays."""
+    """By content, since SageMaker's have no suffix. Zips of arrays or of tensors are weights."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
         start = file.read(262)
     if start.startswith(b"PK\x03\x04"):
-        return not re.match(rb"(?s).{30}[^\x00]*\.npy", start) and path.suffix not in (
+        return not re.match(rb"(?s).{30}[^\x00]*(\.npy|/data\.pkl)", start) and path.suffix not in (
             ".params",
             ".npz",
         )
@@ -43,7 +45,7 @@ def is_archive(path: Path) -> bool:
 
 
 def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    """The name, size and content of each plain file. Links and devices are passed over."""
+    """The name, size and content of each file. A link gives a copy of its target."""
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     if is_zip:
@@ -54,9 +56,14 @@ def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
         return
     with tarfile.open(path) as tar:
         for member in tar:
-            stream = tar.extractfile(member) if member.isfile() else None
-            if stream:
+            if member.isfile() and (stream := tar.extractfile(member)):
                 yield member.name, member.size, stream
+        for link in (x for x in tar.getmembers() if x.issym() or x.islnk()):
+            with contextlib.suppress(KeyError):  # its target is not in the archive
+                if stream := tar.extractfile(link):
+                    size = stream.seek(0, io.SEEK_END)
+                    stream.seek(0)
+                    yield link.name, size, stream
 
 
 @dataclass

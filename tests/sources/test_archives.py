@@ -105,6 +105,18 @@ def test_nothing_is_written_through_a_link(tmp_path, export):
     assert not list((tmp_path / "outside").iterdir())
 
 
+def test_a_link_within_the_archive_is_followed(tmp_path, export):
+    files = {"net-symbol.json": export["net-symbol.json"], "old/7": export["net-0000.params"]}
+    source = resolved(tmp_path, "model.tar.gz", tarred(files, links=[("params.best", "old/7")]))
+    assert "w0" in source.weights
+
+
+def test_a_family_that_has_no_checkpoints_says_so(tmp_path, export):
+    (tmp_path / "a.params").write_bytes(export["net-0000.params"])
+    with pytest.raises(convertkit.BadInput, match="Give the model itself as SOURCE"):
+        convertkit.convert("distilbert", weights=tmp_path / "a.params", output=tmp_path / "out")
+
+
 def test_archives_nest_only_so_deep(tmp_path):
     content = zipped({"a.txt": ""})
     for _ in range(5):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import convertkit
-from convertkit import sources
 from convertkit.graph.params import write_arrays
 from convertkit.sources import sockeye
 from convertkit.sources.sockeye.weights import read_weights
@@ -40,11 +39,8 @@ def load(path, **options):
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     folder = write_folder(tmp_path_factory.mktemp("sockeye") / "model")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sources, "_load", lambda request: sockeye.load(request, folder))
-        return convertkit.load(
-            convertkit.convert(folder, output=folder.parent / "bundle", verify=False)
-        )
+    result = convertkit.convert(folder, output=folder.parent / "bundle", verify=False)
+    return convertkit.load(result)
 
 
 @pytest.mark.parametrize(("column", "options"), [(0, {}), (1, {"num_beams": 1})])

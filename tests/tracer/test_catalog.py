@@ -176,7 +176,7 @@ def test_a_zoo_folder_and_a_hugging_face_folder_give_the_same_model(traced, tmp_
     ("changes", "cause"),
     [
         ({"position_embedding_type": "relative_key"}, "relative_key is not implemented"),
-        ({"hidden_act": "silu"}, "activation"),
+        ({"hidden_act": "silu"}, "hidden_act=silu"),
         ({"model_type": "deberta"}, "a 'deberta' model, not bert"),
     ],
 )
