@@ -28,7 +28,7 @@ __all__ = [
     "convert",
     "load",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 StrPath = str | os.PathLike[str]
 

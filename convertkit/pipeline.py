@@ -32,19 +32,17 @@ from convertkit.lowering.program import Program, lower
 from convertkit.lowering.signature import Signature, settle
 from convertkit.ops.plugins import load_plugins
 from convertkit.ops.problems import Unsupported, attribute_problems
-from convertkit.rows.columns import Columns
 from convertkit.runtime import levels
 from convertkit.runtime.manifest import LIBRARY
 from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.runtime.schema import Manifest, Precision
-from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
-from convertkit.verify import answers
 from convertkit.verify.conversion import verify
+from convertkit.verify.settling import settled_by_answers
 from convertkit.verify.sizes import Sizer
 from convertkit.verify.stored import insist
-from convertkit.verify.user_samples import Samples, has_recordings, read_samples
+from convertkit.verify.user_samples import has_recordings, samples_of
 
 
 @dataclass
@@ -192,46 +190,19 @@ def _signature(source: Source, recipe: Recipe) -> Signature:
     return settle(source, given, parse_dims(recipe.dims), recipe.source)
 
 
-def _resolved(recipe: Recipe, work: Path, answered: answers.Choice) -> Source:
-    request = Request.of(recipe, work)
-    for name, value in answered.items():
-        request.ledger.witness(name, value, Ground("answers", "your recorded answers"))
-    return sources.resolve(request)
-
-
-def _attempt(recipe: Recipe, scratch: Path, choice: answers.Choice) -> answers.Choice | None:
-    """Builds the model with these settings. Gives those that it used, if it answers as recorded."""
-    assert recipe.samples
-    with tempfile.TemporaryDirectory(dir=scratch) as work:
-        try:
-            source = _resolved(recipe, Path(work), choice)
-        except BadInput:  # these choices do not go together, or not with the weights
-            return None
-        model = _in_fp32(_signature(source, recipe), recipe.skip_padding, Path(work), source)
-        path = recipe.samples.expanduser()
-        if not answers.reproduces(
-            model, read_samples(path, _columns(recipe), model.folder, model.manifest)
-        ):
-            return None
-    return {x["setting"]: x["value"] for x in source.ledger.entries() if x["origin"] == "answers"}
-
-
 def _load(recipe: Recipe, scratch: Path, progress: Progress) -> Source:
     """The source, with every setting settled. Recorded answers are tried before asking."""
+
+    def in_fp32(source: Source, work: Path) -> Model:
+        return _in_fp32(_signature(source, recipe), recipe.skip_padding, work, source)
+
     with progress.stage("Load and trace"):
-        source = _resolved(recipe, scratch, {})
-    samples = recipe.samples and recipe.samples.expanduser()
-    if source.ledger.is_open and samples and has_recordings(samples, _columns(recipe)):
+        source = sources.resolve(Request.of(recipe, scratch))
+    if source.ledger.is_open and has_recordings(recipe):
         with progress.stage("Try the open settings on your answers"):
-            attempt = functools.partial(_attempt, recipe, scratch)
-            if choice := answers.settle(source.ledger, attempt, progress.advance):
-                source = _resolved(recipe, Path(tempfile.mkdtemp(dir=scratch)), choice)
+            source = settled_by_answers(source, recipe, in_fp32, scratch, progress.advance)
     source.ledger.close(["convertkit", "convert", *recipe.as_flags()])
     return source
-
-
-def _columns(recipe: Recipe) -> Columns:
-    return Columns(recipe.text_column, recipe.pair_column, recipe.gold_column)
 
 
 def _check_verification_options(recipe: Recipe) -> None:
@@ -327,11 +298,7 @@ def convert(recipe: Recipe, progress: Progress | None = None) -> Conversion:
                 manifest = _write(folder, builds)
             if sizer:
                 with progress.stage("Verify against MXNet"):
-                    samples = Samples()
-                    if recipe.samples:
-                        samples = read_samples(
-                            recipe.samples.expanduser(), _columns(recipe), folder, manifest
-                        )
+                    samples = samples_of(recipe, folder, manifest)
                     in_fp32 = functools.partial(_in_fp32, signature, recipe.skip_padding, scratch)
                     manifest["verification"] = verify(
                         folder, manifest, source, in_fp32, sizer, samples, scratch

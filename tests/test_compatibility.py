@@ -256,6 +256,7 @@ def json_keys(cli, folder):
     return {name: key_paths(cli(*run, "--json")[1]) for name, run in runs.items()}
 
 
+@pytest.mark.slow
 def test_json_keys(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("CONVERTKIT_CACHE", str(tmp_path / "cache"))
     now = json_keys(cli, tmp_path)

@@ -1,11 +1,9 @@
-"""Holds a model to what the user's old one answered, and finds the settings under which it does."""
+"""Holds a model to what the user's old one answered."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from convertkit.errors import BadInput, CheckFailed
 from convertkit.rows.agreement import Difference, difference
@@ -14,16 +12,12 @@ from convertkit.rows.columns import Row
 from convertkit.runtime.model import Model
 from convertkit.runtime.schema import RecordedAnswers
 from convertkit.runtime.verify.checking import Mismatch, check
-from convertkit.sources.ledger import Ledger
 from convertkit.verify.user_samples import Samples
 
-_MOST_COMBINATIONS = 64
 _FIRST_ROWS = 8  # most wrong settings show in these, before all the others are run
 _SHOWN = 5
 _SAME_OUTPUTS = 1e-3  # a row's error under which recorded outputs count as reproduced
 _LEAST_AGREEMENT = 0.99  # in a lower precision, where no fp32 twin is at hand
-
-Choice = dict[str, Any]
 
 
 def _differences(model: Model, rows: Sequence[Row]) -> list[tuple[Row, Difference]]:
@@ -73,34 +67,3 @@ def reproduces(model: Model, samples: Samples) -> bool:
         assert mismatch.verification["status"] == "failed"
         result = mismatch.verification
     return all(row.get("row_error", math.inf) <= _SAME_OUTPUTS for row in result["outputs"])
-
-
-def settle(
-    ledger: Ledger, attempt: Callable[[Choice], Choice | None], advance: Callable[[int, int], None]
-) -> Choice | None:
-    """Tries each combination of the open settings, and gives the only one that fits the answers.
-
-    `attempt` gives the part of a combination that the model used, or None if it answers otherwise.
-    With no single combination, the ledger's questions are narrowed to what is still open.
-    """
-    choices = ledger.open_choices()
-    if (count := math.prod(map(len, choices.values()))) > _MOST_COMBINATIONS:
-        ledger.remark = (
-            f"The choices make {count:,} combinations, and at most {_MOST_COMBINATIONS} are tried "
-            "on your recorded answers. State those that you know, and the answers settle the rest."
-        )
-        return None
-    fitting: list[Choice] = []
-    for done, values in enumerate(itertools.product(*choices.values()), 1):
-        used = attempt(dict(zip(choices, values, strict=True)))
-        advance(done, count)
-        if used is not None and used not in fitting:
-            fitting.append(used)
-    if len(fitting) == 1:
-        return fitting[0]
-    if fitting:
-        ledger.narrow({name: [x[name] for x in fitting if name in x] for name in choices})
-        ledger.remark = "Your recorded answers fit each of these choices, and settle any others."
-    else:
-        ledger.remark = "No combination of these choices gives your recorded answers."
-    return None

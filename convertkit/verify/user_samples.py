@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from convertkit.config.recipe import Recipe
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, read_params
@@ -97,11 +98,17 @@ def _rows(path: Path, columns: Columns) -> list[Row]:
     return rows
 
 
-def has_recordings(path: Path, columns: Columns) -> bool:
-    """Whether the file holds anything that an old model gave."""
-    if _is_arrays(path):
+def _columns(recipe: Recipe) -> Columns:
+    return Columns(recipe.text_column, recipe.pair_column, recipe.gold_column)
+
+
+def has_recordings(recipe: Recipe) -> bool:
+    """Whether the recipe has samples with anything that an old model gave."""
+    if not recipe.samples:
+        return False
+    if _is_arrays(path := recipe.samples.expanduser()):
         return any(re.fullmatch(r"output\d+", name) for name in read_params(path))
-    return any(row.recorded for row in _rows(path, columns))
+    return any(row.recorded for row in _rows(path, _columns(recipe)))
 
 
 def _from_texts(path: Path, rows: list[Row], reader: Text) -> Samples:
@@ -128,3 +135,9 @@ def read_samples(path: Path, columns: Columns, folder: Path, manifest: Manifest)
         return _from_arrays(manifest, arrays)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def samples_of(recipe: Recipe, folder: Path, manifest: Manifest) -> Samples:
+    if not recipe.samples:
+        return Samples()
+    return read_samples(recipe.samples.expanduser(), _columns(recipe), folder, manifest)

@@ -93,6 +93,7 @@ def plain_search(model, prompt, beams, steps):
 
 
 @pytest.mark.parametrize("name", ["bart", "t5", "gpt2"])
+@pytest.mark.slow
 def test_a_batch_with_a_cache_equals_each_text_without(models, name):
     model = models(name)
     for beams in (1, 3):

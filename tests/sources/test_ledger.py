@@ -70,6 +70,7 @@ def test_a_setting_that_nothing_reads_is_refused(tmp_path):
         small_net().convert(tmp_path, settings={"num_heads": 2})
 
 
+@pytest.mark.slow
 def test_the_command_in_the_question_works(cli, tmp_path):
     shapes = old_bert("bert.") | dense("head.0", 5, 12) | dense("head.2", 3, 5)
     command = "convert", save(tmp_path / "my net.params", shapes), "-o", tmp_path / "out"

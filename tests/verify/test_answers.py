@@ -8,7 +8,7 @@ import pytest
 import convertkit
 from convertkit.graph.params import write_arrays
 from convertkit.sources.ledger import Ledger, Question
-from convertkit.verify.answers import settle
+from convertkit.verify.settling import settle
 from convertkit.verify.stored import verify_bundle
 from tests.sources.test_recognition import dense, old_bert
 

@@ -71,7 +71,7 @@ def test_a_factorys_example_is_checked_and_not_stored(tmp_path):
     rows = result.manifest["verification"]["outputs"]
     assert {row["origin"] for row in rows} == {"made-up", "example"}
     stored = np.load(result.bundle / "reference.npz")
-    values = np.concatenate([np.float64(stored[key]).reshape(-1) for key in stored])
+    values = np.concatenate([stored[key].astype(float).reshape(-1) for key in stored])
     assert not np.isin([90210, 31337, 77777, 1234.5, -42.25, 0.015625], values).any()
     assert stored["case0.input0"].max() > 1000
 

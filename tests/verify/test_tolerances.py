@@ -113,6 +113,7 @@ def test_a_model_that_magnifies_rounding_gets_a_wider_tolerance(tmp_path, sabota
 
 
 @pytest.mark.parametrize(("offset", "fault"), [(1, 5e-4), (1024, 5e-3)])
+@pytest.mark.slow
 def test_a_fault_beyond_the_measured_tolerance_fails(tmp_path, sabotage, offset, fault):
     sabotage("_copy", lambda x, _: x + fault)
     with pytest.raises(convertkit.CheckFailed, match="differ from MXNet's"):

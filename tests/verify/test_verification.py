@@ -31,6 +31,7 @@ def classifier(last="_copy", classes=12, **attrs):
         ("_npi_greater_scalar", {"scalar": 0.1, "is_int": False}),
     ],
 )
+@pytest.mark.slow
 def test_a_choice_may_change_between_scores_that_nearly_tie(tmp_path, op, attrs):
     g = classifier(op, **attrs)
     result = g.convert(tmp_path, verify=True, precision="int8")
@@ -38,6 +39,7 @@ def test_a_choice_may_change_between_scores_that_nearly_tie(tmp_path, op, attrs)
     assert verify_bundle(result.bundle)["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_a_few_wrong_indices_fail(tmp_path, sabotage):
     sabotage("_npi_argmax", lambda x, at: expr.select(expr.below(at[0] % 8, 7), x, 11 - x))
     with pytest.raises(convertkit.CheckFailed, match="first to depart from MXNet is node 'last'"):
@@ -56,6 +58,7 @@ def test_indices_are_held_to_their_scores():
     assert ok([3], [0], "fp32", first_wins=False) and not ok([1], [0], "fp32", first_wins=False)
 
 
+@pytest.mark.slow
 def test_a_reference_that_is_all_nan_is_refused(tmp_path):
     g = classifier()
     g.weights["w0"][:, 3] = np.nan
@@ -63,6 +66,7 @@ def test_a_reference_that_is_all_nan_is_refused(tmp_path):
         g.convert(tmp_path, verify=True)
 
 
+@pytest.mark.slow
 def test_a_model_that_needs_positive_inputs_gets_them(tmp_path):
     g = Graph()
     g.returning(g.dense(g.log(g.input(g.normal(2, 64), "batch,64")), 64, 3))
@@ -91,6 +95,7 @@ def test_an_output_that_stays_empty_is_not_verified(tmp_path):
     g.convert(tmp_path, verify=True, strict=True, samples=tmp_path / "own.npz")
 
 
+@pytest.mark.slow
 def test_the_sizes_reach_each_variant_and_the_bundle_stays_small(tmp_path):
     g = gluonnlp_1()
     g.heads, last = [], (len(g.nodes) - 1, 0)
@@ -101,6 +106,7 @@ def test_the_sizes_reach_each_variant_and_the_bundle_stays_small(tmp_path):
     assert verify_bundle(result.bundle)["status"] == "passed"
 
 
+@pytest.mark.slow
 def test_sizes_that_mxnet_refuses_give_way_to_larger_ones(tmp_path):
     g = Graph(numpy_shapes=False)
     x = g.input(g.normal(1, 1, 50, 50), "batch,1,h,w")
@@ -141,6 +147,7 @@ def test_beams_and_top_k_are_verified(tmp_path, monkeypatch, name):
             verify_bundle(bundle)
 
 
+@pytest.mark.slow
 def test_samples_report_how_often_the_top_answer_is_unchanged(cli, tmp_path):
     g, x = classifier(classes=200), np.random.default_rng(99).standard_normal((300, 32))
     np.savez(tmp_path / "own.npz", x)
@@ -170,6 +177,7 @@ def test_verify_checks_recorded_outputs(cli, net_bundle, tmp_path):
         assert (got, words in error) == (code, True)
 
 
+@pytest.mark.slow
 def test_strict_fails_on_anything_but_passed(cli, tmp_path):
     g = small_net()
     command = "convert", g.save(tmp_path), "--input", *g.specs, "-o", tmp_path / "out"

@@ -72,7 +72,7 @@ def test_a_fault_of_the_bundle_alone_fails(converted, monkeypatch, fault):
     "options",
     [
         {"precision": "int8"},
-        {"precision": "fp16", "target": "cuda"},
+        pytest.param({"precision": "fp16", "target": "cuda"}, marks=pytest.mark.slow),
         pytest.param({"precision": "bf16"}, marks=pytest.mark.slow),
     ],
     ids=lambda options: options["precision"],
