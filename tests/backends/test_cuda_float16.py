@@ -61,6 +61,7 @@ def t5_with_a_stream_beyond_float16(folder, driver):
         assert np.abs(weights[f"{block}.ffn_2.weight"] @ hidden).max() > 3 * 65504
     write_arrays(folder / "large.params", weights.items())
     options = {"weights": folder / "large.params", "dims": ["batch=1..2", "src=1..3", "tgt=1..3"]}
+    options["settings"] = {"layer_norm_eps": 1e-6, "decoder_start_token_id": 0, "eos_token_id": 1}
     result = verified(folder, "t5", T5, head="generate", **options)
     assert result.manifest["generation"]["cache_dtype"] == "float16"
 

@@ -52,7 +52,8 @@ def test_fused_nodes_of_mxnet_1(tmp_path):
     job = {
         "symbol": g.save(tmp_path),
         "weights": tmp_path / "weights.npz",
-        "cases": [tmp_path / "case"],
+        "cases": [(tmp_path / "case", 0)],
+        "disturbance": None,
     }
     run_job("reference", job, tmp_path, GLUONNLP_0.python(), {"MXNET_SUBGRAPH_BACKEND": "NONE"})
     assert_matches(g, read_params(tmp_path / "case.outputs").values())
