@@ -95,7 +95,8 @@ def compare(
         )
     document = comparison.document()
     if as_json:
-        emit(document)
+        listed = [x | {"changed": list(x["changed"])} for x in document["bundles"]]
+        emit(document | {"bundles": listed})
     else:
         _show(comparison)
     if report:

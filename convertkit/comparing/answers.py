@@ -82,12 +82,12 @@ class Comparison:
             **_accuracy(contender.accuracy),
             "largest_change": agreement.largest_change,
             "texts_per_second": self.rows / contender.seconds,
-            "changed": agreement.changed.tolist(),
+            "changed": agreement.changed,  # an array, which takes a quarter of a list's memory
             "changes": [asdict(change) for change in agreement.changes],
         }
 
     def document(self) -> dict[str, Any]:
-        """What `compare --json` prints."""
+        """The figures, as `compare --json` prints them."""
         baseline = {"name": self.baseline, **_accuracy(self.recorded_accuracy)}
         return {
             "ok": all(map(self.passes, self.contenders)),
