@@ -17,6 +17,16 @@ def within_bounds(manifest: Description, sizes: Mapping[str, int]) -> Sizes:
     return {name: min(max(sizes[name], lo), hi) for name, (lo, hi) in manifest["dims"].items()}
 
 
+def sizes_of(manifest: Description, inputs: Mapping[str, np.ndarray]) -> Sizes:
+    """The value that each named size has in these inputs."""
+    return {
+        name: size
+        for spec in manifest["inputs"]
+        for name, size in zip(spec["shape"], inputs[spec["name"]].shape, strict=True)
+        if isinstance(name, str)
+    }
+
+
 def typical_sizes(manifest: Description, chosen: Mapping[str, tuple[int, int]]) -> Sizes:
     """Sizes to measure at: batch 1 and length 128, unless chosen."""
     for name, (lo, hi) in chosen.items():

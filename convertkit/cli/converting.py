@@ -230,11 +230,9 @@ def audit_ops(
 ) -> None:
     """List the operators of a model, and every one that cannot be converted."""
     options = recipe_of({**locals(), "source": ""})
-    from convertkit.config.scratch import unwinding_on_signals
     from convertkit.lowering.audit import audit
 
-    with unwinding_on_signals():
-        reports = audit(sources or [], options)
+    reports = audit(sources or [], options)
     ok = not any(report["problems"] or report["error"] for report in reports)
     if as_json:
         emit({"ok": ok, "sources": reports})

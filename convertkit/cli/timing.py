@@ -52,12 +52,7 @@ def bench(
         )
     )
     latency = timing.latency(model, arrays, calls)
-    sizes = {
-        dim: n
-        for x in manifest["inputs"]
-        for dim, n in zip(x["shape"], arrays[x["name"]].shape, strict=True)
-        if isinstance(dim, str)
-    }
+    sizes = samples.sizes_of(manifest, arrays)
     batch = max((sizes[name] for name in batch_names(manifest)), default=1)
     kernels = timing.profile(model, arrays, min(calls, 10)) if profile else []
     rate = 1e3 / latency["mean"]

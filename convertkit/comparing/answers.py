@@ -9,12 +9,10 @@ from typing import Any
 
 from convertkit.comparing.tally import Accuracy, Agreement
 from convertkit.errors import BadInput
-from convertkit.rows.agreement import Answer, difference
+from convertkit.rows.agreement import LEAST_AGREEMENT_BELOW_FP32, Answer, difference
 from convertkit.rows.answering import BATCHES_SORTED_TOGETHER, answered, chunks
 from convertkit.rows.columns import Row
 from convertkit.runtime.model import Model
-
-_LEAST_AGREEMENT_BELOW_FP32 = 0.99
 
 
 @dataclass
@@ -52,7 +50,7 @@ class Comparison:
     def needed(self, contender: Contender) -> float:
         if self.least_agreement is not None:
             return self.least_agreement
-        return 1 if contender.model.manifest["precision"] == "fp32" else _LEAST_AGREEMENT_BELOW_FP32
+        return 1 if contender.model.manifest["precision"] == "fp32" else LEAST_AGREEMENT_BELOW_FP32
 
     def passes(self, contender: Contender) -> bool:
         return round(contender.agreement.share, 12) >= self.needed(contender)

@@ -14,6 +14,7 @@ from convertkit.errors import BadInput
 
 Answer = Mapping[str, Any]
 
+LEAST_AGREEMENT_BELOW_FP32 = 0.99  # the share of answers that a lower precision must keep
 _LEAST_COSINE = 0.99  # of two embeddings that agree
 _SAME_NUMBER = 0.05  # two regression scores agree within this, or this share of a large one
 _ROUNDING = 1e-3  # how far fp32 arithmetic may move a score, or this share of a large one

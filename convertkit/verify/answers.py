@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from convertkit.errors import BadInput, CheckFailed
-from convertkit.rows.agreement import Difference, difference
+from convertkit.rows.agreement import LEAST_AGREEMENT_BELOW_FP32, Difference, difference
 from convertkit.rows.answering import answered
 from convertkit.rows.columns import Row
 from convertkit.runtime.model import Model
@@ -17,7 +17,6 @@ from convertkit.verify.user_samples import Samples
 _FIRST_ROWS = 8  # most wrong settings show in these, before all the others are run
 _SHOWN = 5
 _SAME_OUTPUTS = 1e-3  # a row's error under which recorded outputs count as reproduced
-_LEAST_AGREEMENT = 0.99  # in a lower precision, where no fp32 twin is at hand
 
 
 def _differences(model: Model, rows: Sequence[Row]) -> list[tuple[Row, Difference]]:
@@ -51,7 +50,7 @@ def check_answers(model: Model, rows: Sequence[Row], has_twin: bool) -> Recorded
     if wrong and model.manifest["precision"] == "fp32":
         raise _refusal(wrong, len(found))
     changed = [(row, x) for row, x in found if not (x.agrees or x.is_tie)]
-    if not has_twin and len(changed) > math.ceil((1 - _LEAST_AGREEMENT) * len(found)):
+    if not has_twin and len(changed) > math.ceil((1 - LEAST_AGREEMENT_BELOW_FP32) * len(found)):
         raise _refusal(changed, len(found))
     return {"rows": len(found), "unchanged": len(found) - len(changed)}
 

@@ -68,15 +68,16 @@ def _verified(
     cases = read_reference(folder, manifest, samples.batches)
     answers = check_answers(model, samples.answered, has_twin=False)
     known = {digest_of(case.inputs) for case in cases if case.is_users}
+    has_unseen = any(digest_of(batch) not in known for batch in samples.batches)
     is_covered = samples.recorded or (answers and answers["rows"] == samples.rows)
-    if not is_covered and any(digest_of(batch) not in known for batch in samples.batches):
+    if has_unseen and not is_covered:
         some = "some of the samples in " if known or answers else ""
         raise BadInput(
             f"there are no results to compare with for {some}{path}, and a bundle holds no MXNet "
             "graph. Give exactly this file to `convert` too, or put your old model's answers "
             "beside each text, or its results into an .npz as output0, output1, ..."
         )
-    if any(digest_of(batch) not in known for batch in samples.batches):
+    if has_unseen:
         cases = [case for case in cases if not case.is_users]  # their figures would be of a part
     cases += for_recorded(samples.recorded, cases, precision_of(manifest))
     result: Verification = {

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from convertkit.bundle.samples import sizes_of
 from convertkit.errors import Unavailable
 from convertkit.graph.nodes import Graph
 from convertkit.ops.branches import downstream, live_nodes
@@ -32,7 +33,6 @@ from convertkit.runtime.verify.tolerance import (
 from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed
 from convertkit.verify.choices import Outputs
-from convertkit.verify.coverage import sizes_of
 from convertkit.verify.running import Disturbance, Failure, run
 from convertkit.verify.sizes import Sizer
 
@@ -161,7 +161,7 @@ class Gauge:
 
     def _disturbed(self, cases: Sequence[Case], precision: Precision) -> list[list[list[Expected]]]:
         """For each case, MXNet's outputs in each draw that it could run."""
-        cheap = [self.sizer.affordable(sizes_of(self.manifest, x), _CHEAP) for x in cases]
+        cheap = [self.sizer.affordable(sizes_of(self.manifest, x.inputs), _CHEAP) for x in cases]
         runs = [
             (draw, n)
             for draw in range(_DRAWS_IF_CHEAP)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -138,6 +139,7 @@ def _finding(
 def _findings(model: Model, case: Case, number: int) -> Iterator[_Finding]:
     manifest, precision = model.manifest, precision_of(model.manifest)
     results = model(*case.inputs.values())
+    with_batch_rolled = functools.cache(lambda: _with_batch_rolled(model, case))
     for n, (spec, output) in enumerate(zip(manifest["outputs"], results, strict=True)):
         if (expected := case.outputs[n]) is None:
             continue
@@ -145,7 +147,7 @@ def _findings(model: Model, case: Case, number: int) -> Iterator[_Finding]:
         found = _finding(spec["name"], output, expected, precision, where)
         verdict, measurement = found.verdict, found.measurement
         if measurement and verdict["ok"] and verdict["outliers"]:
-            rolled = _with_batch_rolled(model, case)
+            rolled = with_batch_rolled()
             if rolled and _outliers_move(output, rolled[n], expected, measurement):
                 verdict["ok"] = False
                 verdict["problem"] = (
