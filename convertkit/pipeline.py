@@ -26,12 +26,12 @@ from convertkit.config.targets import find_precision, find_target
 from convertkit.errors import BadInput, explained_os_errors
 from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
+from convertkit.importer.plugins import load_plugins
+from convertkit.importer.problems import Unsupported, attribute_problems
 from convertkit.lowering.heads import check_head
 from convertkit.lowering.outputs import choose_outputs
 from convertkit.lowering.program import Program, lower
 from convertkit.lowering.signature import Signature, settle
-from convertkit.ops.plugins import load_plugins
-from convertkit.ops.problems import Unsupported, attribute_problems
 from convertkit.runtime import levels
 from convertkit.runtime.manifest import LIBRARY
 from convertkit.runtime.model import Model, why_cannot_run

@@ -2,10 +2,10 @@
 
 from convertkit.graph.specs import parse_inputs
 from convertkit.graph.symbol import parse_graph
+from convertkit.importer.walker import import_graph
 from convertkit.ir.dims import Symbol
 from convertkit.ir.program import Function
 from convertkit.ir.tensor import Input, Tensor, constant
-from convertkit.ops.importer import import_graph
 
 
 def placeholder(name, *shape, dtype="float32"):

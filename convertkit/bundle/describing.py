@@ -9,9 +9,9 @@ from typing import TypeVar, cast
 from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.compilation import kernel_table
 from convertkit.codegen.relax_module import ModuleWriter
+from convertkit.graph.quantization import multiplies_codes
 from convertkit.lowering.program import Program, describe_inputs, describe_outputs
 from convertkit.lowering.signature import Signature
-from convertkit.ops.codes import multiplies_codes
 from convertkit.runtime.manifest import FORMAT
 from convertkit.runtime.schema import (
     Description,

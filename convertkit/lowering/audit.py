@@ -1,11 +1,8 @@
-"""Which operators a source uses, and whether each converts. It compiles nothing."""
+"""`audit-ops`: resolves and lowers each source as `convert` would, and compiles nothing."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import tempfile
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,20 +13,14 @@ from convertkit.config.scratch import scratch_folder
 from convertkit.config.targets import find_target
 from convertkit.errors import ConvertkitError, explained_os_errors
 from convertkit.graph.specs import parse_dims, parse_inputs
+from convertkit.importer.audit import operator_report
+from convertkit.importer.plugins import load_plugins
+from convertkit.importer.problems import Unsupported, attribute_problems
 from convertkit.lowering.outputs import choose_outputs
 from convertkit.lowering.program import lower
 from convertkit.lowering.signature import NeedsShapes, settle
-from convertkit.ops.branches import live_operators
-from convertkit.ops.plugins import load_plugins
-from convertkit.ops.problems import Unsupported, attribute_problems, causes
 from convertkit.sources import tracing
 from convertkit.sources.source import Request, Source
-
-
-@functools.cache
-def known_to_relay() -> frozenset[str]:
-    """The operators that TVM's last MXNet importer (0.19) had."""
-    return frozenset(Path(__file__).with_name("known_to_relay.txt").read_text().split())
 
 
 def _refusal(source: Source, recipe: Recipe) -> tuple[Unsupported | None, bool]:
@@ -49,34 +40,10 @@ def _refusal(source: Source, recipe: Recipe) -> tuple[Unsupported | None, bool]:
 def _report(source: Source, recipe: Recipe) -> dict[str, Any]:
     notes = len(source.notes)
     refusal, with_shapes = _refusal(source, recipe)
-    problems = refusal.problems if refusal else []
-    counts = Counter(
-        node.op for traced in source.functions.values() for node in live_operators(traced.graph)
-    )
-    failing = {problem.op for problem in problems}
-
-    def status(op: str) -> str:
-        return (
-            "unsupported"
-            if op in failing
-            else "converted"
-            if op in known_to_relay()
-            else "converted_here"
-        )
-
     return {
         "source": source.name,
         "shapes_checked": with_shapes,
-        "operators": [
-            {"name": op, "count": counts[op], "status": status(op)}
-            for op in sorted(counts, key=str.lower)
-        ],
-        "problems": [dataclasses.asdict(problem) | {"text": str(problem)} for problem in problems],
-        "causes": [
-            {**dataclasses.asdict(cause.example), "count": cause.count, "text": str(cause)}
-            for cause in causes(problems)
-        ],
-        "advice": refusal.advice if refusal else [],
+        **operator_report([traced.graph for traced in source.functions.values()], refusal),
         "notes": source.notes[notes:],
         "error": None,
     }

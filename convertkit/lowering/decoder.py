@@ -17,6 +17,7 @@ from __future__ import annotations
 from typing import Literal
 
 from convertkit.graph.specs import InputSpec
+from convertkit.importer.walker import import_graph
 from convertkit.ir import build, dims, expr
 from convertkit.ir.dims import MAX_SIZE, Axis, Dim, Shape, Symbol
 from convertkit.ir.expr import Expr
@@ -24,8 +25,7 @@ from convertkit.ir.program import Conditions, Function, collecting
 from convertkit.ir.tensor import Input, Map, Tensor, indices
 from convertkit.lowering.generation_defaults import generation_defaults
 from convertkit.lowering.signature import Signature, placeholder
-from convertkit.ops.importer import import_graph
-from convertkit.ops.ordering import picked
+from convertkit.ops.tensor.ordering import picked
 from convertkit.runtime.generation.pool import PAGE
 from convertkit.runtime.schema import Generation
 from convertkit.sources.source import Source, Traced

@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 from convertkit.errors import BadInput, nearest
 from convertkit.graph.nodes import Entry, Graph
 from convertkit.graph.variables import is_parameter
-from convertkit.ops.branches import downstream, entry_name, live_nodes
-from convertkit.ops.predictions import losses as marked_losses
-from convertkit.ops.training import CTC_LOSSES, ctc_labels, likely_labels, loss_labels
+from convertkit.importer.labels import CTC_LOSSES, ctc_labels, likely_labels, loss_labels
+from convertkit.importer.liveness import downstream, entry_name, live_nodes
+from convertkit.importer.predictions import losses as marked_losses
 from convertkit.sources.source import Role, Source
 
 _REGRESSIONS = ("LinearRegressionOutput", "MAERegressionOutput")  # their values are no logits

@@ -8,6 +8,7 @@ from typing import get_args
 import numpy as np
 
 from convertkit.errors import BadInput
+from convertkit.importer.walker import import_graph
 from convertkit.ir import dims
 from convertkit.ir.dims import Dim
 from convertkit.ir.program import Check, Function
@@ -15,7 +16,6 @@ from convertkit.ir.tensor import Tensor, constant
 from convertkit.lowering import decoder
 from convertkit.lowering.probabilities import holds
 from convertkit.lowering.signature import Signature, placeholder
-from convertkit.ops.importer import import_graph
 from convertkit.runtime import schema
 from convertkit.runtime.schema import Generation
 from convertkit.sources.source import Source

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from convertkit.errors import CheckFailed
 from convertkit.graph.specs import InputSpec
+from convertkit.importer.problems import Unsupported, attribute_problems
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
-from convertkit.ops.problems import Unsupported, attribute_problems
 from convertkit.sources.exported import Export, stored_dtype
 from convertkit.sources.served_shapes import ServedInput
 

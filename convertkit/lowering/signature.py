@@ -13,16 +13,16 @@ from convertkit.errors import BadInput, unknown
 from convertkit.graph.nodes import Graph, Node
 from convertkit.graph.specs import Bounds, InputSpec, natural_order
 from convertkit.graph.variables import allows_shape, is_parameter, stored_shape
+from convertkit.importer.labels import likely_labels
+from convertkit.importer.liveness import live_nodes
+from convertkit.importer.predictions import keep_flags
+from convertkit.importer.walker import import_graph
 from convertkit.ir.dims import MAX_SIZE, Dim, Symbol
 from convertkit.ir.program import Check
 from convertkit.ir.tensor import Input, Tensor, constant
 from convertkit.lowering.heads import settle_labels
 from convertkit.lowering.positions import position_bounds
 from convertkit.lowering.served import served_inputs
-from convertkit.ops.branches import live_nodes
-from convertkit.ops.importer import import_graph
-from convertkit.ops.predictions import keep_flags
-from convertkit.ops.training import likely_labels
 from convertkit.sources.attribute_names import has_attribute_names
 from convertkit.sources.exported import Export, is_stored, stored_dtype
 from convertkit.sources.source import Source

@@ -7,8 +7,8 @@ from convertkit.ops.registry import CONVERTERS, converter
 
 __all__ = ["converter"]
 
-for _module in pkgutil.iter_modules(__path__):  # importing a family registers it
-    importlib.import_module(f"{__name__}.{_module.name}")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):  # importing registers
+    importlib.import_module(_module.name)
 
 # Sparse arrays are read as dense ones, so their operators are the dense ones too.
 _SPARSE = """

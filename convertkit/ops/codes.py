@@ -8,14 +8,12 @@ and in its callers keeps MXNet's order of operations.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from convertkit.graph.attributes import Ints
-from convertkit.graph.nodes import Graph
 from convertkit.ir import build, expr
 from convertkit.ir.dims import Shape
 from convertkit.ir.expr import Expr, call, cast
@@ -28,15 +26,6 @@ SPAN = {"int8": 127.5, "uint8": 255.5}  # the code that a range's magnitude maps
 SPAN_32 = 2.0**31
 BYTES = tuple(SPAN)
 _LARGEST_INT32 = 2**31 - 128  # that float32 holds
-
-
-def multiplies_codes(graph: Graph) -> bool:
-    """Whether MXNet runs some convolution or matrix product of the graph in int8."""
-    return any(
-        node.attrs.get("quantized", "").lower() in ("true", "1")
-        or re.search("(quantized|intgemm)_(conv|fully_connected)", node.op)
-        for node in graph.all_nodes()
-    )
 
 
 def expect_dtype(x: Tensor, *allowed: str) -> None:

@@ -16,6 +16,12 @@ from convertkit.ops.indexing import pick
 from convertkit.ops.registry import converter
 
 
+@converter("WarpCTC", reads=1, ignore=["label_length", "input_length"])
+def warp_ctc(data: Tensor) -> Tensor:
+    """The CTC head of one of MXNet's plug-ins. Its forward pass is a softmax."""
+    return softmax(data)
+
+
 @converter("SVMOutput", reads=1, ignore=["margin", "regularization_coefficient", "use_linear"])
 @converter(
     "IdentityAttachKLSparseReg", reads=1, ignore=["sparseness_target", "penalty", "momentum"]

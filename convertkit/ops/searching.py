@@ -8,8 +8,8 @@ from convertkit.ir.expr import Expr, select
 from convertkit.ir.program import Refusal, require
 from convertkit.ir.tensor import Tensor
 from convertkit.ops.arithmetic import remainder
-from convertkit.ops.ordering import picked
 from convertkit.ops.registry import converter
+from convertkit.ops.tensor.ordering import picked
 
 
 def measured(name: str, value: Expr, most: Dim) -> Dim:

@@ -15,10 +15,10 @@ from convertkit.ir.program import Refusal, require
 from convertkit.ir.tensor import Tensor
 from convertkit.ops import dtypes
 from convertkit.ops.arithmetic import quotient
-from convertkit.ops.ordering import picked
 from convertkit.ops.ranges import table
 from convertkit.ops.registry import at_least, converter
 from convertkit.ops.searching import halvings, measured, occurrences, run_starts, sorted_with_order
+from convertkit.ops.tensor.ordering import picked
 
 _HIGHEST_DIFFERENCE = 33  # beyond it, MXNet's binomial coefficients overflow int32
 _LONGEST_UNROLLED_POLYNOMIAL = 16

@@ -11,7 +11,7 @@ import numpy as np
 from convertkit.bundle.samples import Sizes
 from convertkit.errors import CheckFailed, Unavailable
 from convertkit.graph.params import Arrays
-from convertkit.ops.branches import live_operators
+from convertkit.importer.liveness import live_operators
 from convertkit.runtime.schema import Manifest, Origin
 from convertkit.runtime.verify.reference import Case
 from convertkit.sources.source import Source

@@ -11,7 +11,7 @@ import numpy as np
 from convertkit.errors import CheckFailed, ConvertkitError
 from convertkit.graph.nodes import Node
 from convertkit.graph.params import Arrays
-from convertkit.ops.branches import live_nodes
+from convertkit.importer.liveness import live_nodes
 from convertkit.runtime.model import Model
 from convertkit.runtime.verify.checking import described
 from convertkit.runtime.verify.comparison import Expected, compare

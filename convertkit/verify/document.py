@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from convertkit.graph.nodes import Entry
-from convertkit.ops.branches import live_nodes, read_inputs
+from convertkit.importer.liveness import live_nodes, read_inputs
 from convertkit.sources.source import Source
 
 _STAND_INS = {"WarpCTC": "softmax"}  # no build of MXNet has it, and this is its forward pass

@@ -15,7 +15,7 @@ import numpy as np
 from convertkit.errors import Unavailable
 from convertkit.graph.nodes import Entry
 from convertkit.graph.params import Arrays, read_params, write_arrays
-from convertkit.ops.codes import multiplies_codes
+from convertkit.graph.quantization import multiplies_codes
 from convertkit.runtime import host
 from convertkit.sources.source import Source
 from convertkit.tracer.client import Crashed, JobFailed, run_job

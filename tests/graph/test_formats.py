@@ -16,8 +16,8 @@ from convertkit.graph.attributes import Ints
 from convertkit.graph.params import read_params, write_arrays
 from convertkit.graph.specs import InputSpec, parse_dims, parse_input
 from convertkit.graph.symbol import parse_graph, read_graph
+from convertkit.importer.walker import import_graph
 from convertkit.ir.tensor import Input, Tensor
-from convertkit.ops.importer import import_graph
 from convertkit.ops.registry import CONVERTERS
 from tests.graphs import Graph, small_net
 from tests.ops.operator_table import ROWS

@@ -5,8 +5,8 @@ import pytest
 
 import convertkit
 from convertkit.graph.symbol import parse_graph
+from convertkit.importer.walker import import_graph
 from convertkit.ir.tensor import Input, Tensor
-from convertkit.ops.importer import import_graph
 from convertkit.tracer.environments import GLUONNLP_0
 from tests.graphs import Graph, assert_close
 from tests.ops.rows import real

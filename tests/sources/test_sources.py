@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import convertkit
+from convertkit.importer import plugins
 from convertkit.ir import build
-from convertkit.ops import plugins
 from convertkit.ops.registry import CONVERTERS, converter
 from tests.conftest import ROOT
 from tests.graphs import Graph, launches, small_net

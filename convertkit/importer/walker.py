@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from convertkit.errors import CheckFailed
 from convertkit.graph import limits
 from convertkit.graph.nodes import Graph, Node
+from convertkit.importer.liveness import live_nodes, read_inputs
+from convertkit.importer.problems import Problem, Unsupported, attribute_problem, attribute_problems
 from convertkit.ir import build, dims
 from convertkit.ir.dims import Dim
 from convertkit.ir.program import Check, Conditions, Refusal, collecting, has_hole, ordered
 from convertkit.ir.tensor import Tensor
-from convertkit.ops.branches import live_nodes, read_inputs
-from convertkit.ops.problems import Problem, Unsupported, attribute_problem, attribute_problems
 from convertkit.ops.registry import Converter, converter_for
 
 

@@ -8,8 +8,8 @@ from collections.abc import Collection, Container
 
 from convertkit.graph.nodes import Entry, Graph, Node
 from convertkit.graph.variables import is_parameter
-from convertkit.ops.branches import downstream, entry_name, live_nodes, read_inputs
-from convertkit.ops.training import likely_labels
+from convertkit.importer.labels import likely_labels
+from convertkit.importer.liveness import downstream, entry_name, live_nodes, read_inputs
 
 _MARKS_LOSS = ("MakeLoss", "make_loss")
 # What a loss does to a prediction before it meets the label, as in -log(p + eps).

@@ -5,10 +5,7 @@ from __future__ import annotations
 import re
 
 from convertkit.graph.nodes import Graph, Node
-from convertkit.ir.tensor import Tensor
-from convertkit.ops.activation import softmax
-from convertkit.ops.branches import read_inputs
-from convertkit.ops.registry import converter
+from convertkit.importer.liveness import read_inputs
 
 CTC_LOSSES = frozenset("CTCLoss ctc_loss _contrib_CTCLoss _contrib_ctc_loss _npx_ctc_loss".split())
 # The inputs of these that are labels, or their lengths. Unlike `SoftmaxOutput`, they read them.
@@ -17,12 +14,6 @@ _LABEL_INPUTS = {
     "_contrib_MultiBoxTarget": slice(1, 2),
     "softmax_cross_entropy": slice(1, 2),
 }
-
-
-@converter("WarpCTC", reads=1, ignore=["label_length", "input_length"])
-def warp_ctc(data: Tensor) -> Tensor:
-    """The CTC head of one of MXNet's plug-ins. Its forward pass is a softmax."""
-    return softmax(data)
 
 
 def _origin(graph: Graph, number: int) -> Node:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from convertkit.errors import CheckFailed, nearest
 from convertkit.graph.nodes import Graph, Node
+from convertkit.importer.labels import likely_labels
+from convertkit.importer.liveness import downstream, live_nodes, live_operators
+from convertkit.importer.predictions import keep_flags
+from convertkit.importer.skeleton import skeleton
 from convertkit.ir.program import Refusal
-from convertkit.ops.branches import downstream, live_nodes, live_operators
-from convertkit.ops.predictions import keep_flags
 from convertkit.ops.registry import CONVERTERS, REFUSED, Converter, converter_for, operator_name
-from convertkit.ops.skeleton import skeleton
-from convertkit.ops.training import likely_labels
 
 _NAMESPACE = re.compile(r"_(contrib|npi|npx|linalg|image|sparse)_|Custom:|")
 

@@ -1,0 +1,1 @@
+"""Operators that create, rearrange, index and sort arrays."""
