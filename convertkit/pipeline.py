@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from convertkit import __version__, passes, sources
+from convertkit import __version__, sources
 from convertkit.backends.devices import backend_for, backends_for
 from convertkit.bundle import describing, staging, writing
 from convertkit.bundle.samples import typical_sizes
@@ -91,15 +91,10 @@ class _Build:
 
     def optimize(self, program: Program) -> None:
         backend, functions = self.backend, program.functions
-        options = passes.Options(
-            backend.weights,
-            backend.largest_head,
-            self.skip_padding,
-            fuses_loops=backend.fuses_loops,
-            winograd=backend.winograd,
-        )
         self.dumps.program("import", functions)
-        passes.optimize(functions, options, lambda name: self.dumps.program(name, functions))
+        backend.optimize(
+            functions, self.skip_padding, lambda name: self.dumps.program(name, functions)
+        )
         self.description = describing.describe_model(
             self.source,
             self.signature,

@@ -5,7 +5,6 @@ import importlib
 import numpy as np
 import pytest
 
-from convertkit import passes
 from convertkit.backends.devices import backend_for
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.targets import find_target
@@ -22,8 +21,7 @@ def benchmark_module(monkeypatch):
 
 def kernels(g):
     function, backend = imported(g), backend_for(find_target("x86-64-v3"), "fp32")
-    options = passes.Options(backend.weights, backend.largest_head)
-    passes.optimize([function], options, lambda _: None)
+    backend.optimize([function])
     return [launch.kernel for launch in ModuleWriter([function]).launches]
 
 

@@ -11,7 +11,6 @@ import pytest
 import typer
 
 import convertkit
-from convertkit import passes
 from convertkit.backends.devices import backend_for
 from convertkit.bundle.writing import seal
 from convertkit.cli import app
@@ -102,7 +101,7 @@ def test_a_tuning_record_is_used(fixtures, tmp_path, monkeypatch):
 def test_format_1_trials_are_migrated_and_their_lines_are_kept(records_file):
     written, function = records_file.read_bytes(), imported(convolution())
     backend = backend_for(find_target("x86-64-v3"), "fp32")
-    passes.optimize([function], passes.Options(backend.weights, 512), lambda _: None)
+    backend.optimize([function])
     (kernel,) = (x for x in ModuleWriter([function]).kernels.values() if x.kind == "reduce")
     sizes = [{"batch": 8, "seq": 512}[symbol.name] for symbol in kernel.symbols]
     assert len(Records(backend).trials(kernel, sizes)) == written.count(b'"trial"') == 31
@@ -118,7 +117,7 @@ def kernel_names():
     graphs = {"net": small_net(), "convolution": convolution(), "attention": gluonnlp_1()}
     for (name, g), precision in itertools.product(graphs.items(), ["fp32", "int8"]):
         function, backend = imported(g), backend_for(find_target("x86-64-v3"), precision)
-        passes.optimize([function], passes.Options(backend.weights, 512), lambda _: None)
+        backend.optimize([function])
         names[f"{name} {precision}"] = sorted(ModuleWriter([function]).kernels)
     return names
 
@@ -139,7 +138,7 @@ def test_kernels_keep_the_names_that_format_2_records_give_them():
 )
 def test_rotated_layers_find_the_records_of_unrotated_ones(target, precision, inputs, file, name):
     function, backend = imported(layer(inputs, 96)), backend_for(find_target(target), precision)
-    passes.optimize([function], passes.Options(backend.weights, 512), lambda _: None)
+    backend.optimize([function])
     assert Records(backend).path.stem == file
     assert name in ModuleWriter([function]).kernels
 

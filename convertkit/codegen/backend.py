@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,8 @@ from convertkit.codegen.builder import Builder
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.tir import TvmTarget
 from convertkit.config.targets import Profile
+from convertkit.ir.program import Function
+from convertkit.passes import Options, Pass, optimize
 from convertkit.passes.packing import WeightFormat
 from convertkit.runtime.schema import LevelName, Platform, Requirements
 
@@ -47,12 +49,12 @@ def completed(knobs: Knobs, choices: Choices) -> dict[str, int]:
 
 class Backend(ABC):
     profile: Profile
+    passes: tuple[Pass, ...]  # in the order in which they run
     weights: WeightFormat
     largest_head: int  # the most features per head that the attention kernel takes
     winograd = True  # whether it has kernels for `Winograd`
     cache_dtype: Literal["float32", "float16"] = "float32"  # of a decoder's keys and values
     pads_past = False  # whether decoding steps are replayed, so that their shapes must recur
-    fuses_loops = False  # whether one of its rules takes a whole loop
     tvm_target: TvmTarget
     requirements: Requirements
     level: LevelName | None = None  # if the profile has several
@@ -74,6 +76,16 @@ class Backend(ABC):
         """What a machine must be to run the code."""
         profile = self.profile
         return {"device": profile.device, "architecture": profile.architecture, **self.requirements}
+
+    def optimize(
+        self,
+        functions: Sequence[Function],
+        skip_padding: bool = False,
+        after: Callable[[str], None] = lambda name: None,
+    ) -> None:
+        """Runs this device's passes in place, and calls `after` with the name of each."""
+        options = Options(self.weights, self.largest_head, skip_padding, self.winograd)
+        optimize(functions, self.passes, options, after)
 
     def knobs(self, kernel: Kernel) -> Knobs:
         return self.match(kernel).knobs

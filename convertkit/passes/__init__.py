@@ -1,4 +1,7 @@
-"""Rewrites that make a program fast. They look at structure, never at names."""
+"""Rewrites that make a program fast. They look at structure, never at names.
+
+Each backend lists the passes that it runs, in order. This module has what those lists share.
+"""
 
 from __future__ import annotations
 
@@ -7,36 +10,29 @@ from dataclasses import dataclass
 
 from convertkit.ir.program import Function
 from convertkit.passes.attention import fuse_attention
-from convertkit.passes.constants import fold_constants
 from convertkit.passes.convolution.batch_norm import fold_batch_norm
 from convertkit.passes.convolution.layout import store_channels_last
 from convertkit.passes.convolution.packing import pack_convolutions
 from convertkit.passes.convolution.transposed import split_transposed_convolutions
 from convertkit.passes.dense import pack_dense_layers
-from convertkit.passes.duplicates import merge_duplicates
 from convertkit.passes.fusion import fuse_elementwise
-from convertkit.passes.hoisting import hoist_input_products
-from convertkit.passes.loop_fusion import fuse_loops
-from convertkit.passes.narrowing import narrow_activations
-from convertkit.passes.norms import fuse_norms
-from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.options import Options
-from convertkit.passes.padding import skip_padded_rows
-from convertkit.passes.rolling import roll_unrolled_steps
 from convertkit.passes.softmax import expand_softmax
 
-__all__ = ["PASSES", "Options", "Pass", "optimize"]
+__all__ = ["LAYER_PASSES", "Options", "Pass", "on_each", "optimize"]
 
 
 @dataclass(frozen=True)
 class Pass:
-    """It rewrites a model's functions in place. They may share weights, and nothing else."""
+    """A named rewrite of a model's functions, in place. The functions may share weights."""
 
     name: str
     run: Callable[[Sequence[Function], Options], None]
 
 
-def _on_each(rewrite: Callable[[Function, Options], None]) -> Pass:
+def on_each(rewrite: Callable[[Function, Options], None]) -> Pass:
+    """The pass that applies `rewrite` to one function at a time, and is named after it."""
+
     def run(functions: Sequence[Function], options: Options) -> None:
         for function in functions:
             rewrite(function, options)
@@ -44,30 +40,28 @@ def _on_each(rewrite: Callable[[Function, Options], None]) -> Pass:
     return Pass(rewrite.__name__, run)
 
 
-PASSES = (
-    _on_each(fold_constants),
-    _on_each(roll_unrolled_steps),
-    _on_each(hoist_input_products),
-    _on_each(fuse_attention),
-    _on_each(expand_softmax),
-    _on_each(split_transposed_convolutions),
-    _on_each(fold_batch_norm),
-    _on_each(pack_convolutions),
-    _on_each(store_channels_last),
+# Every device needs these: they bring attention, convolutions and dense layers into the forms
+# that kernels are written for.
+LAYER_PASSES = (
+    on_each(fuse_attention),
+    on_each(expand_softmax),
+    on_each(split_transposed_convolutions),
+    on_each(fold_batch_norm),
+    on_each(pack_convolutions),
+    on_each(store_channels_last),
     # On all functions at once, so that they share each packed matrix.
     Pass("pack_dense_layers", pack_dense_layers),
-    _on_each(fuse_elementwise),
-    _on_each(merge_duplicates),
-    _on_each(fuse_norms),
-    _on_each(narrow_activations),
-    _on_each(skip_padded_rows),
-    _on_each(parameterize_offsets),
-    _on_each(fuse_loops),
+    on_each(fuse_elementwise),
 )
 
 
-def optimize(functions: Sequence[Function], options: Options, after: Callable[[str], None]) -> None:
-    """Runs every pass, and calls `after` with the name of each that has run."""
-    for each in PASSES:
+def optimize(
+    functions: Sequence[Function],
+    passes: Sequence[Pass],
+    options: Options,
+    after: Callable[[str], None],
+) -> None:
+    """Runs the passes in order, and calls `after` with the name of each that has run."""
+    for each in passes:
         each.run(functions, options)
         after(each.name)

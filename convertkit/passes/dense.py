@@ -165,7 +165,7 @@ def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
                 layout = _format_of_layer(options.weights, outputs, inputs, bool(loops[tensor]))
                 packer.rewrite(tensor, op, k, x, weight, layout)
                 break
-    if options.weights.weights == "float32" or options.in_float16:
+    if options.weights.weights == "float32" or options.weights.activations == "float16":
         tied = packer.tie()
         for function in functions:
             inline_into(function.tensors(), tied)

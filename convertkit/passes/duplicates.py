@@ -1,4 +1,4 @@
-"""Computes equal tensors once, where dense layers multiply in float16.
+"""Computes equal tensors once: common subexpression elimination.
 
     before:  %a[i, j] = saturated(%x[i, j])
              %b[i, j] = saturated(%x[i, j])
@@ -21,8 +21,6 @@ from convertkit.passes.options import Options
 
 
 def merge_duplicates(function: Function, options: Options) -> None:
-    if not options.in_float16:
-        return
     tensors = function.tensors()
     whole = held_whole(function, tensors)
     axes: dict[Shape, tuple[Axis, ...]] = {}  # over these, equal bodies are one expression

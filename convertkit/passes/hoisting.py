@@ -79,7 +79,7 @@ def _hoist(loop: Loop, body: list[Tensor]) -> None:
 
 def hoist_input_products(function: Function, options: Options) -> None:
     loops = [x.op for x in function.tensors() if isinstance(x.op, Loop) and not x.op.condition]
-    if options.fuses_loops and loops:
+    if loops:
         regions = Regions(function)
         for loop, body in [(loop, regions.body(loop)) for loop in loops]:
             _hoist(loop, body)

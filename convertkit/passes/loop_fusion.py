@@ -62,7 +62,7 @@ def _fits(tensor: Tensor, loop: Loop) -> bool:
 
 def fuse_loops(function: Function, options: Options) -> None:
     loops = {x: x.op for x in function.tensors() if isinstance(x.op, Loop)}
-    if not options.fuses_loops or not loops:
+    if not loops:
         return
     regions, measured = Regions(function), function.measured()
     for tensor, loop in loops.items():

@@ -150,8 +150,6 @@ def _is_needless_copy(tensor: Tensor, chosen: set[Tensor], alignment: int) -> bo
 
 
 def narrow_activations(function: Function, options: Options) -> None:
-    if not options.in_float16:
-        return
     tensors = function.tensors()
     chosen, whole = _chosen(function, tensors), held_whole(function, tensors)
     _narrow(tensors, chosen)

@@ -1,4 +1,4 @@
-"""Computes a row's statistic in the kernel that applies it, where dense layers multiply in float16.
+"""Computes a row's statistic in the kernel that applies it.
 
     before:  %root[i] = sqrt(sum(k < 64: %x[i, k] * %x[i, k]) / 64.0 + 1e-06)
              %y[i, j] = %x[i, j] / %root[i]
@@ -54,8 +54,6 @@ def _computes_it_once(reader: Tensor, statistic: Tensor, reduction: Reduce) -> b
 
 
 def fuse_norms(function: Function, options: Options) -> None:
-    if not options.in_float16:
-        return
     tensors = function.tensors()
     users, loops, whole = consumers(tensors), varying(tensors), held_whole(function, tensors)
     for tensor in tensors:

@@ -200,7 +200,7 @@ def _input(product: Tensor) -> Tensor | None:
 
 def roll_unrolled_steps(function: Function, options: Options) -> None:
     by_weight: defaultdict[Tensor, list[Tensor]] = defaultdict(list)
-    for tensor in function.tensors() if options.fuses_loops else ():
+    for tensor in function.tensors():
         if parts := constant_product(tensor):
             by_weight[find(Load, parts[1])[0].tensor].append(tensor)
     known: dict[Map, Signature] = {}

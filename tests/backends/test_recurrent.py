@@ -7,6 +7,7 @@ import pytest
 
 import convertkit
 from convertkit import passes
+from convertkit.backends import cpu
 from convertkit.backends.cpu.recurrent_stages import Step
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.passes.packing import WeightFormat
@@ -117,6 +118,6 @@ def test_a_foreach_whose_stages_read_other_threads_columns():
 @pytest.mark.parametrize(("mode", "projection"), [("gru", None), ("lstm", None), ("lstm", 37)])
 def test_only_a_second_product_needs_a_second_barrier(mode, projection, weights):
     function = imported(fused(mode, UNITS, projection=projection))
-    passes.optimize([function], passes.Options(weights, 512, fuses_loops=True), lambda _: None)
+    passes.optimize([function], cpu.PASSES, passes.Options(weights, 512), lambda _: None)
     (kernel,) = (x for x in ModuleWriter([function]).kernels.values() if x.kind == "loop")
     assert sum(stage.waits for stage in Step(kernel).stages) == bool(projection)

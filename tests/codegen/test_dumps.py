@@ -2,10 +2,11 @@ import pytest
 
 import convertkit
 from convertkit import passes
+from convertkit.backends.cpu import CpuBackend
 from convertkit.ir.verifier import InvalidProgram
 from tests.graphs import small_net
 
-STAGES = ["import", *(each.name for each in passes.PASSES), "tir", "relax"]
+STAGES = ["import", *(each.name for each in CpuBackend.passes), "tir", "relax"]
 
 
 def test_a_recipe_dumps_every_stage_and_leaves_other_files(cli, tmp_path):
@@ -36,6 +37,6 @@ def test_the_pass_that_breaks_a_program_is_named(tmp_path, monkeypatch):
     def retype(functions, _):
         functions[0].outputs[0].dtype = "int8"
 
-    monkeypatch.setattr(passes, "PASSES", (passes.Pass("retype", retype), *passes.PASSES))
+    monkeypatch.setattr(CpuBackend, "passes", (passes.Pass("retype", retype), *CpuBackend.passes))
     with pytest.raises(InvalidProgram, match=r"after retype: 'tanh.*should be float32"):
         small_net().convert(tmp_path)

@@ -5,6 +5,7 @@ import pytest
 
 import convertkit
 from convertkit import passes
+from convertkit.backends import cpu
 from convertkit.ir.printer import function_text
 from convertkit.passes.packing import WeightFormat
 from tests.graphs import Graph, assert_close, launches
@@ -36,7 +37,7 @@ def norm(g, x, channels, variance=0.5, **attrs):
 
 def text(g):
     function = imported(g)
-    passes.optimize([function], passes.Options(WeightFormat(16), 512), lambda _: None)
+    passes.optimize([function], cpu.PASSES, passes.Options(WeightFormat(16), 512), lambda _: None)
     return function_text(function)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from convertkit import passes
+from convertkit.backends import cuda
 from convertkit.codegen.schedule import Schedule, launches
-from convertkit.ir.printer import function_text
 from convertkit.ir.tensor import Constant
 from convertkit.ir.verifier import verify
 from convertkit.passes.magnitudes import Magnitudes
@@ -17,12 +17,14 @@ from tests.graphs import Graph
 from tests.programs import imported
 
 FP16 = WeightFormat(32, "float16", "float16", depth_multiple=64)
+FP32 = WeightFormat(32, depth_multiple=8)
 
 
 def optimized(g, weights=FP16):
     function = imported(g)
     options = passes.Options(weights, 128)
-    passes.optimize([function], options, lambda _: verify(function))
+    listed = cuda.FP16_PASSES if weights.activations == "float16" else cuda.PASSES
+    passes.optimize([function], listed, options, lambda _: verify(function))
     return function
 
 
@@ -118,17 +120,17 @@ def test_a_tied_embedding_is_stored_once():
     assert [(x.dtype, x.count) for x in weights] == [("float16", 96 * WIDTH)]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_other_precisions_are_left_alone(dtype):
+def test_a_gpu_in_fp32_fuses_norms_and_narrows_nothing():
     g = Graph()
-    g.returning(with_residual(g, attend(g, rms_norm(g, rows(g)))))
-    function, texts = imported(g), {}
-    passes.optimize(
-        [function],
-        passes.Options(WeightFormat(16, dtype, dtype), 128),
-        lambda name: texts.update({name: function_text(function)}),
-    )
-    assert texts["narrow_activations"] == texts["fuse_elementwise"]
+    g.returning(g.dense(rms_norm(g, rows(g)), WIDTH, WIDTH))
+    assert stored(g, FP32) == [32, 32]
+
+
+def test_a_gpu_in_fp32_computes_equal_operands_once():
+    g = Graph()
+    x = rows(g)
+    g.returning(*(g.dense(g.tanh(x), WIDTH, WIDTH) for _ in range(2)))
+    assert stored(g, FP32) == [32, 32, 32]
 
 
 def largest(g):

@@ -3,6 +3,7 @@
 import pytest
 
 from convertkit import passes
+from convertkit.backends import cpu, cuda
 from convertkit.ir.nodes import Dot
 from convertkit.ir.regions import Regions
 from convertkit.ir.rewrite import find
@@ -14,11 +15,11 @@ from tests.programs import imported
 from tests.recurrent_graphs import FEATURES, product, resized, scanned, unrolled
 
 
-def loops(g, fuses_loops=True):
+def loops(g, device=cpu):
     """For each loop: its count, the products in a step, and whether it is fused."""
     function = imported(g)
-    options = passes.Options(WeightFormat(16), 512, fuses_loops=fuses_loops)
-    passes.optimize([function], options, lambda _: verify(function))
+    options = passes.Options(WeightFormat(16), 512)
+    passes.optimize([function], device.PASSES, options, lambda _: verify(function))
     regions = Regions(function)
     return [
         (str(op.count), sum(len(find(Dot, *x.op.parts())) for x in regions.body(op)), op.fused)
@@ -48,8 +49,8 @@ def test_a_product_that_is_too_large_to_keep_stays():
 
 
 def test_a_device_without_the_kernel_keeps_its_graphs():
-    assert loops(two_products_of_the_input(12), fuses_loops=False) == [("time", 3, False)]
-    assert loops(unrolled(range(8)), fuses_loops=False) == []
+    assert loops(two_products_of_the_input(12), cuda) == [("time", 3, False)]
+    assert loops(unrolled(range(8)), cuda) == []
 
 
 def test_a_loop_with_a_product_of_activations_is_not_fused():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from convertkit import passes
+from convertkit.backends import cpu
 from convertkit.ir.verifier import verify
 from convertkit.passes.packing import WeightFormat
 from tests.attention_graphs import gluonnlp_1
@@ -29,7 +30,7 @@ def pads_its_output(g):
     """Whether skipping padding would zero any position. This stops short of compiling."""
     function = imported(g)
     options = passes.Options(WeightFormat(16), largest_head=512, skip_padding=True)
-    passes.optimize([function], options, lambda _: verify(function))
+    passes.optimize([function], cpu.PASSES, options, lambda _: verify(function))
     return bool(function.padded)
 
 

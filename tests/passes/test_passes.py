@@ -5,6 +5,7 @@ import inspect
 import numpy as np
 
 from convertkit import passes
+from convertkit.backends import cpu
 from convertkit.ir.nodes import Binary, Const, Expr
 from convertkit.ir.printer import function_text
 from convertkit.ir.program import Function
@@ -26,8 +27,8 @@ def check(name, g, before, after, weights=WeightFormat(16), **options):  # noqa:
         verify(function)
         texts.append(function_text(function))
 
-    passes.optimize([function], passes.Options(weights, 512, **options), record)
-    position = [each.name for each in passes.PASSES].index(name)
+    passes.optimize([function], cpu.PASSES, passes.Options(weights, 512, **options), record)
+    position = [each.name for each in cpu.PASSES].index(name)
     old, new = (text.splitlines() for text in texts[position : position + 2])
     for lines, others, expected in ((old, new, before), (new, old, after)):
         changed = [line.strip() for line in lines if line not in others]
@@ -194,8 +195,8 @@ def test_parameterize_offsets(monkeypatch):
 def test_the_pass_that_the_docs_add(monkeypatch):
     names = {x.__name__: x for x in (Binary, Const, Expr, Function, passes.Options, Rewriter)}
     exec(example_code("def drop_double_negation"), names)
-    added = passes._on_each(names["drop_double_negation"])
-    monkeypatch.setattr(passes, "PASSES", (*passes.PASSES, added))
+    added = passes.on_each(names["drop_double_negation"])
+    monkeypatch.setattr(cpu, "PASSES", (*cpu.PASSES, added))
     g = Graph()
     g.returning(g.tanh(g.negative(g.negative(g.input(g.normal(3), name="x")))))
     check("drop_double_negation", g, "tanh(%x[i] * -1.0 * -1.0)", "tanh(%x[i])")

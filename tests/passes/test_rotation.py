@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pytest
 
-from convertkit import passes
 from convertkit.backends.devices import backend_for, backends_for
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.targets import find_target
@@ -20,8 +19,7 @@ from tests.programs import imported
 
 def module_of(g, precision="int8", **options):
     function, backend = imported(g), backend_for(find_target("x86-64-v3"), precision)
-    chosen = passes.Options(backend.weights, 512, **options)
-    passes.optimize([function], chosen, lambda _: verify(function))
+    backend.optimize([function], after=lambda _: verify(function), **options)
     return ModuleWriter([function])
 
 
@@ -62,7 +60,7 @@ def test_padded_rows_are_not_rotated_if_they_may_be_skipped():
 
 
 def test_a_recurrent_loop_stays_one_kernel():
-    kernels = module_of(fused("lstm", 128), fuses_loops=True).kernels.values()
+    kernels = module_of(fused("lstm", 128)).kernels.values()
     (loop,) = (x for x in kernels if x.kind == "loop")
     assert "dot<int32>" in loop.text and "rotated<" not in loop.text
 

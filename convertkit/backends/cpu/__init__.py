@@ -22,7 +22,25 @@ from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.linking import runtime_libraries
 from convertkit.config.targets import Profile
+from convertkit.passes import LAYER_PASSES, on_each
+from convertkit.passes.constants import fold_constants
+from convertkit.passes.hoisting import hoist_input_products
+from convertkit.passes.loop_fusion import fuse_loops
+from convertkit.passes.offsets import parameterize_offsets
+from convertkit.passes.padding import skip_padded_rows
+from convertkit.passes.rolling import roll_unrolled_steps
 from convertkit.runtime.schema import LevelName
+
+# Rolling and hoisting prepare for `fuse_loops`: a CPU runs a whole recurrent loop as one kernel.
+PASSES = (
+    on_each(fold_constants),
+    on_each(roll_unrolled_steps),
+    on_each(hoist_input_products),
+    *LAYER_PASSES,
+    on_each(skip_padded_rows),
+    on_each(parameterize_offsets),
+    on_each(fuse_loops),
+)
 
 # A kernel is written by the first rule that takes it.
 RULES = (
@@ -45,8 +63,8 @@ _VNNI = frozenset(["avx512vnni", "avxvnni"])
 
 
 class CpuBackend(Backend):
+    passes = PASSES
     largest_head = 512
-    fuses_loops = True
 
     def __init__(
         self, profile: Profile, precision: str, decoding: bool, level: LevelName | None = None

@@ -17,10 +17,28 @@ from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.linking import find_linker, runtime_libraries
 from convertkit.config.targets import Profile
 from convertkit.errors import BadInput
+from convertkit.passes import LAYER_PASSES, on_each
+from convertkit.passes.constants import fold_constants
+from convertkit.passes.duplicates import merge_duplicates
+from convertkit.passes.narrowing import narrow_activations
+from convertkit.passes.norms import fuse_norms
+from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.packing import WeightFormat
+from convertkit.passes.padding import skip_padded_rows
 from convertkit.runtime.cuda import local_gpu
 
 _OLDEST = 75  # for CUDA 13
+
+# Every kernel costs a launch, so a GPU also merges duplicates and fuses norms.
+_FUSING = (
+    on_each(fold_constants),
+    *LAYER_PASSES,
+    on_each(merge_duplicates),
+    on_each(fuse_norms),
+)
+_FINISHING = (on_each(skip_padded_rows), on_each(parameterize_offsets))
+PASSES = (*_FUSING, *_FINISHING)
+FP16_PASSES = (*_FUSING, on_each(narrow_activations), *_FINISHING)
 
 # A kernel is written by the first rule that takes it.
 RULES = (dense.dense_layer, maps.any_map, attention.attention, sorting.top_k, sorting.scan)
@@ -50,6 +68,7 @@ class CudaBackend(Backend):
             self.cache_dtype = "float16"
         dtype = "float16" if precision == "fp16" else "float32"
         self.weights = WeightFormat(32, dtype, dtype, depth_multiple=8)
+        self.passes = FP16_PASSES if precision == "fp16" else PASSES
         self.rules = FP16_RULES if precision == "fp16" else RULES
         self.requirements = {
             "cpu_features": Machine.of(host).linux_flags,

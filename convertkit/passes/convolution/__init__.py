@@ -1,1 +1,1 @@
-"""The passes that give convolutions their own kernels, in the order of `PASSES`."""
+"""The passes that give convolutions their own kernels, in the order of `LAYER_PASSES`."""
