@@ -16,8 +16,8 @@ from compare import original_output
 from harness import figure, markdown, race
 from workloads import Workload
 
+from convertkit.runtime.format.manifest import read_manifest
 from convertkit.runtime.host import cpu_flags
-from convertkit.runtime.manifest import read_manifest
 
 CAP = "CONVERTKIT_CPU_LEVEL"
 TIME_RATIO, SIZE_RATIO, SECONDS_TO_LOAD = 1.05, 1.15, 2  # the most that each may be

@@ -26,7 +26,7 @@ from workloads import Workload
 
 import convertkit
 from convertkit.ir.tensor import Map
-from convertkit.runtime.manifest import WEIGHTS
+from convertkit.runtime.format.manifest import WEIGHTS
 
 
 @dataclass

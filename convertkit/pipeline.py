@@ -32,10 +32,10 @@ from convertkit.lowering.heads import check_head
 from convertkit.lowering.outputs import choose_outputs
 from convertkit.lowering.program import Program, lower
 from convertkit.lowering.signature import Signature, settle
-from convertkit.runtime import levels
-from convertkit.runtime.manifest import LIBRARY
+from convertkit.runtime.cpu import levels
+from convertkit.runtime.format.manifest import LIBRARY
+from convertkit.runtime.format.schema import Manifest, Precision
 from convertkit.runtime.model import Model, why_cannot_run
-from convertkit.runtime.schema import Manifest, Precision
 from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
 from convertkit.verify.conversion import verify

@@ -18,7 +18,7 @@ from convertkit.codegen.linking import runtime_libraries
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import read_recipe
 from convertkit.config.targets import find_target
-from convertkit.runtime.manifest import damage, read_manifest
+from convertkit.runtime.format.manifest import damage, read_manifest
 from convertkit.runtime.model import Model
 from convertkit.tuning.records import Records
 from tests.attention_graphs import gluonnlp_1

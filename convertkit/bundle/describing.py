@@ -12,8 +12,8 @@ from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.graph.quantization import multiplies_codes
 from convertkit.lowering.program import Program, describe_inputs, describe_outputs
 from convertkit.lowering.signature import Signature
-from convertkit.runtime.manifest import FORMAT
-from convertkit.runtime.schema import (
+from convertkit.runtime.format.manifest import FORMAT
+from convertkit.runtime.format.schema import (
     Description,
     Level,
     Manifest,

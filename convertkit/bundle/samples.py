@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from convertkit.errors import BadInput, unknown
-from convertkit.runtime.manifest import batch_names
-from convertkit.runtime.schema import Description, Input, Size
+from convertkit.runtime.format.manifest import batch_names
+from convertkit.runtime.format.schema import Description, Input, Size
 
 Sizes = dict[str, int]
 

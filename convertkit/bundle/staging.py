@@ -15,7 +15,7 @@ from pathlib import Path
 
 from convertkit.config.scratch import remove_folder, unwinding_on_signals
 from convertkit.errors import BadInput, Unavailable
-from convertkit.runtime.manifest import MANIFEST, read_manifest
+from convertkit.runtime.format.manifest import MANIFEST, read_manifest
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2
 

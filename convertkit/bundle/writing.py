@@ -13,9 +13,8 @@ import numpy as np
 
 from convertkit import runtime
 from convertkit.ir.tensor import Array, Constant, Tensor
-from convertkit.runtime.documents import finite
-from convertkit.runtime.library import ALIGNMENT, STORED_DTYPES
-from convertkit.runtime.manifest import (
+from convertkit.runtime.format.documents import finite
+from convertkit.runtime.format.manifest import (
     MANIFEST,
     TARGET_TOKENIZER,
     TOKENIZER,
@@ -24,7 +23,8 @@ from convertkit.runtime.manifest import (
     crc32,
     digest,
 )
-from convertkit.runtime.schema import Manifest, Weights
+from convertkit.runtime.format.schema import Manifest, Weights
+from convertkit.runtime.format.weights import ALIGNMENT, STORED_DTYPES
 
 _CODES = {dtype: code for code, dtype in STORED_DTYPES.items()}
 

@@ -21,7 +21,7 @@ from rich.table import Table
 from rich.text import Text
 
 from convertkit.errors import ConvertkitError, Unsettled
-from convertkit.runtime.documents import finite
+from convertkit.runtime.format.documents import finite
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]

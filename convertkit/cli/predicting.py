@@ -15,7 +15,7 @@ from convertkit.cli.output import Bundle, PairColumn, TextColumn, Threads, err
 from convertkit.rows.answering import BATCHES_SORTED_TOGETHER, answered, chunks
 from convertkit.rows.columns import Columns, Row
 from convertkit.rows.reading import read_rows
-from convertkit.runtime.documents import finite
+from convertkit.runtime.format.documents import finite
 
 if TYPE_CHECKING:
     from convertkit.runtime.model import Model

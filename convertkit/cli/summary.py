@@ -8,9 +8,9 @@ from convertkit.cli.output import err, out, plain, table
 from convertkit.cli.verification import show_verification
 from convertkit.config.recipe import spelt
 from convertkit.pipeline import Conversion
+from convertkit.runtime.format.manifest import TOKENIZER
+from convertkit.runtime.format.schema import SourceInfo
 from convertkit.runtime.inputs import describe
-from convertkit.runtime.manifest import TOKENIZER
-from convertkit.runtime.schema import SourceInfo
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.batches import is_causal, mask_id
 

@@ -37,7 +37,7 @@ def bench(
     from convertkit.bundle import samples, timing
     from convertkit.graph.params import read_params
     from convertkit.graph.specs import parse_dims
-    from convertkit.runtime.manifest import batch_names
+    from convertkit.runtime.format.manifest import batch_names
 
     of_source = {"weights": weights, "model_config": model_config, "keep": keep, "python": python}
     if any(of_source.values()) and not against:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convertkit.cli.output import err, out, plain, table
-from convertkit.runtime.schema import CheckedOutput, Compared, Verification
+from convertkit.runtime.format.schema import CheckedOutput, Compared, Verification
 
 
 def _figures(rows: Sequence[CheckedOutput]) -> list[object]:

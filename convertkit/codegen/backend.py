@@ -16,7 +16,7 @@ from convertkit.config.targets import Profile
 from convertkit.ir.program import Function
 from convertkit.passes import Options, Pass, optimize
 from convertkit.passes.packing import WeightFormat
-from convertkit.runtime.schema import LevelName, Platform, Requirements
+from convertkit.runtime.format.schema import LevelName, Platform, Requirements
 
 # The options of each decision that a kernel leaves to tuning. The first is the built-in choice.
 Knobs = dict[str, list[int]]

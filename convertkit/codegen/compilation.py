@@ -16,7 +16,7 @@ from convertkit.codegen.dumps import Dumps
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.codegen.tir import TvmModule, TvmPass
-from convertkit.runtime.schema import KernelInfo
+from convertkit.runtime.format.schema import KernelInfo
 
 _PIPELINE = "convertkit"
 

@@ -10,7 +10,7 @@ import pydantic
 
 from convertkit.config.settings import read_yaml, shipped, validated
 from convertkit.errors import BadInput, unknown
-from convertkit.runtime.schema import LevelName, Precision
+from convertkit.runtime.format.schema import LevelName, Precision
 
 PRECISIONS: dict[str, tuple[Precision, ...]] = {
     "cpu": ("fp32", "bf16", "int8", "int8x16"),

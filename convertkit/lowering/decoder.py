@@ -26,8 +26,8 @@ from convertkit.ir.tensor import Input, Map, Tensor, indices
 from convertkit.lowering.generation_defaults import generation_defaults
 from convertkit.lowering.signature import Signature, placeholder
 from convertkit.ops.tensor.ordering import picked
+from convertkit.runtime.format.schema import Generation
 from convertkit.runtime.generation.pool import PAGE
-from convertkit.runtime.schema import Generation
 from convertkit.sources.source import Source, Traced
 
 CacheDtype = Literal["float32", "float16"]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from convertkit.errors import BadInput
 from convertkit.ir.tensor import Tensor
+from convertkit.runtime.format.schema import Description, Head
 from convertkit.runtime.inputs import describe
-from convertkit.runtime.schema import Description, Head
 from convertkit.sources.exported import Export
 
 # The ranks that an output may have, and how to say so.

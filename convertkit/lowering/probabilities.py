@@ -9,7 +9,7 @@ from __future__ import annotations
 from convertkit.ir.expr import is_float
 from convertkit.ir.nodes import Binary, Branch, Call, Cast, Const, Expr, Load, Reduce, Select
 from convertkit.ir.tensor import Map, Softmax, Tensor
-from convertkit.runtime.schema import Holds
+from convertkit.runtime.format.schema import Holds
 
 _DEEPEST = 8  # masks, joins and logarithms between the softmax and the output
 

@@ -16,8 +16,8 @@ from convertkit.ir.tensor import Tensor, constant
 from convertkit.lowering import decoder
 from convertkit.lowering.probabilities import holds
 from convertkit.lowering.signature import Signature, placeholder
-from convertkit.runtime import schema
-from convertkit.runtime.schema import Generation
+from convertkit.runtime.format import schema
+from convertkit.runtime.format.schema import Generation
 from convertkit.sources.source import Source
 
 _ROLES: tuple[schema.Role, ...] = get_args(schema.Role)

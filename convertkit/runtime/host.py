@@ -1,4 +1,4 @@
-"""This machine: whether it can run a bundle, its TVM runtime, and its threads."""
+"""This machine: whether it can run a bundle, and its TVM runtime."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ import importlib.metadata
 import numbers
 import os
 import platform
-import threading
 from pathlib import Path
 from typing import Any
 
-from . import cgroups
 from .errors import BadInput, Unavailable
-from .schema import Platform
+from .format.schema import Platform
 
 # Unless told not to, TVM pins the caller's own thread to one core.
 os.environ.setdefault("TVM_BIND_THREADS", "0")
@@ -24,8 +22,6 @@ os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "5000")
 
 _ARM_FLAGS = {"asimd": 1, "asimdhp": 10, "asimddp": 20, "sve": 22, "sve2": 65, "i8mm": 77}
 _HWCAP, _HWCAP2 = 16, 26
-_SHARE_ALL_CORES = -3
-_configured = threading.local()
 
 
 @functools.cache
@@ -81,27 +77,3 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
         limit = "up" if most is None else f"to {most}"
         raise BadInput(f"{name} must be a whole number from {least} {limit}, not {value!r}")
     return int(value)
-
-
-def thread_count(wanted: int | None, replicas: int = 1) -> int:
-    """The threads of one call. By default, the replicas share the cores that the quota allows."""
-    cores = len(os.sched_getaffinity(0))
-    if wanted is None:
-        setting = os.environ.get("TVM_NUM_THREADS", "")
-        # Rounding up would have the kernel stall all threads for the rest of each period.
-        share = max(int(min(cores, cgroups.cpu_quota())) // replicas, 1)
-        wanted = int(setting) if setting.isdecimal() and int(setting) else share
-    return 1 if wanted is True else min(whole_number("threads", wanted, 1), cores)
-
-
-def use_threads(count: int) -> None:
-    """Sets up the calling thread's pool. With a count of 1 it has no workers.
-
-    TVM sizes a pool by the first list of cores that it is given, and never grows it. The second
-    list lets the workers run anywhere, where the user has set TVM_BIND_THREADS.
-    """
-    if getattr(_configured, "count", None) != count:
-        cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
-        for listed in (cores[:count], cores):
-            function("runtime.config_threadpool")(_SHARE_ALL_CORES, min(count, len(cores)), listed)
-        _configured.count = count

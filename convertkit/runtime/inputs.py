@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .errors import BadInput, nearest
-from .schema import ArraySpec, Input, Manifest
+from .format.schema import ArraySpec, Input, Manifest
 
 _CUDA = 2
 

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import math
-import mmap
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from io import BufferedReader
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,50 +13,19 @@ import numpy as np
 import tvm_ffi
 
 from . import host
+from .cpu.replicas import FORK_GATE, Replicas
+from .cpu.threads import thread_count
 from .errors import BadInput, Unavailable
-from .manifest import LIBRARY, WEIGHTS, crc32
-from .replicas import FORK_GATE, Replicas
-from .schema import Level, Manifest
+from .format.manifest import LIBRARY, WEIGHTS
+from .format.schema import Level, Manifest
+from .format.weights import ALIGNMENT, map_weights
 from .shared_object import SharedObject, open_shared_object
 
 T = TypeVar("T")
 Work = Callable[..., list[Any]]  # calls compiled functions on tensors, and gives tensors
 
-ALIGNMENT = 64
-STORED_DTYPES = {
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    "BOOL": "bool",
-}
 _CPU, _POOLED = 1, 2
 _MOST_REPLICAS = 1024
-
-
-def _is_intact(file: BufferedReader, manifest: Manifest) -> bool:
-    """Whether the weights match their CRC, which is the quick way, or else their SHA-256."""
-    if "crc32" in manifest["weights"] and crc32(file) == manifest["weights"]["crc32"]:
-        return True
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest() == manifest["checksums"].get(WEIGHTS)
-
-
-def map_weights(path: Path, manifest: Manifest) -> list[np.ndarray]:
-    """Memory-maps the weights, so that processes share them. The safetensors package copies."""
-    size = manifest["weights"]["bytes"]
-    if not path.is_file() or path.stat().st_size != size:
-        raise BadInput(f"the bundle is damaged: {path} is missing, or does not have {size:,} bytes")
-    with path.open("rb") as file:
-        if not _is_intact(file, manifest):
-            raise BadInput(f"the bundle is damaged: {path} does not match its checksum")
-        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    start = 8 + int.from_bytes(content[:8], "little")
-    return [
-        np.frombuffer(
-            content, STORED_DTYPES[x["dtype"]], x["shape"][0], start + x["data_offsets"][0]
-        )
-        for x in json.loads(content[8:start]).values()
-    ]
 
 
 class _Memory:
@@ -126,7 +91,7 @@ class Library:
         self.kernels = (level or manifest)["kernels"]
         self.replicas = host.whole_number("replicas", replicas, 1, _MOST_REPLICAS)
         self.device = host.whole_number("device", device, 0)
-        self.threads = host.thread_count(threads, self.replicas)
+        self.threads = thread_count(threads, self.replicas)
         self._this_thread = _ThreadState()
         with FORK_GATE:
             host.load_runtime(

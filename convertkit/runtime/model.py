@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from . import host, inputs, levels
+from . import host, inputs
+from .cpu.levels import runnable
 from .errors import BadInput, Unavailable
+from .format.manifest import LIBRARY, damage, read_manifest
+from .format.schema import Level, Platform
 from .generation import decoding, results
 from .library import Library
-from .manifest import LIBRARY, damage, read_manifest
-from .schema import Level, Platform
 from .text import Text, predicting
-from .verify import checking
+from .verify import checking, levels
 from .verify.reference import read_reference
 
 
@@ -24,7 +25,7 @@ def why_cannot_run(target: Platform, device: int = 0) -> str | None:
     """Why this machine cannot run code for the target, or None if it can."""
     if (reason := host.cpu_obstacle(target)) or target["device"] == "cpu":
         return reason
-    from .cuda import gpu_obstacle
+    from .cuda.driver import gpu_obstacle
 
     return gpu_obstacle(target, device)
 
@@ -61,7 +62,7 @@ class Model:
         self.level = chosen["name"] if chosen else None
         arguments = self.folder, self.manifest, threads, replicas, device
         if self.manifest["target"]["device"] == "cuda":
-            from .cuda import CudaLibrary
+            from .cuda.library import CudaLibrary
 
             self.library: Library = CudaLibrary(*arguments)
         else:
@@ -70,7 +71,7 @@ class Model:
             self._check()
 
     def _choose_level(self, name: str | None) -> Level | None:
-        offered = [x for x in levels.runnable(self.manifest) if name in (None, x["name"])]
+        offered = [x for x in runnable(self.manifest) if name in (None, x["name"])]
         if name and not offered:
             raise Unavailable(f"{self.folder} has no level '{name}' that can run here")
         return offered[-1] if offered else None

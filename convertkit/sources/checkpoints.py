@@ -9,7 +9,7 @@ from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput
 from convertkit.graph import limits
 from convertkit.graph.params import Arrays, is_params_file, read_params
-from convertkit.runtime.schema import SettingOrigin
+from convertkit.runtime.format.schema import SettingOrigin
 from convertkit.sources import block_settings, evidence, prefixed_names, tracing
 from convertkit.sources.cards import Card
 from convertkit.sources.exported import only_one

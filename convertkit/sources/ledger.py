@@ -17,7 +17,7 @@ import pydantic
 
 from convertkit.config.recipe import spelt
 from convertkit.errors import BadInput, Unsettled, nearest
-from convertkit.runtime.schema import SettingOrigin, SettledSetting
+from convertkit.runtime.format.schema import SettingOrigin, SettledSetting
 from convertkit.sources.model_settings import Settings, flattened, nested
 
 

@@ -21,7 +21,7 @@ from convertkit.codegen.backend import Backend
 from convertkit.codegen.kernel import Kernel
 from convertkit.errors import BadInput, Unavailable
 from convertkit.ir.rewrite import substitute
-from convertkit.runtime import host
+from convertkit.runtime.cpu.threads import thread_count
 from convertkit.runtime.model import why_cannot_run
 
 _TIMEOUT = 60
@@ -105,7 +105,7 @@ class Bench:
             raise Unavailable(
                 f"cannot tune for '{profile.name}' here: {reason}. Measure elsewhere with --rpc."
             )
-        threads = functools.partial(_use_threads, host.thread_count(None))
+        threads = functools.partial(_use_threads, thread_count(None))
         self.runner = ms.runner.LocalRunner(_TIMEOUT, initializer=threads, **hooks)
 
     def seconds(self, library: Path, infos: list[Any]) -> float:

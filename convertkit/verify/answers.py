@@ -9,8 +9,8 @@ from convertkit.errors import BadInput, CheckFailed
 from convertkit.rows.agreement import LEAST_AGREEMENT_BELOW_FP32, Difference, difference
 from convertkit.rows.answering import answered
 from convertkit.rows.columns import Row
+from convertkit.runtime.format.schema import RecordedAnswers
 from convertkit.runtime.model import Model
-from convertkit.runtime.schema import RecordedAnswers
 from convertkit.runtime.verify.checking import Mismatch, check
 from convertkit.verify.user_samples import Samples
 

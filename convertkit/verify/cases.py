@@ -12,7 +12,7 @@ from convertkit.bundle.samples import Sizes
 from convertkit.errors import CheckFailed, Unavailable
 from convertkit.graph.params import Arrays
 from convertkit.importer.liveness import live_operators
-from convertkit.runtime.schema import Manifest, Origin
+from convertkit.runtime.format.schema import Manifest, Origin
 from convertkit.runtime.verify.reference import Case
 from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed, MissingModule

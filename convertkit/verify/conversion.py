@@ -7,8 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from convertkit.runtime.format.schema import (
+    Compared,
+    Manifest,
+    NotCompared,
+    Precision,
+    Verification,
+)
 from convertkit.runtime.model import Model, why_cannot_run
-from convertkit.runtime.schema import Compared, Manifest, NotCompared, Precision, Verification
 from convertkit.runtime.verify.checking import Mismatch
 from convertkit.runtime.verify.reference import Case, precision_of
 from convertkit.sources.source import Source

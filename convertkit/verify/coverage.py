@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convertkit.bundle.samples import sizes_of
-from convertkit.runtime.schema import Manifest
+from convertkit.runtime.format.schema import Manifest
 from convertkit.runtime.verify.reference import Case
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from convertkit.bundle.samples import Sizes, sample_inputs
 from convertkit.errors import BadInput
 from convertkit.graph.params import Arrays
-from convertkit.runtime.schema import Input, Manifest, Origin
+from convertkit.runtime.format.schema import Input, Manifest, Origin
 from convertkit.runtime.text import Text
 from convertkit.verify.sizes import Sizer
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convertkit.runtime.schema import Precision
+from convertkit.runtime.format.schema import Precision
 from convertkit.runtime.verify.comparison import Expected
 from convertkit.runtime.verify.reference import Case
 from convertkit.runtime.verify.tolerance import Tolerance

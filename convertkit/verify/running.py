@@ -17,6 +17,7 @@ from convertkit.graph.nodes import Entry
 from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.graph.quantization import multiplies_codes
 from convertkit.runtime import host
+from convertkit.runtime.cpu.threads import thread_count
 from convertkit.sources.source import Source
 from convertkit.tracer.client import Crashed, JobFailed, run_job
 from convertkit.tracer.environments import GLUONNLP_0
@@ -51,9 +52,7 @@ def environment(source: Source) -> dict[str, str]:
     switches["MXNET_SUBGRAPH_BACKEND"] = "NONE"  # 1.9's own fusion can change results
     if sum(x.size for x in source.weights.values()) > _MANY_WEIGHTS:
         # Left alone, MXNet takes every second core for a hyperthread.
-        switches["OMP_NUM_THREADS"] = os.environ.get(
-            "OMP_NUM_THREADS", str(host.thread_count(None))
-        )
+        switches["OMP_NUM_THREADS"] = os.environ.get("OMP_NUM_THREADS", str(thread_count(None)))
     return switches
 
 

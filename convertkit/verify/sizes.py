@@ -22,7 +22,7 @@ from convertkit.ir.nodes import Reduce
 from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import Constant, Loop, Map, Tensor
 from convertkit.lowering.program import Program
-from convertkit.runtime.manifest import Manifest, batch_names
+from convertkit.runtime.format.manifest import Manifest, batch_names
 from convertkit.runtime.verify.reference import LARGEST_STORED_INPUTS
 
 # The batch, and the other sizes in turn. The second fills vectors and tiles, and leaves tails.

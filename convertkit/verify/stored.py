@@ -10,11 +10,11 @@ from convertkit.bundle.writing import write_manifest
 from convertkit.errors import BadInput, CheckFailed
 from convertkit.graph.params import write_arrays
 from convertkit.rows.columns import Columns
-from convertkit.runtime import levels
-from convertkit.runtime.manifest import REFERENCE, damage, read_manifest
+from convertkit.runtime.cpu.levels import runnable
+from convertkit.runtime.format.manifest import REFERENCE, damage, read_manifest
+from convertkit.runtime.format.schema import Compared, Manifest, Verification
 from convertkit.runtime.model import Model, why_cannot_run
-from convertkit.runtime.schema import Compared, Manifest, Verification
-from convertkit.runtime.verify import tiles
+from convertkit.runtime.verify import levels, tiles
 from convertkit.runtime.verify.checking import Mismatch
 from convertkit.runtime.verify.reference import (
     Case,
@@ -52,7 +52,7 @@ def check_each_level(model: Model, cases: Sequence[Case]) -> Compared:
         other = Model(model.folder, check=False, device=model.library.device)
         with tiles.assuming(other, 1):
             levels.check(other, cases)
-    for level in reversed(levels.runnable(model.manifest)):
+    for level in reversed(runnable(model.manifest)):
         if level["name"] != model.level:
             other = Model(model.folder, model.library.threads, check=False, level=level["name"])
             results.append(levels.check(other, cases))

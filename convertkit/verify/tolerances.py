@@ -20,7 +20,7 @@ from convertkit.bundle.samples import sizes_of
 from convertkit.errors import Unavailable
 from convertkit.graph.nodes import Graph
 from convertkit.importer.liveness import downstream, live_nodes
-from convertkit.runtime.schema import Manifest, Precision
+from convertkit.runtime.format.schema import Manifest, Precision
 from convertkit.runtime.verify.checking import compared_elements
 from convertkit.runtime.verify.comparison import Expected, in_expected_order, value_errors
 from convertkit.runtime.verify.reference import Case

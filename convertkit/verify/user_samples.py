@@ -17,8 +17,8 @@ from convertkit.graph.params import Arrays, read_params
 from convertkit.rows.columns import Columns, Row
 from convertkit.rows.reading import read_rows
 from convertkit.runtime import inputs
-from convertkit.runtime.manifest import batch_names
-from convertkit.runtime.schema import Manifest
+from convertkit.runtime.format.manifest import batch_names
+from convertkit.runtime.format.schema import Manifest
 from convertkit.runtime.text import Text
 from convertkit.runtime.text.batches import Batcher
 from convertkit.runtime.text.predicting import HEADS, head_of, query

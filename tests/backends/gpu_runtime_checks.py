@@ -13,7 +13,7 @@ import numpy as np
 import tvm_ffi
 
 import convertkit
-from convertkit.runtime.cuda_graphs import MOST_GRAPHS
+from convertkit.runtime.cuda.graphs import MOST_GRAPHS
 from tests.backends.emulator.emulation import install
 from tests.graphs import Graph, assert_close
 
@@ -92,15 +92,15 @@ def a_call_waits_once(driver, bundle):
 
 
 def arrays_too_large_to_pin(driver, bundle):
-    from convertkit.runtime import cuda_graphs
+    from convertkit.runtime.cuda import graphs
 
-    model, most = convertkit.load(bundle), cuda_graphs.MOST_PINNED
-    cuda_graphs.MOST_PINNED = 256
+    model, most = convertkit.load(bundle), graphs.MOST_PINNED
+    graphs.MOST_PINNED = 256
     for seed in range(3):
         with counting(driver) as counts:
             assert_close(model(*rows(40, seed)[:, ::2]), expected(*rows(40, seed)[:, ::2]))
         assert counts["pageable_copies"] == 4
-    cuda_graphs.MOST_PINNED = most
+    graphs.MOST_PINNED = most
 
 
 def dlpack_inputs_are_ordered_by_stream(driver, bundle):

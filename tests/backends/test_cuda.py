@@ -6,7 +6,7 @@ import pytest
 
 import convertkit
 from convertkit.backends.cuda import toolchain
-from convertkit.runtime.cuda import local_gpu
+from convertkit.runtime.cuda.driver import local_gpu
 from tests.attention_graphs import gluonnlp_1
 from tests.conftest import python
 from tests.graphs import Graph

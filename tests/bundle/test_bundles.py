@@ -135,7 +135,7 @@ KILLED_AT_EVERY_STEP = """
 import os, signal, sys
 from pathlib import Path
 import convertkit.pipeline
-from convertkit.runtime.manifest import damage, read_manifest
+from convertkit.runtime.format.manifest import damage, read_manifest
 
 symbol, bundle = sys.argv[1], Path(sys.argv[2])
 for step in range(1, 200):

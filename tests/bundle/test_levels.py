@@ -14,8 +14,9 @@ from convertkit.backends.devices import backend_for, backends_for
 from convertkit.bundle import writing
 from convertkit.config.targets import PRECISIONS, find_target
 from convertkit.ir.tensor import constant
-from convertkit.runtime import host, levels
-from convertkit.runtime.manifest import read_manifest
+from convertkit.runtime import host
+from convertkit.runtime.cpu import levels
+from convertkit.runtime.format.manifest import read_manifest
 from tests.backends.test_kernels import layer
 from tests.bundle.test_bundles import run_from_cpp
 from tests.conftest import convert_tiny, python

@@ -9,8 +9,8 @@ import convertkit
 from convertkit.bundle.writing import seal
 from convertkit.codegen.linking import runtime_libraries
 from convertkit.config.targets import find_target
+from convertkit.runtime.format.manifest import read_manifest
 from convertkit.runtime.generation.decoding import Decoder
-from convertkit.runtime.manifest import read_manifest
 from tests.conftest import ROOT, convert_tiny, python
 
 SOURCES = [[5, 17, 9, 33, 8, 41, 12], [7, 3], [50, 4, 4, 21], [9]]

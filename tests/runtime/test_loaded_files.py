@@ -11,7 +11,7 @@ import pytest
 import convertkit
 from convertkit.bundle.writing import write_manifest
 from convertkit.cli.output import emit
-from convertkit.runtime.manifest import read_manifest
+from convertkit.runtime.format.manifest import read_manifest
 from convertkit.runtime.model import Model
 from tests.conftest import python
 from tests.graphs import assert_close, small_net

@@ -1,4 +1,4 @@
-"""Real manifests have the type that `runtime/schema.py` declares, and no other keys."""
+"""Real manifests have the type that `runtime/format/schema.py` declares, and no other keys."""
 
 import functools
 import json
@@ -12,8 +12,8 @@ import typing_extensions
 
 import convertkit
 from convertkit.config.targets import PRECISIONS
-from convertkit.runtime import schema
-from convertkit.runtime.manifest import migrated_text, read_manifest
+from convertkit.runtime.format import schema
+from convertkit.runtime.format.manifest import migrated_text, read_manifest
 from convertkit.sources.cards import cards
 from tests.conftest import convert_tiny
 from tests.runtime.test_predict import TEXTS, export

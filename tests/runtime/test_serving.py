@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 import convertkit
-from convertkit.runtime import cgroups, host
-from convertkit.runtime.routing import Route
+from convertkit.runtime.cpu import cgroups
+from convertkit.runtime.cpu.routing import Route
+from convertkit.runtime.cpu.threads import thread_count
 from tests.bundle.test_bundles import random_call
 from tests.conftest import python
 from tests.graphs import Graph, assert_close
@@ -195,7 +196,7 @@ def test_thread_counts_on_16_cores(monkeypatch, quota, wanted, replicas, threads
     monkeypatch.delenv("TVM_NUM_THREADS", raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
     monkeypatch.setattr(cgroups, "cpu_quota", lambda: quota)
-    assert host.thread_count(wanted, replicas) == threads
+    assert thread_count(wanted, replicas) == threads
 
 
 def v1(folder, quota):

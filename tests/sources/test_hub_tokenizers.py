@@ -9,8 +9,8 @@ import pytest
 import uv
 
 import convertkit
+from convertkit.runtime.format.manifest import TOKENIZER
 from convertkit.runtime.generation.results import _settled
-from convertkit.runtime.manifest import TOKENIZER
 from convertkit.runtime.text.tokenizing import Text
 from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Source

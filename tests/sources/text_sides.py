@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 from convertkit.graph.nodes import Graph
-from convertkit.runtime.manifest import checksum, digest
+from convertkit.runtime.format.manifest import checksum, digest
 from convertkit.runtime.text import Text
 from convertkit.sources.cards import find_card
 from convertkit.sources.ledger import Ground

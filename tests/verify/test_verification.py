@@ -7,8 +7,8 @@ import pytest
 import convertkit
 from convertkit.bundle.writing import seal
 from convertkit.ir import expr
+from convertkit.runtime.format.manifest import read_manifest
 from convertkit.runtime.generation import decoding
-from convertkit.runtime.manifest import read_manifest
 from convertkit.runtime.verify.comparison import Expected, compare
 from convertkit.verify.stored import verify_bundle
 from tests.attention_graphs import gluonnlp_1

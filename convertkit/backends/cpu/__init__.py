@@ -29,7 +29,7 @@ from convertkit.passes.loop_fusion import fuse_loops
 from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.padding import skip_padded_rows
 from convertkit.passes.rolling import roll_unrolled_steps
-from convertkit.runtime.schema import LevelName
+from convertkit.runtime.format.schema import LevelName
 
 # Rolling and hoisting prepare for `fuse_loops`: a CPU runs a whole recurrent loop as one kernel.
 PASSES = (

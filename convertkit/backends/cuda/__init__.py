@@ -9,7 +9,7 @@ from pathlib import Path
 import tvm
 
 from convertkit.backends.cpu.machine import Machine, llvm_target
-from convertkit.backends.cuda import attention, dense, maps, sorting, toolchain
+from convertkit.backends.cuda import attention, dense, maps, sorting, stand_in, toolchain
 from convertkit.backends.cuda.grid import GpuBuilder
 from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.callbacks import original_errors
@@ -25,7 +25,7 @@ from convertkit.passes.norms import fuse_norms
 from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.packing import WeightFormat
 from convertkit.passes.padding import skip_padded_rows
-from convertkit.runtime.cuda import local_gpu
+from convertkit.runtime.cuda.driver import local_gpu
 
 _OLDEST = 75  # for CUDA 13
 
@@ -85,7 +85,7 @@ class CudaBackend(Backend):
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        toolchain.load_runtime(find_linker(self.profile), self.libraries()[-2])
+        stand_in.load_runtime(find_linker(self.profile), self.libraries()[-2])
         name = "tvm_callback_cuda_compile"
         theirs = tvm.get_global_func(name)
         tvm.register_global_func(name, self._compile, override=True)

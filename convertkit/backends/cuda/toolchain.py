@@ -7,8 +7,6 @@ import functools
 import graphlib
 import importlib.metadata
 import re
-import subprocess
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,13 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from convertkit.errors import Unavailable
-from convertkit.runtime import host
 
 _PACKAGES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-nvfatbin", "nvidia-cuda-runtime")
-# What TVM's CUDA runtime imports from the driver, and what `convertkit.runtime.cuda` asks first.
-_DRIVER = """cuInit cuDeviceGetName cuFuncSetAttribute cuGetErrorName cuGetErrorString
-cuLaunchKernelEx cuModuleGetFunction cuModuleLoadData cuModuleUnload cuTensorMapEncodeTiled"""
-_NO_DEVICE = 100
 _OWN_INCLUDE = re.compile(r'^#include "(\w+\.cuh)".*', re.MULTILINE)
 
 
@@ -36,36 +29,6 @@ def home() -> Path:
             'pip install ".[cuda]"'
         ) from None
     return Path(str(runtime.locate_file("nvidia/cu13")))
-
-
-def _load_stand_in_driver(compiler: str) -> None:
-    source = "".join(f"int {name}(void) {{ return {_NO_DEVICE}; }}\n" for name in _DRIVER.split())
-    with tempfile.TemporaryDirectory() as folder:
-        command = [
-            compiler,
-            "-shared",
-            "-fPIC",
-            "-Wl,-soname,libcuda.so.1",
-            "-xc",
-            "-",
-            "-o",
-            f"{folder}/libcuda.so.1",
-        ]
-        done = subprocess.run(command, input=source, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise Unavailable(f"building for CUDA without a driver needs gcc: {done.stderr[-300:]}")
-        ctypes.CDLL(f"{folder}/libcuda.so.1")
-
-
-def load_runtime(compiler: str, library: Path) -> None:
-    """TVM embeds compiled code, and not bare source, only if its CUDA runtime is loaded."""
-    if host.function("ffi.Module.create.cuda") is None:
-        try:
-            ctypes.CDLL("libcuda.so.1")
-        except OSError:
-            _load_stand_in_driver(compiler)
-        ctypes.CDLL(str(home() / "lib" / "libcudart.so.13"))
-        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
 def with_headers(source: str) -> str:

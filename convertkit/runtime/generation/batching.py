@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from ..errors import BadInput
+from ..format.schema import Generation
 from ..library import Library
-from ..schema import Generation
 from .decoding import Stepper, open_decoder
 from .hypotheses import Hypotheses, padded
 from .options import resolve

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..format.schema import Generation
 from ..library import Library, Work, magnitude
-from ..schema import Generation
 from .hypotheses import taken
 from .pool import PAGE, PoolTable
 

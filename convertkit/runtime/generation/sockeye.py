@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import BadInput, nearest
+from ..format.schema import Generation
 from ..library import Library
-from ..schema import Generation
 from ..text.tokenizing import Prompt, Text
 from .batching import Batch
 from .decoding import Stepper

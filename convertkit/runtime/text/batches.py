@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..errors import BadInput
-from ..manifest import batch_names
-from ..schema import Input, Size
+from ..format.manifest import batch_names
+from ..format.schema import Input, Size
 from .tokenizing import Encoded, Text
 
 Outputs = dict[str, np.ndarray]

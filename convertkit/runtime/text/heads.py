@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..schema import Holds
+from ..format.schema import Holds
 from .batches import Outputs, is_causal, mask_id, mask_positions
 from .tokenizing import Encoded, Text
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import host
 from ..errors import BadInput
-from ..schema import Head
+from ..format.schema import Head
 from . import answering, heads
 from .arguments import is_one_text, paired
 from .batches import Batcher, Outputs

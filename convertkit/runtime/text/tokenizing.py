@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import BadInput, Unavailable
-from ..manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, migrated_text, read_checked
-from ..schema import Input, Manifest, Size
+from ..format.manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, migrated_text, read_checked
+from ..format.schema import Input, Manifest, Size
 
 Prompt: TypeAlias = "str | Sequence[int]"
 

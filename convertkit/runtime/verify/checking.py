@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..errors import CheckFailed
-from ..manifest import batch_names
-from ..schema import (
+from ..format.manifest import batch_names
+from ..format.schema import (
     ArraySpec,
     CheckedOutput,
     Compared,

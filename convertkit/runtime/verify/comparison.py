@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..schema import Comparison, Precision
+from ..format.schema import Comparison, Precision
 from .tolerance import (
     MASKED,
     NEGLIGIBLE,

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..schema import Precision, Verification
+from ..format.schema import Precision, Verification
 from .comparison import Expected
 from .tolerance import NEGLIGIBLE, Tolerance, is_ordinary, unmeasured
 

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import BadInput
-from ..manifest import REFERENCE, damage
-from ..schema import Manifest, Origin, Precision
+from ..format.manifest import REFERENCE, damage
+from ..format.schema import Manifest, Origin, Precision
 from .comparison import Expected, as_rows
 from .migration import migrated_tolerance
 from .tolerance import Tolerance

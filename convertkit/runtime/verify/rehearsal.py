@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..format.schema import Generation
 from ..generation.decoding import Stepper, in_usual_order, open_decoder
 from ..library import Library
-from ..schema import Generation
 
 _STEPS_AFTER_PROMPT = 6
 _COUNTS = (8, 1, 70)  # top-k has a kernel for up to 64 tokens, and one for more

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from ..format.manifest import LIBRARY
 from ..library import loader_path
-from ..manifest import LIBRARY
 
 if TYPE_CHECKING:
     from ..model import Model

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..schema import Precision
+from ..format.schema import Precision
 
 MASKED = -9e3  # values below this come from a mask's constant, such as -10,000 or -1e18
 NEGLIGIBLE = 1e-6  # what is left of a sum that should cancel

@@ -1,48 +1,16 @@
-"""Bundles with code for several levels of CPU: which level runs here, and which are verified."""
+"""Verifies a bundle that has code for several levels of CPU, and records which have passed."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
-from . import host
-from .errors import unknown
-from .schema import Compared, Level, LevelName, Manifest, Verification
-from .verify import checking
-from .verify.reference import Case
+from ..format.schema import Compared, LevelName, Manifest, Verification
+from . import checking
+from .reference import Case
 
 if TYPE_CHECKING:
-    from .model import Model
-
-CAP = "CONVERTKIT_CPU_LEVEL"
-NAMES: tuple[LevelName, ...] = get_args(LevelName)
-
-
-def cap() -> LevelName | None:
-    """The highest level that the environment allows, if it names one."""
-    setting = os.environ.get(CAP, "")
-    name = setting.strip().lower().replace("_", "-")
-    if not name:
-        return None
-    if name not in NAMES:
-        raise unknown(CAP, setting, NAMES)
-    return name
-
-
-def is_allowed(name: str) -> bool:
-    highest = cap()
-    return highest is None or name in NAMES[: NAMES.index(highest) + 1]
-
-
-def runnable(manifest: Manifest) -> list[Level]:
-    """The levels that may run here, lowest first. The cap never rules out a bundle's lowest."""
-    return [
-        level
-        for number, level in enumerate(manifest.get("levels", []))
-        if (is_allowed(level["name"]) or number == 0)
-        and set(level["cpu_features"]) <= host.cpu_flags()
-    ]
+    from ..model import Model
 
 
 def awaits_check(verification: Verification, level: LevelName | None) -> bool:

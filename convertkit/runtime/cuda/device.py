@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from .errors import Unavailable
+from ..errors import Unavailable
 
 CUDA = 2  # DLPack's number for the kind of device
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from .cuda_device import MOST_PINNED, ON_DEVICE, TO_DEVICE, TO_HOST, Block, Gpu, byte_count
-from .errors import Unavailable
+from ..errors import Unavailable
+from .device import MOST_PINNED, ON_DEVICE, TO_DEVICE, TO_HOST, Block, Gpu, byte_count
 
 MOST_GRAPHS = 32
 # A capture costs several calls' time. So that many shapes in turn do not keep evicting one

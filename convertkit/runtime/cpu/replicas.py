@@ -22,8 +22,8 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from . import host
 from .routing import Route
+from .threads import use_threads
 
 Work = Callable[[Any], Any]  # takes a virtual machine
 
@@ -67,7 +67,7 @@ class _Replica:
             _end_thread_at_exit()
             try:
                 self.busy = True
-                host.use_threads(threads)
+                use_threads(threads)
                 return work(self.machine)
             finally:
                 self.busy = False

@@ -14,31 +14,21 @@ from typing import Any, TypeVar
 import numpy as np
 import tvm_ffi
 
-from . import cuda_device, host
-from .cuda_device import CUDA, ON_DEVICE, byte_count
-from .cuda_graphs import Frame, Graph, GraphCache, download, upload
-from .errors import BadInput, Unavailable
-from .inputs import GpuInput
-from .library import Library, Work
-from .schema import Manifest, Platform
+from .. import host
+from ..errors import BadInput, Unavailable
+from ..format.schema import Manifest
+from ..inputs import GpuInput
+from ..library import Library, Work
+from . import driver
+from .device import CUDA, ON_DEVICE, byte_count, gpu
+from .graphs import Frame, Graph, GraphCache, download, upload
 
 T = TypeVar("T")
 
 _CPU, _POOLED = 1, 2
-_MAJOR, _MINOR = 75, 76  # attribute numbers of the compute capability
-_DRIVER_VERSION = 13000
 _GRAPHS_SHARE = 4  # a model's graphs hold at most a quarter of the GPU's memory
 
-_FORKED = (
-    "CUDA does not work in a process that was forked after its parent had used it. Load the model "
-    "only after the fork (with gunicorn, leave out --preload), or start processes with 'spawn'"
-)
-_driver_process: int | None = None  # the process that initialised the driver
 _loaded: weakref.WeakSet[CudaLibrary] = weakref.WeakSet()
-
-
-def _driver_is_inherited() -> bool:
-    return _driver_process not in (None, os.getpid())
 
 
 def _keep_inherited_models() -> None:
@@ -48,48 +38,6 @@ def _keep_inherited_models() -> None:
 
 
 os.register_at_fork(after_in_child=_keep_inherited_models)
-
-
-def _gpu_count() -> int:
-    global _driver_process
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return 0
-    _driver_process = _driver_process or os.getpid()
-    return count.value
-
-
-def local_gpu(device: int = 0) -> int | None:
-    """This GPU's compute capability, as in 90, or None if there is no such GPU."""
-    if device >= _gpu_count():
-        return None
-    driver, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
-    if driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device):
-        return None
-    driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
-    return major.value * 10 + minor.value
-
-
-def gpu_obstacle(target: Platform, device: int = 0) -> str | None:
-    device = host.whole_number("device", device, 0)
-    if _driver_is_inherited():
-        return _FORKED
-    if 0 < (count := _gpu_count()) <= device:
-        raise BadInput(f"there is no GPU {device}: this process sees {count}, numbered from 0")
-    gpu, version = local_gpu(device), ctypes.c_int()
-    if gpu is None:
-        return "this machine has no NVIDIA GPU with a driver"
-    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    if version.value < _DRIVER_VERSION:
-        return f"it needs a driver for CUDA 13, and this one is for CUDA {version.value // 1000}"
-    if gpu < target["ptx"] and not any(x <= gpu and x // 10 == gpu // 10 for x in target["gpus"]):
-        oldest = min([target["ptx"], *target["gpus"]])
-        return f"it needs a GPU of sm_{oldest} or later, and this one is sm_{gpu}"
-    return None
 
 
 class _Holder:
@@ -120,7 +68,7 @@ class CudaLibrary(Library):
                 f"replicas={replicas} is for CPU bundles: calls on a GPU take turns. "
                 "Leave it out, and batch the inputs instead."
             )
-        if reason := gpu_obstacle(manifest["target"], device):
+        if reason := driver.gpu_obstacle(manifest["target"], device):
             raise Unavailable(f"{folder} cannot run here: {reason}")
         _loaded.add(self)
         super().__init__(folder, manifest, threads, replicas, device)
@@ -137,12 +85,12 @@ class CudaLibrary(Library):
         host.load_runtime(
             folder, manifest["tvm"], "libtvm_runtime_cuda.so", "ffi.Module.create.cuda"
         )
-        self.gpu = cuda_device.gpu(self.device)
+        self.gpu = gpu(self.device)
         return CUDA, self.device, _POOLED, _CPU, 0, _POOLED
 
     def _turn(self) -> AbstractContextManager[None]:
-        if _driver_is_inherited():  # before the lock, which one of the parent's threads may hold
-            raise Unavailable(_FORKED)
+        if driver.is_inherited():  # before the lock, which one of the parent's threads may hold
+            raise Unavailable(driver.FORKED)
         return self.gpu.turn()
 
     def _dispatch(self, work: Callable[[Any], T], size: Hashable) -> T:

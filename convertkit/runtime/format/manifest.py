@@ -10,7 +10,7 @@ from pathlib import Path
 from types import UnionType
 from typing import BinaryIO, Literal, get_origin, get_type_hints, is_typeddict
 
-from .errors import BadInput
+from ..errors import BadInput
 from .schema import Description, Manifest, TextSettings
 
 FORMAT = 2

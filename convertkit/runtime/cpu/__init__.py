@@ -1,0 +1,1 @@
+"""Runs bundles on the CPU: levels of instruction set, threads and replicas."""

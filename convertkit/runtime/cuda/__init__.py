@@ -1,0 +1,1 @@
+"""Runs bundles on an NVIDIA GPU: the driver, device memory and CUDA graphs."""

@@ -1,0 +1,1 @@
+"""What a bundle stores: its manifest and weights, and the upgrade of older formats."""
