@@ -9,20 +9,31 @@ from __future__ import annotations
 import argparse
 import ctypes
 import importlib.metadata
+import io
 import json
 import os
 import platform
+import queue
 import re
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 PACK = Path(__file__).resolve().parent  # in the pack, this file is __main__.py
+# These run alone and in this order, in one process with PyTorch. The profiler comes last, because
+# a process that has used it launches kernels more slowly.
+TORCH_STEPS = ("streams", "time_calls", "time_decoding", "profile")
+
+Result = dict[str, Any]
 
 
 def describe_gpu(number: int) -> dict[str, Any]:
@@ -64,48 +75,122 @@ def unpack_wheels(pack: zipfile.ZipFile, python: str | None, site: Path) -> None
         wheel = next((x for x in pack.namelist() if x.startswith(f"{package}-")), None)
         if wheel is None or (python != ours and package != "typing_extensions"):
             raise SystemExit(
-                f"the pack has no {package} for Python {ours}. Build it with --python {ours}, or "
+                f"the pack has no {package} for Python {ours}. Build it with --python {ours}"
+                f"{' --with-numpy' if package == 'numpy' else ''}, or "
                 "run: pip install 'numpy>=1.26' 'apache-tvm-ffi>=0.1.14.post0,<0.1.15'"
             )
         with zipfile.ZipFile(pack.open(wheel)) as files:
             files.extractall(site)
 
 
-def unpack(pack: zipfile.ZipFile, name: str, work: Path) -> Path:
-    with tarfile.open(fileobj=pack.open(f"{name}.tar.xz"), mode="r|xz") as archive:
+def unpack(name: str, work: Path) -> Path:
+    with zipfile.ZipFile(PACK) as pack:
+        content = io.BytesIO(pack.read(f"{name}.tar.xz"))
+    # Not "r|xz", whose time grows with the square of the compression ratio.
+    with tarfile.open(fileobj=content, mode="r:xz", copybufsize=2**20) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(work)
     return work / name
 
 
-def run_step(step: str, bundle: Path, options: argparse.Namespace) -> dict[str, Any]:
-    """In a process of its own, because after a fault every later CUDA call fails."""
-    result = bundle / f"{step}.json"
-    paths = [PACK, bundle.parent / "site", *filter(None, [os.environ.get("PYTHONPATH")])]
-    command = [sys.executable, "-m", "steps", step, bundle, options.device, options.rounds, result]
+def unpack_bundle(name: str, plan: Result, work: Path) -> None:
+    bundle = unpack(name, work)
+    (bundle / "lib").symlink_to(work / "runtime" / "lib")
+    shutil.copyfile(work / "runtime" / "loader.py", bundle / "loader.py")
+    (bundle / "plan.json").write_text(json.dumps(plan))
+
+
+class Worker:
+    """A process that runs steps. One that fails is replaced: after a fault, all CUDA calls fail."""
+
+    def __init__(self, work: Path, options: argparse.Namespace, with_torch: bool) -> None:
+        self._work = work
+        arguments = options.device, options.rounds, options.timeout, int(with_torch)
+        self._command = [sys.executable, "-m", "worker", *map(str, arguments)]
+        self._start()
+
+    def _start(self) -> None:
+        paths = [PACK, self._work / "site", *filter(None, [os.environ.get("PYTHONPATH")])]
+        self._log = Path(tempfile.mkdtemp(dir=self._work), "stderr")
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                self._command,
+                cwd=self._work,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+            )
+
+    def run(self, task: str) -> Result:
+        if self._process.returncode is not None:
+            self._start()
+        process, started = self._process, time.monotonic()
+        assert process.stdin and process.stdout
+        with suppress(BrokenPipeError):  # it failed as it started, and its log says why
+            process.stdin.write(f"{task}\n".encode())
+        if line := process.stdout.readline():
+            return json.loads(line) | {"seconds": round(time.monotonic() - started, 1)}
+        process.communicate()
+        reason = self._log.read_text(errors="replace")[-3000:].strip()
+        return {"status": "failed", "exit": process.returncode, "reason": reason}
+
+    def close(self) -> None:
+        if self._process.returncode is None:
+            self._process.kill()
+            self._process.communicate()
+
+
+def run_together(
+    tasks: list[str], work: Path, options: argparse.Namespace
+) -> Iterator[tuple[str, Result]]:
+    """Runs `--jobs` tasks at a time, and gives each result as it comes."""
+    workers = [Worker(work, options, with_torch=False) for _ in tasks[: options.jobs]]
+    idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def run(task: str) -> tuple[str, Result]:
+        worker = idle.get()
+        try:
+            return task, worker.run(task)
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(options.jobs)
     try:
-        done = subprocess.run(
-            list(map(str, command)),
-            cwd=bundle,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))},
-            capture_output=True,
-            text=True,
-            timeout=options.timeout,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return {"status": "failed", "reason": f"not done after {options.timeout} s"}
-    if done.returncode or not result.exists():
-        return {"status": "failed", "exit": done.returncode, "reason": done.stderr[-3000:].strip()}
-    return json.loads(result.read_text())
+        for done in as_completed([threads.submit(run, task) for task in tasks]):
+            yield done.result()
+    finally:
+        threads.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.close()
 
 
-def summary(result: dict[str, Any]) -> str:
-    times = [
-        f"\n          {case}: " + ", ".join(f"{name} {x:.3g}" for name, x in row.items())
-        for case, row in result.get("times", {}).items()
-    ]
-    return "".join(times) or result.get("reason", "").rpartition("\n")[2][:200]
+def run_all(
+    tasks: list[str], plans: Result, work: Path, options: argparse.Namespace
+) -> Iterator[tuple[str, Result]]:
+    """A task is BUNDLE/STEP."""
+    alone = [task for step in TORCH_STEPS for task in tasks if task.endswith(f"/{step}")]
+    # It starts now, so that PyTorch is imported by the time that its turn comes.
+    with closing(Worker(work, options, with_torch=bool(alone))) as worker:
+        unpack("runtime", work)
+        names = {task.partition("/")[0] for task in tasks}
+        with ThreadPoolExecutor(options.jobs) as threads:
+            list(threads.map(lambda name: unpack_bundle(name, plans[name], work), names))
+        yield from run_together([task for task in tasks if task not in alone], work, options)
+        for task in alone:
+            yield task, worker.run(task)
+
+
+def summary(task: str, result: Result) -> Iterator[str]:
+    """The lines to print. A step that passed and measured nothing has none."""
+    if result["status"] != "passed":
+        last_line = result["reason"].rpartition("\n")[2]
+        yield f"{result['status']} {task}: {last_line[:160]}"
+    for case, row in result.get("figures", {}).items():
+        yield f"{task} {case}: " + ", ".join(f"{name} {x:.4g}" for name, x in row.items())
 
 
 def main() -> None:
@@ -115,9 +200,11 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a regular expression for BUNDLE/STEP")
     parser.add_argument("--rounds", type=int, default=50, help="calls behind each median")
     parser.add_argument("--timeout", type=int, default=600, help="seconds for each step")
+    cores = min(len(os.sched_getaffinity(0)), 8)
+    parser.add_argument("--jobs", type=int, default=cores, help="untimed steps to run at once")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(options.rounds, options.jobs, options.timeout) < 1:
+        parser.error("--rounds, --jobs and --timeout must be at least 1")
     if not zipfile.is_zipfile(PACK):
         parser.error("run the pack that `python -m benchmarks.gpu.build` makes, not this file")
     results: dict[str, Any] = {}
@@ -130,25 +217,22 @@ def main() -> None:
     }
     with zipfile.ZipFile(PACK) as pack, tempfile.TemporaryDirectory() as scratch:
         index, work = json.loads(pack.read("pack.json")), Path(scratch)
+        plans = index["bundles"]
+        tasks = [f"{name}/{step}" for name, plan in plans.items() for step in plan["steps"]]
+        if not (tasks := [task for task in tasks if re.search(options.only, task)]):
+            parser.error(f"--only matches no step of: {', '.join(plans)}")
         unpack_wheels(pack, index["python"], work / "site")
-        unpack(pack, "lib", work)
-        for name, plan in index["bundles"].items():
-            if not (steps := [x for x in plan["steps"] if re.search(options.only, f"{name}/{x}")]):
-                continue
-            bundle = unpack(pack, name, work)
-            (bundle / "lib").symlink_to(work / "lib")
-            (bundle / "plan.json").write_text(json.dumps(plan))
-            for step in steps:
-                result = results[f"{name}/{step}"] = run_step(step, bundle, options)
-                print(f"{result['status']:8}{name}/{step} {summary(result)}", flush=True)
-                options.output.write_text(json.dumps(report, indent=1))  # the run may be cut off
-            shutil.rmtree(bundle)
-    if not results:
-        parser.error(f"--only matches no step of: {', '.join(index['bundles'])}")
-    failed = sum(result["status"] == "failed" for result in results.values())
+        for task, result in run_all(tasks, plans, work, options):
+            results[task] = result
+            for line in summary(task, result):
+                print(line, flush=True)
+            options.output.write_text(json.dumps(report, indent=1))  # the run may be cut off
+    failed = [task for task in tasks if results[task]["status"] == "failed"]
+    skipped = sum(result["status"] == "skipped" for result in results.values())
     report["status"] = "failed" if failed else "passed"
     options.output.write_text(json.dumps(report, indent=1))
-    print(f"{failed} of {len(results)} steps failed. The report is {options.output}.")
+    print(f"Of {len(tasks)} steps, {skipped} were skipped and {len(failed)} failed", *failed)
+    print(f"The report is {options.output}.")
     sys.exit(1 if failed else 0)
 
 

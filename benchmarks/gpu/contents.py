@@ -25,6 +25,7 @@ Plan = dict[str, Any]
 
 _CYCLE = 4099  # a prime above the longest row, so that no row repeats itself
 _PANEL = 32
+_PRECISIONS = ("fp16", "fp32")
 _PROMPTS = [[5, 6, 7, 8, 9], [9], [11, 4]]
 _SEARCHES = (
     {"min_new_tokens": 36, "max_new_tokens": 36, "num_beams": 1},
@@ -58,8 +59,10 @@ def _with_seeded_matrices(path: Path) -> dict[str, np.ndarray]:
 
 
 class Builder:
-    def __init__(self, folder: Path, target: str) -> None:
+    def __init__(self, folder: Path, target: str, reference: bool) -> None:
+        """Without `reference`, the models that are timed are not run in MXNet."""
         folder.mkdir()
+        self.reference = reference
         self.folder, self.bundle, self.target = folder, folder / "bundle", target
 
     def model(self, name: str, config: dict, peer: dict | None = None, **options: Any) -> Plan:
@@ -67,20 +70,23 @@ class Builder:
         file = self.folder / "model.yml"
         file.write_text(yaml.safe_dump({"MODEL": config}))
         convert = partial(convertkit.convert, name, weights="random", model_config=file, **options)
+        plan = {"peer": peer, "has_reference": self.reference or not peer}
         with mock.patch.object(tracing, "read_params", _with_seeded_matrices):
-            result = convert(target=self.target, output=self.bundle)
-            if result.manifest["verification"]["status"] not in ("passed", "not_run"):
-                raise SystemExit(f"{name}: {result.manifest['verification']['reason']}")
+            result = convert(target=self.target, output=self.bundle, verify=plan["has_reference"])
+            verification = result.manifest["verification"]
+            if plan["has_reference"] and verification["status"] not in ("passed", "not_run"):
+                raise SystemExit(f"{name}: {verification['reason']}")
             if options.get("head") != "generate":
-                more = ["large_batch", "streams", "time_calls"] if peer else []
-                return {"steps": ["verify", "threads", *more], "peer": peer}
+                more = ["large_batch", "streams", "time_calls", "profile"] if peer else []
+                return plan | {"steps": ["verify", "threads", *more]}
             searches = [{"prompts": _PROMPTS, "options": x} for x in _SEARCHES]
-            if "precision" not in options:  # in fp16, a near tie can go either way
+            # In fp16, a near tie can go either way.
+            if plan["has_reference"] and result.manifest["precision"] == "fp32":
                 cpu = convertkit.load(convert(output=self.folder / "cpu", verify=False))
                 for search in searches:
                     search["tokens"] = cpu.generate(_PROMPTS, **search["options"])
-        steps = ["verify", "generate", *(["time_decoding"] if peer else [])]
-        return {"steps": steps, "searches": searches, "peer": peer}
+        steps = ["verify", "generate", *(["time_decoding", "profile"] if peer else [])]
+        return plan | {"steps": steps, "searches": searches}
 
     def graph(self, g: Graph, cases: list[tuple[dict, list]] | None = None, **options: Any) -> Plan:
         """A graph from the tests, with MXNet's whole outputs for each case's inputs."""
@@ -92,7 +98,7 @@ class Builder:
                 arrays[f"{number}.input{n}"] = inputs[spec["name"]]
             arrays |= {f"{number}.output{n}": x for n, x in enumerate(outputs)}
         np.savez(self.bundle / "cases.npz", **arrays)
-        return {"steps": ["verify"], "cases": len(cases)}
+        return {"steps": ["verify"], "cases": len(cases), "has_reference": True}
 
 
 def _operators(builder: Builder, family: str) -> Plan:
@@ -123,27 +129,29 @@ def _tiny(name: str, **options: Any) -> Callable[[Builder], Plan]:
 def bundles(one_layer: bool) -> dict[str, Callable[[Builder], Plan]]:
     """By name. BERT and BART have their base size, unless they have `one_layer`."""
 
-    def main(name: str, words: int, layers: int, **options: Any) -> Callable[[Builder], Plan]:
+    def timed(name: str, precision: str, **options: Any) -> Callable[[Builder], Plan]:
+        words, layers = {"bert": (30522, 12), "bart": (50265, 6)}[name]
         stack = {"units": 768, "hidden_size": 3072, "num_heads": 12, "num_layers": layers}
         if one_layer:
             stack, words = {"units": 64, "hidden_size": 64, "num_heads": 1, "num_layers": 1}, 300
             sizes = ["seq"] if name == "bert" else ["src", "tgt"]
             options["dims"] = ["batch=1..4", *(f"{size}=1..40" for size in sizes)]
         config = stack if name == "bert" else {"ENCODER": stack, "DECODER": stack}
-        peer = {**stack, "words": words, "decoder": name == "bart"}
+        dtype = {"fp16": "float16", "fp32": "float32"}[precision]
+        peer = {**stack, "words": words, "decoder": name == "bart", "dtype": dtype}
         config = {"vocab_size": words, **config}
-        return lambda builder: builder.model(name, config, peer, precision="fp16", **options)
+        return lambda builder: builder.model(name, config, peer, precision=precision, **options)
 
     families = sorted({row.family for row in ROWS})
     return {
-        "bert": main("bert", 30522, 12),
-        "bart": main("bart", 50265, 6),
-        "bart-generate": main("bart", 50265, 6, head="generate"),
+        **{f"bert-{x}": timed("bert", x) for x in _PRECISIONS},
+        **{f"bart-{x}": timed("bart", x) for x in _PRECISIONS},
+        **{f"bart-generate-{x}": timed("bart", x, head="generate") for x in _PRECISIONS},
         "tiny-bert-skip-padding": _tiny("bert", skip_padding=True),
         "tiny-t5-generate": _tiny("t5", head="generate"),
         "tiny-gpt2-generate": _tiny("gpt2", head="generate"),
-        **{f"dense-{x}": partial(_dense, precision=x) for x in ("fp32", "fp16")},
-        **{f"convolution-{x}": partial(_convolution, precision=x) for x in ("fp32", "fp16")},
+        **{f"dense-{x}": partial(_dense, precision=x) for x in _PRECISIONS},
+        **{f"convolution-{x}": partial(_convolution, precision=x) for x in _PRECISIONS},
         "attention-mask": lambda builder: builder.graph(attention_graphs.arbitrary_mask()),
         "loop": lambda builder: builder.graph(test_control_flow.scan()),
         "condition": lambda builder: builder.graph(test_control_flow.choice(-1)),

@@ -1,6 +1,6 @@
-"""The steps of the GPU check. Each raises if it fails, and runs a bundle through its own loader.
+"""The steps of the GPU check that time nothing. Each raises if it fails.
 
-check.py calls this as `python -m steps STEP BUNDLE DEVICE ROUNDS RESULT`.
+They run a bundle through its own loader, as a machine without convertkit would.
 """
 
 from __future__ import annotations
@@ -8,10 +8,6 @@ from __future__ import annotations
 import importlib
 import json
 import runpy
-import statistics
-import sys
-import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,23 +16,13 @@ import numpy as np
 
 Result = dict[str, Any]
 
-BATCHES, LENGTH, NEW_TOKENS = (1, 32), 128, 64
+BATCHES, LENGTH = (1, 32), 128
 _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
-_WARM_UP = 3  # the second call captures a graph
 
 
 def require(condition: Any, message: str) -> None:
     if not condition:
         raise SystemExit(message)
-
-
-def torch_peer(device: int) -> Any:
-    """The module `peer`, if PyTorch is installed and can use the GPU."""
-    try:
-        import peer
-    except ImportError:
-        return None
-    return peer if peer.select(device) else None
 
 
 class Steps:
@@ -80,6 +66,8 @@ class Steps:
 
     def verify(self) -> Result:
         """MXNet's outputs, from kernels that are launched one by one, and then from graphs."""
+        if not self.plan["has_reference"]:
+            return {"status": "skipped", "reason": "it was built with --no-reference"}
         compare = self._against_cases if "cases" in self.plan else self._against_reference
         kinds = sorted({kernel["kind"] for kernel in self.manifest["kernels"].values()})
         result = {"kernels": len(self.manifest["kernels"]), "kinds": kinds, "max_error": compare()}
@@ -160,65 +148,3 @@ class Steps:
             replayed = list(pool.map(tokens, searches))
         require(replayed == expected, f"graphs gave {replayed}, and single launches {expected}")
         return {"graphs": self._graphs()}
-
-    def _race(self, calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-        """Median milliseconds. The calls take turns, and each has finished when it returns."""
-        times: dict[str, list[float]] = {name: [] for name in calls}
-        for _ in range(_WARM_UP + rounds):
-            for name, call in calls.items():
-                started = time.perf_counter()
-                call()
-                times[name].append((time.perf_counter() - started) * 1e3)
-        return {f"{name}_ms": statistics.median(x[_WARM_UP:]) for name, x in times.items()}
-
-    def _timed(self, times: dict[str, dict[str, float]]) -> Result:
-        for row in times.values():
-            if "torch_graph_ms" in row:
-                row["ratio_to_torch_graph"] = row["ours_ms"] / row["torch_graph_ms"]
-        launches = sum(kernel["uses"] for kernel in self.manifest["kernels"].values())
-        return {"times": times, "launches": launches, "graphs": self._graphs()}
-
-    def time_calls(self) -> Result:
-        """Inputs and outputs stay on the GPU, for both sides."""
-        theirs, times = self.peer and self.peer.Transformer(**self.plan["peer"]), {}
-        for batch in BATCHES:
-            arrays = self._inputs(batch)
-            tensors = list(map(self.library.tensor, arrays))
-            calls = {"ours": lambda tensors=tensors: self.model.dlpack(*tensors)}
-            if theirs:
-                calls |= self.peer.contestants(theirs.whole_call(arrays[0]))
-            times["x".join(map(str, arrays[0].shape))] = self._race(calls, self.rounds)
-        return self._timed(times)
-
-    def time_decoding(self) -> Result:
-        """A token's time. Ours includes the search on the host, and PyTorch's has no search."""
-        theirs, times = self.peer and self.peer.Transformer(**self.plan["peer"]), {}
-        source = list(range(4, 4 + self._size("src", LENGTH)))
-        few, many = 2, self._size("tgt", NEW_TOKENS + 2) - 1
-        for beams in (1, 4):
-
-            def run(count: int, beams: int = beams) -> Callable[[], Any]:
-                options = {"min_new_tokens": count, "max_new_tokens": count, "num_beams": beams}
-                return lambda: self.model.generate(source, no_repeat_ngram_size=0, **options)
-
-            ms = self._race({"few": run(few), "many": run(many)}, -(-self.rounds // 10))
-            row = {"ours_ms": (ms["many_ms"] - ms["few_ms"]) / (many - few)}
-            if theirs:
-                step = theirs.decoding_step(beams, len(source), many // 2)
-                row |= self._race(self.peer.contestants(step), self.rounds)
-            times[f"{beams} beams"] = row
-        return self._timed(times)
-
-
-def main(step: str, bundle: str, device: str, rounds: str, result: str) -> None:
-    # PyTorch must load its CUDA libraries before the bundle loads its own. Steps that do not need
-    # it keep it out, or tvm_ffi would import it, and the bundle's libraries would go untested.
-    peer = torch_peer(int(device)) if step in ("streams", "time_calls", "time_decoding") else None
-    if peer is None:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-    found = getattr(Steps(Path(bundle), int(device), int(rounds), peer), step)()
-    Path(result).write_text(json.dumps({"status": "passed", **found}))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -281,7 +281,7 @@ def pack(folder, driver):
     from benchmarks.gpu.build import build
 
     os.environ["EMULATED_GPU"] = "61"
-    build(folder / "check.pyz", one_layer=True, only="^(bert|bart-generate|condition)$")
+    build(folder / "check.pyz", one_layer=True, only="^(bert-fp16|bart-generate-fp16|condition)$")
 
 
 if __name__ == "__main__":
