@@ -16,7 +16,7 @@ from convertkit.errors import (
 )
 
 if TYPE_CHECKING:
-    from convertkit.pipeline import Conversion
+    from convertkit.conversion import Conversion
     from convertkit.runtime.model import Model
 
 __all__ = [
@@ -69,11 +69,11 @@ def convert(
 ) -> Conversion:
     """Writes a bundle to the folder `output`. The options are those of `convertkit convert`."""
     options = dict(locals())
-    from convertkit import pipeline
+    from convertkit import conversion
     from convertkit.config.recipe import Recipe
     from convertkit.config.settings import validated
 
-    return pipeline.convert(validated(Recipe, options, "convert()"))
+    return conversion.convert(validated(Recipe, options, "convert()"))
 
 
 def load(

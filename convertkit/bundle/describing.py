@@ -6,6 +6,7 @@ import importlib.metadata
 from collections.abc import Mapping
 from typing import TypeVar, cast
 
+from convertkit import __version__
 from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.compilation import kernel_table
 from convertkit.codegen.relax_module import ModuleWriter
@@ -61,13 +62,12 @@ def describe_model(
     backend: Backend,
     precision: Precision,
     skip_padding: bool,
-    release: str,
 ) -> Description:
     """Call it after the passes, which decide the outputs whose padding is skipped."""
     info, text = _source_sections(source)
     description: Description = {
         "format": FORMAT,
-        "convertkit": release,
+        "convertkit": __version__,
         "tvm": importlib.metadata.version("apache-tvm"),
         "source": info,
         "target": {"name": backend.profile.name, **backend.platform},

@@ -153,10 +153,10 @@ def convert(
 ) -> None:
     """Trace, audit, compile and verify a model, and write its bundle."""
     recipe = recipe_of(dict(locals()), config)
-    from convertkit import pipeline
+    from convertkit import conversion
     from convertkit.cli.summary import summarize
 
-    result = pipeline.convert(recipe, Stages())
+    result = conversion.convert(recipe, Stages())
     if not as_json:
         summarize(result)
         return

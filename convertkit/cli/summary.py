@@ -7,7 +7,7 @@ import shlex
 from convertkit.cli.output import err, out, plain, table
 from convertkit.cli.verification import show_verification
 from convertkit.config.recipe import spelt
-from convertkit.pipeline import Conversion
+from convertkit.conversion import Conversion
 from convertkit.runtime.format.manifest import TOKENIZER
 from convertkit.runtime.format.schema import SourceInfo
 from convertkit.runtime.inputs import describe

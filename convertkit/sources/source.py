@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from convertkit.config.recipe import Recipe
+from convertkit.errors import BadInput, unknown
 from convertkit.graph.nodes import Graph
 from convertkit.graph.params import Arrays
 from convertkit.graph.specs import InputSpec
@@ -106,6 +107,19 @@ class Source:
     notes: list[str] = field(default_factory=list)
     factory: dict[str, str] | None = None  # how to run its block eagerly, as a check of the trace
     least: dict[str, int] = field(default_factory=dict)  # of dimensions that cannot be shorter
+
+    def with_weights(self, arrays: Arrays) -> Source:
+        """The source with these arrays in place of its weights of the same names."""
+        for name, new in arrays.items():
+            if (old := self.weights.get(name)) is None:
+                raise unknown("weight", name, self.weights)
+            if (new.dtype, new.shape) != (old.dtype, old.shape):
+                raise BadInput(
+                    f"the weight '{name}' is {old.dtype} {old.shape}, not {new.dtype} {new.shape}"
+                )
+        # The files, and the factory's block, hold the earlier weights.
+        weights = {**self.weights, **arrays}
+        return replace(self, weights=weights, weights_file=None, params_file=None, factory=None)
 
     def takes_no_text(self, reason: str) -> None:
         self.text["missing"] = reason

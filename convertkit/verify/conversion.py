@@ -139,7 +139,8 @@ def verify(
     A lower precision's tolerance could hide a converter's fault. So its fp32 twin, the same model
     built in fp32 for this CPU, has to pass first, whether or not the bundle itself can run here.
     """
-    twin, answers = functools.cache(lambda: in_fp32(source)), None
+    twin = functools.cache(lambda: in_fp32(source, manifest["skip_padding"]))
+    answers = None
     if samples.answered:
         runs_here = not why_cannot_run(manifest["target"])
         if manifest["precision"] != "fp32" or not runs_here:

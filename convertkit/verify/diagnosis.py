@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -18,7 +18,10 @@ from convertkit.runtime.verify.comparison import Expected, compare
 from convertkit.sources.source import Source, Traced
 from convertkit.verify.running import Failure, run
 
-InFp32 = Callable[[Source], Model]  # converts a source for this CPU, with the same inputs
+
+class InFp32(Protocol):
+    def __call__(self, source: Source, skip_padding: bool) -> Model:
+        """Converts a source in fp32 for this CPU, with the inputs of the bundle under test."""
 
 
 def _operators(source: Source) -> dict[int, Node]:
@@ -54,7 +57,9 @@ def first_departure(
     graph = dataclasses.replace(source.main.graph, heads=tuple((number, 0) for number in nodes))
     probe = Source(source.name, {"main": Traced(source.main.path, graph)}, source.weights)
     try:
-        expected, actual = _every_value(source, inputs, work), in_fp32(probe)(*inputs.values())
+        expected = _every_value(source, inputs, work)
+        # Whole values are compared, so padded rows must be computed too.
+        actual = in_fp32(probe, skip_padding=False)(*inputs.values())
     except ConvertkitError as error:
         return f"The first node that departs could not be found: {error}"
     for node, ours, theirs in zip(nodes.values(), actual, expected, strict=True):

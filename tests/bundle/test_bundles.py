@@ -134,7 +134,7 @@ def test_force_replaces_a_bundle_and_nothing_else(copy, tmp_path):
 KILLED_AT_EVERY_STEP = """
 import os, signal, sys
 from pathlib import Path
-import convertkit.pipeline
+import convertkit.conversion
 from convertkit.runtime.format.manifest import damage, read_manifest
 
 symbol, bundle = sys.argv[1], Path(sys.argv[2])

@@ -1,7 +1,7 @@
 import shlex
 
 from convertkit.cli.summary import summarize
-from convertkit.pipeline import Conversion
+from convertkit.conversion import Conversion
 from tests.runtime.test_predict import TOKENS, export
 
 
