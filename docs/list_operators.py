@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections import defaultdict
 from pathlib import Path
 
-from convertkit.ops.registry import CONVERTERS, REFUSED
+from convertkit.ops.registry import BUILT_IN, REFUSED
 
 PAGE = Path(__file__).with_name("operators.md")
 _LAST_WRITTEN_LINE = "writes this section from the registry.\n"
+_TITLES = {
+    "control_flow": "Control flow",
+    "elementwise": "Elementwise",
+    "linalg": "Linear algebra",
+    "nn": "Neural networks",
+    "onednn": "Fused by oneDNN",
+    "quantized": "Quantised",
+    "reduction": "Reductions",
+    "tensor": "Tensors",
+    "vision": "Vision",
+}
 
 
 def _code(names: list[str]) -> str:
@@ -16,17 +27,19 @@ def _code(names: list[str]) -> str:
 
 
 def page() -> str:
-    # Operators of one family that take the same attributes share a row.
-    families: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name in sorted(CONVERTERS, key=lambda name: (name.lstrip("_").lower(), name)):
-        entry = CONVERTERS[name]
-        family = entry.function.__module__.rpartition(".")[2].replace("_", " ").capitalize()
-        families[family][_code(list(entry.schema))].append(name)
+    # Operators of one file that take the same attributes share a row.
+    families: dict[str, dict[tuple[str, str], list[str]]] = defaultdict(lambda: defaultdict(list))
+    for name in sorted(BUILT_IN, key=lambda name: (name.lstrip("_").lower(), name)):
+        entry = BUILT_IN[name]
+        path = entry.function.__module__.removeprefix("convertkit.ops.").split(".")
+        families[path[0]][path[-1], _code(list(entry.schema))].append(name)
     lines = ["".join(PAGE.read_text().partition(_LAST_WRITTEN_LINE)[:2])]
-    lines.append(f"There are {len(CONVERTERS)} names, aliases included.")
+    lines.append(f"There are {len(BUILT_IN)} names, aliases included.")
     for family, rows in sorted(families.items()):
-        lines += ["", f"### {family}", "", "| Operators | Attributes |", "|---|---|"]
-        lines += [f"| {_code(names)} | {attributes} |" for attributes, names in rows.items()]
+        lines += ["", f"### {_TITLES[family]}", "", "| File | Operators | Attributes |"]
+        lines.append("|---|---|---|")
+        for (file, attributes), names in sorted(rows.items(), key=lambda row: row[0][0]):
+            lines.append(f"| {file} | {_code(names)} | {attributes} |")
     reasons: dict[str, list[str]] = defaultdict(list)
     for name in sorted(REFUSED):
         reasons[REFUSED[name]].append(name)

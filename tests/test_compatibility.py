@@ -6,7 +6,6 @@ import json
 import shutil
 import tarfile
 
-import numpy as np
 import pytest
 import typer
 
@@ -24,7 +23,7 @@ from convertkit.tuning.records import Records
 from tests.attention_graphs import gluonnlp_1
 from tests.backends.test_kernels import layer
 from tests.conftest import ROOT, python
-from tests.graphs import Graph, assert_close, small_net
+from tests.graphs import assert_close, small_net
 from tests.programs import imported
 from tests.tuning.test_tuning import convolution, is_tuned
 
@@ -141,16 +140,6 @@ def test_rotated_layers_find_the_records_of_unrotated_ones(target, precision, in
     backend.optimize([function])
     assert Records(backend).path.stem == file
     assert name in ModuleWriter([function]).kernels
-
-
-def test_a_plug_in_of_the_first_release(tmp_path):
-    g = Graph()
-    node, _ = g.HalveUntilSmall(g.input(np.float32([3, -8, 5]), "3"))
-    command = "convert", g.returning((node, 0), (node, 1)).save(tmp_path), "--input", *g.specs
-    options = "--plugin", FORMAT_1 / "plugin.py", "--no-verify", "-o", tmp_path / "bundle"
-    assert python("-m", "convertkit", *command, *options).returncode == 0
-    want = [g.inputs["x0"] / 16, np.int32([2, 0])]
-    assert_close(convertkit.load(tmp_path / "bundle")(**g.inputs), want)
 
 
 def test_newer_formats_are_refused(cli, records_file, tmp_path):

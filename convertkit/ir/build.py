@@ -1,4 +1,7 @@
-"""The vocabulary of converters: ways to define a tensor from others."""
+"""The functions with which converters define a tensor from others.
+
+docs/operators.md lists those that plug-ins may rely on.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,7 @@ from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim, Poly, Shape, Symbol
 from convertkit.ir.expr import Expr
 from convertkit.ir.nodes import Const, Number, ReduceKind
-from convertkit.ir.program import Refusal as Refusal
-from convertkit.ir.program import has_hole, require, same_size
+from convertkit.ir.program import Refusal, has_hole, require, same_size
 from convertkit.ir.tensor import If, Input, Loop, Map, Result, Scan, Tensor, TopK, indices
 
 T = TypeVar("T")
@@ -19,7 +21,7 @@ LoopBody = Callable[[Dim, list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 
 # A longer chain of views is stored instead, so that index expressions cannot grow without end.
 _LARGEST_VIEW = 80
-_LONGEST_SIZE = 100
+_LONGEST_SIZE = 100  # a size with a longer formula is measured at run time
 # LLVM's time grows with the square of the tensors that a kernel reads. More are joined in groups.
 MOST_READS = 64
 _GROUP = 16
@@ -39,7 +41,7 @@ def compute(shape: Sequence[Dim], element: Element, *, view: bool = False) -> Te
 
 
 def view(shape: Sequence[Dim], element: Element) -> Tensor:
-    """Like `compute`, for elements that cost nothing to find again, such as a transposition's."""
+    """Like `compute`, but inlined into its readers. For index arithmetic, such as a transpose."""
     return compute(shape, element, view=True)
 
 
@@ -57,6 +59,7 @@ def insert(items: Sequence[T], position: int, *values: T) -> tuple[T, ...]:
 
 
 def axis_of(axis: int, ndim: int) -> int:
+    """An axis attribute, which may be negative, counted from 0. Refuses one out of range."""
     if not -ndim <= axis < ndim:
         raise Refusal(f"axis {axis} is out of range for {ndim} dimensions")
     return axis % ndim
@@ -75,6 +78,7 @@ def expect_ndim(x: Tensor, *allowed: int) -> None:
 
 
 def expect_shape(x: Tensor, shape: Sequence[Dim]) -> Shape:
+    """Refuses another shape. Symbolic sizes that may be equal are checked at run time."""
     try:
         expect_ndim(x, len(shape))
         return tuple(map(same_size, shape, x.shape))
@@ -83,7 +87,7 @@ def expect_shape(x: Tensor, shape: Sequence[Dim]) -> Shape:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
-    """Only a constant 1 broadcasts: a named size must equal the size that it meets."""
+    """The common shape. Only a constant 1 broadcasts: a symbolic size must equal the others."""
     result: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
@@ -93,6 +97,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def broadcast_at(x: Tensor, at: Shape) -> Expr:
+    """The element of `x` that broadcasting puts at `at`, which may have more axes than `x`."""
     return x[at[len(at) - x.ndim :]]
 
 
@@ -158,6 +163,7 @@ def window(x: Tensor, axis: int, start: Dim, size: Dim, step: int = 1) -> Tensor
 
 
 def row(x: Tensor, index: Dim) -> Tensor:
+    """`x[index]`, without its first axis. The caller keeps `index` within bounds."""
     return view(x.shape[1:], lambda at: x[index, *at])
 
 
@@ -204,8 +210,9 @@ def along(
 def bounded_index(value: Expr, size: Dim, mode: str, uses: Dim) -> Dim:
     """Data as an index that is in range: `clip` clamps it, and `wrap` takes it modulo the size.
 
-    `raise` is for operators that count negative indices from the end, and stop MXNet at any other
-    index out of range. Those read some element.
+    `raise` is for operators in which MXNet counts negative indices from the end, and fails on any
+    other index out of range. A kernel cannot fail, so it wraps. `uses` is the number of indices:
+    unless it is 0, the axis must not be empty.
     """
     require(size - dims.minimum(uses, 1), "an empty axis cannot be indexed")
     index = expr.to_dim(value)
@@ -222,10 +229,8 @@ def top_k(x: Tensor, count: Dim, descending: bool = False) -> Tensor:
     return Tensor((*x.shape[:-1], count), "int32", op)
 
 
-rank = top_k  # another name, which plug-ins may use
-
-
 def running_sum(x: Tensor) -> Tensor:
+    """The cumulative sum along the last axis."""
     *rows, last = axes = tuple(map(Axis, x.shape))
     return Tensor(x.shape, x.dtype, Scan(tuple(rows), last, x[indices(axes)]))
 
@@ -261,9 +266,10 @@ def position(load: Expr, size: Dim) -> Dim:
 def loop(
     count: Dim, initial: Sequence[Tensor], body: LoopBody, alive: int | None = None
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Runs `body(step, states) -> (emits, new states)`. Gives stacked emits and final states.
+    """Runs `body(step, states) -> (outputs, new states)` for `count` steps.
 
-    With `alive`, it stops early once the state of that number is false. See also `while_loop`.
+    Gives the outputs, stacked along a new first axis, and the final states.
+    With `alive`, it stops early once `states[alive]` is false. See also `while_loop`.
     """
     step = Symbol("step", 0, dims.maximum(count - 1, 0))
     states = tuple(Tensor(x.shape, x.dtype, Input(), "state") for x in initial)

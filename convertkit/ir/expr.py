@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from convertkit.ir.dims import Axis, Dim, Poly
 from convertkit.ir.nodes import (
     Binary,
     BinaryKind,
+    Branch,
     Call,
     Cast,
     Compare,
@@ -28,16 +29,16 @@ from convertkit.ir.nodes import (
     Reduce,
     ReduceKind,
     Reinterpret,
+    Select,
     Threshold,
 )
 from convertkit.ir.nodes import Expr as Expr
 from convertkit.ir.nodes import Operand as Operand
-from convertkit.ir.nodes import node as node
 
 LARGEST_INDEX = 2**40  # data that is used as an index saturates here
 # Rewrites and code generation recurse over expressions, so passes build none deeper than this.
 DEEPEST = 120
-_HIGHEST_DEGREE = 8  # of a product of indices that is kept as a polynomial
+_HIGHEST_DEGREE = 8  # a product of more indices than this is data, and no longer a polynomial
 _ARITHMETIC: dict[BinaryKind, Callable[[Dim, Dim], Dim]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -52,7 +53,7 @@ def is_float(dtype: str) -> bool:
 
 
 def widened(dtype: str) -> str:
-    """The type in which to compute on `dtype` with real-number functions."""
+    """The float type in which to compute on `dtype`: float32 for all but float64."""
     return "float64" if dtype == "float64" else "float32"
 
 
@@ -72,11 +73,13 @@ def lowest(dtype: str) -> float:
 
 
 def _holds(dtype: str, dim: Dim) -> bool:
+    """Whether `dtype` represents every value of `dim` exactly."""
     (lo, hi), (least, most) = dims.interval(dim), exact_range(dtype)
     return least <= lo and hi <= most
 
 
 def const(value: float, dtype: str) -> Expr:
+    """A literal, converted to `dtype` as NumPy converts it."""
     with np.errstate(all="ignore"):
         return Const(dtype, np.array(value).astype(dtype).item())
 
@@ -129,6 +132,7 @@ def _keeps_integers(source: str, target: str) -> bool:
 
 
 def cast(x: Expr, dtype: str) -> Expr:
+    """`x` as `dtype`. Floats are truncated toward zero, and all but 0 are true."""
     if x.dtype == dtype:
         return x
     match x:
@@ -168,7 +172,7 @@ def _truth(x: Expr) -> Expr | None:
 
 
 def binary(op: BinaryKind, left: Operand, right: Operand) -> Expr:
-    """`div` and `rem` truncate integers, and their divisor must not be 0."""
+    """Arithmetic or logic. `div` and `rem` truncate integers, and their divisor must not be 0."""
     _expect(op, BinaryKind)
     a, b = _pair(left, right)
     if a.dtype == "bool":
@@ -205,7 +209,7 @@ def _logical(op: BinaryKind, a: Expr, b: Expr) -> Expr:
 
 
 def _compared_integer(x: Expr, other: Dim | None) -> Dim | None:
-    """`x` as a dim, where comparing that with `other` gives what comparing the data would."""
+    """`x` as an index, if comparing the index with `other` is the same as comparing the data."""
     if other is None or isinstance(other, int) or not _holds("float32", other):
         return None
     if isinstance(x, Cast) and x.dtype in ("float32", "float64") and not is_float(x.source.dtype):
@@ -253,31 +257,35 @@ def is_nan(x: Expr) -> Expr:
     return ~equal(x, x) if is_float(x.dtype) else const(False, "bool")
 
 
-def select(
-    condition: Expr, then: Operand, otherwise: Operand, op: Literal["select", "branch"] = "select"
+def _choice(
+    node: type[Select | Branch], condition: Expr, then: Operand, otherwise: Operand
 ) -> Expr:
-    """Both sides are computed, so both must read within bounds."""
     a, b = _pair(then, otherwise)
     if a is b:
         return a
     if isinstance(condition, Const):
         return a if condition.value else b
-    return node(op, a.dtype, condition, a, b)
+    return node(a.dtype, condition, a, b)
+
+
+def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
+    """A conditional that computes both sides, so both must read within bounds."""
+    return _choice(Select, condition, then, otherwise)
 
 
 def branch(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
-    """Only the chosen side is computed, so the other may be out of bounds."""
-    return select(condition, then, otherwise, "branch")
+    """A conditional that computes only the chosen side, so the other may be out of bounds."""
+    return _choice(Branch, condition, then, otherwise)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
-    """NaN if either is NaN."""
+    """The smaller operand, or NaN if either is NaN."""
     x, y = _pair(a, b)
     return select((x < y) | is_nan(x), x, y)
 
 
 def maximum(a: Operand, b: Operand) -> Expr:
-    """NaN if either is NaN."""
+    """The larger operand, or NaN if either is NaN."""
     x, y = _pair(a, b)
     return select((x > y) | is_nan(x), x, y)
 
@@ -300,7 +308,7 @@ def reinterpret(x: Expr, dtype: str) -> Expr:
 
 
 def identity(kind: ReduceKind, dtype: str) -> Expr:
-    """What a reduction of nothing gives."""
+    """The identity element of a reduction, which is its result over an empty axis."""
     if kind in ("sum", "prod"):
         return const(kind == "prod", dtype)
     lo, hi = (-np.inf, np.inf) if is_float(dtype) else exact_range(dtype)
@@ -308,6 +316,7 @@ def identity(kind: ReduceKind, dtype: str) -> Expr:
 
 
 def combine(kind: ReduceKind, a: Expr, b: Expr) -> Expr:
+    """One step of a reduction."""
     functions: dict[ReduceKind, Callable[[Expr, Expr], Expr]] = {
         "sum": operator.add,
         "prod": operator.mul,
@@ -329,8 +338,3 @@ def reduce(kind: ReduceKind, body: Expr, *axes: Axis) -> Expr:
         wide = "float32" if body.dtype == "float16" else "int64" if kind == "sum" else "uint8"
         return cast(reduce(kind, cast(body, wide), *axes), body.dtype)
     return Reduce(body.dtype, kind, body, axes)
-
-
-# Other names, which plug-ins may use.
-fold = reduce
-FOLDS = ("fold", "dot")  # the `op` of a Reduce and of a Dot

@@ -81,11 +81,6 @@ class Expr(metaclass=_Interning):
             or any(isinstance(part, Expr) and part.reduces for part in parts),
         )
 
-    @property
-    def folds(self) -> bool:
-        """Another name for `reduces`, which plug-ins may use."""
-        return self.reduces
-
     def __add__(self, other: Operand) -> Expr:
         return _binary("add", self, other)
 

@@ -25,7 +25,7 @@ from convertkit.ir.program import Conditions, Function, collecting
 from convertkit.ir.tensor import Input, Map, Tensor, indices
 from convertkit.lowering.generation_defaults import generation_defaults
 from convertkit.lowering.signature import Signature, placeholder
-from convertkit.ops.tensor.ordering import picked
+from convertkit.ops.common.searching import picked
 from convertkit.runtime.format.schema import Generation
 from convertkit.runtime.generation.pool import PAGE
 from convertkit.sources.source import Source, Traced

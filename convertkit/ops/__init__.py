@@ -1,13 +1,17 @@
-"""The converter registry, one module per family of operators."""
+"""The converters, which say what each MXNet operator computes. `importer/` runs them.
+
+Each folder is a family of operators, and its files are named after the operators in them. Helpers
+are in `common/` if several families share them, and otherwise in the family's `_*.py` files.
+"""
 
 import importlib
 import pkgutil
 
-from convertkit.ops.registry import CONVERTERS, converter
+from convertkit.ops.registry import BUILT_IN, CONVERTERS, converter
 
 __all__ = ["converter"]
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):  # importing registers
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):  # each registers its converters
     importlib.import_module(_module.name)
 
 # Sparse arrays are read as dense ones, so their operators are the dense ones too.
@@ -20,3 +24,4 @@ MAERegressionOutput make_loss mean negative norm radians relu rint round rsqrt s
 sinh slice sqrt square sum tan tanh trunc where zeros_like
 """
 CONVERTERS.update({f"_sparse_{name}": CONVERTERS[name] for name in _SPARSE.split()})
+BUILT_IN.update(CONVERTERS)

@@ -1,4 +1,7 @@
-"""Loops and conditionals. Their `*_locs` attributes wire a node's inputs to a subgraph's."""
+"""Operators that run a subgraph: loops, conditionals and `_CachedOp`.
+
+The `*_locs` attributes wire a node's inputs to a subgraph's.
+"""
 
 from __future__ import annotations
 
@@ -107,3 +110,15 @@ def cond(
     then = context.run(1, _chosen(inputs, then_input_locs))
     otherwise, _ = _split(context.run(2, _chosen(inputs, else_input_locs)), len(then), 0)
     return build.conditional(test, then, otherwise)
+
+
+_EXECUTOR_SETTINGS = """
+static_alloc static_shape inline_limit forward_bulk_size backward_bulk_size data_indices
+param_indices is_dynamic
+"""
+
+
+@converter("_CachedOp", ignore=_EXECUTOR_SETTINGS.split())
+def cached_op(*inputs: Tensor, context: Context) -> list[Tensor]:
+    """A part of the graph that MXNet runs with an executor of its own."""
+    return context.run(0, inputs)

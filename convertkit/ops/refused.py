@@ -1,5 +1,7 @@
 """The operators that have no converter by design, each with its reason."""
 
+from __future__ import annotations
+
 from convertkit.ops.registry import refuse
 
 
@@ -70,4 +72,14 @@ refuse(
 refuse(
     _each("_contrib_dgl_{}", "adjacency graph_compact subgraph"),
     "it edits the index arrays of MXNet's sparse storage, which have no meaning outside MXNet",
+)
+refuse("_npi_share_memory", "it asks where MXNet keeps two arrays in memory")
+refuse(
+    "_npi_eig _npi_eigvals",
+    "the order of its results is an accident of MXNet's LAPACK, which no other program can "
+    "reproduce; for a symmetric matrix, use eigh or eigvalsh",
+)
+refuse(
+    "_contrib_calibrate_entropy _npx_contrib_calibrate_entropy",
+    "it is a step of calibration, which chooses the ranges that an export then holds",
 )

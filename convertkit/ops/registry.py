@@ -8,8 +8,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Protocol, TypeVar, get_type_hints
 
 from convertkit.errors import BadInput, nearest
@@ -23,7 +22,7 @@ Attributes = dict[str, Any]
 
 
 class Context(Protocol):
-    """Given to a converter that has a keyword parameter of this type."""
+    """The node's place in its graph, for a converter that has a keyword parameter of this type."""
 
     @property
     def numpy_shapes(self) -> bool: ...
@@ -93,7 +92,8 @@ class Converter:
         return [result] if isinstance(result, Tensor) else list(result)
 
 
-CONVERTERS: dict[str, Converter] = {}
+CONVERTERS: dict[str, Converter] = {}  # with those of plug-ins
+BUILT_IN: dict[str, Converter] = {}  # filled once all of this package is imported
 REFUSED: dict[str, str] = {}
 
 
@@ -107,24 +107,9 @@ def converter_for(node: Node) -> Converter | None:
     return CONVERTERS.get(operator_name(node)) or CONVERTERS.get(node.op)
 
 
-@cache
-def _reserved() -> frozenset[str]:
-    return frozenset(Path(__file__).with_name("reserved.txt").read_text().split())
-
-
-def _is_built_in(function: Callable[..., object]) -> bool:
-    return getattr(function, "__module__", "").startswith("convertkit.ops.")
-
-
-def _may_register(function: Callable[..., object], name: str) -> bool:
-    """A plug-in keeps working when a later release converts its operator too: its converter wins.
-
-    So only the operators of the first release, in reserved.txt, cannot be taken over.
-    """
-    if name not in CONVERTERS:
-        return True
-    replaceable = _is_built_in(CONVERTERS[name].function) and name not in _reserved()
-    return replaceable and not _is_built_in(function)
+def _is_free(name: str) -> bool:
+    """Whether `name` has no converter, or only the built-in one, which a plug-in may replace."""
+    return name not in CONVERTERS or CONVERTERS[name] is BUILT_IN.get(name)
 
 
 def converter(
@@ -142,7 +127,7 @@ def converter(
 
     def register(function: F) -> F:
         entry = Converter(names[0], function, tuple(ignore), reads, check)
-        if taken := [name for name in names if not _may_register(function, name)]:
+        if taken := [name for name in names if not _is_free(name)]:
             raise BadInput(f"the operator '{taken[0]}' already has a converter")
         CONVERTERS.update(dict.fromkeys(names, entry))
         return function

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convertkit.graph.nodes import Entry, Graph, Node
-from convertkit.ops.registry import CONVERTERS
+from convertkit.ops.registry import BUILT_IN
 from convertkit.runtime.verify.comparison import Expected, as_rows
 
 _KEEPS_ORDER = re.compile(
@@ -39,7 +39,7 @@ class Choice:
 
     def _table(self, operands: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
         """The scores, and the axis along which to choose."""
-        attributes = CONVERTERS[self.node.op].attributes(self.node)
+        attributes = BUILT_IN[self.node.op].attributes(self.node)
         if _COMPARES.fullmatch(self.node.op):
             other = operands[1] if len(operands) > 1 else attributes["scalar"]
             margin = (operands[0] - other).reshape(-1)
@@ -93,7 +93,7 @@ def _detections_behind(graph: Graph, head: Entry) -> Detections | None:
     if not _SUPPRESSES.fullmatch(node.op):
         return None
     table = last.inputs[0] if _SLICES.fullmatch(last.op) else head
-    return Detections(entry, table, CONVERTERS[node.op].attributes(node)["score_index"])
+    return Detections(entry, table, BUILT_IN[node.op].attributes(node)["score_index"])
 
 
 def choice_behind(graph: Graph, head: Entry) -> Choice | Detections | None:

@@ -1,6 +1,6 @@
 """Single operators, each added to a graph wherever it fits."""
 
-from convertkit.ops import dtypes
+from convertkit.ops.common import dtypes
 from tests.differential.case import DTYPES, NoFit
 from tests.graphs import Graph
 

@@ -6,6 +6,7 @@ import pytest
 
 from convertkit.ir import expr, nodes
 from convertkit.ir.dims import Axis
+from convertkit.ir.nodes import node
 from convertkit.ir.rewrite import find
 from tests.programs import placeholder
 
@@ -16,9 +17,9 @@ X = placeholder("x", 4)[AXIS.index]
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: expr.node("mull", "float32", X, X), "no operation 'mull'"),
-        (lambda: expr.node("mul", "float32", X), "'mul' takes: left, right"),
-        (lambda: expr.node("fold", "float32", "sum"), "'fold' takes: kind, term, axes"),
+        (lambda: node("mull", "float32", X, X), "no operation 'mull'"),
+        (lambda: node("mul", "float32", X), "'mul' takes: left, right"),
+        (lambda: node("fold", "float32", "sum"), "'fold' takes: kind, term, axes"),
         (lambda: expr.binary("mull", X, X), "'mull' is not one of: add"),
         (lambda: expr.compare("greater", X, X), "'greater' is not one of: less"),
         (lambda: expr.reduce("mean", X, AXIS), "'mean' is not one of: sum"),
@@ -39,7 +40,7 @@ def test_a_node_is_rebuilt_from_its_op_and_args():
     whole = expr.reduce("max", expr.select(X < 1, expr.call("pow", X, X), -X), AXIS)
     parts = find(expr.Expr, whole)
     assert len({type(x) for x in parts}) == 7
-    assert all(expr.node(x.op, x.dtype, *x.args) is x for x in parts)
+    assert all(node(x.op, x.dtype, *x.args) is x for x in parts)
 
 
 def test_constants_that_compare_equal_stay_apart():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import convertkit
-from convertkit.ops.registry import CONVERTERS
+from convertkit.ops.registry import BUILT_IN, CONVERTERS
 from tests.graphs import Graph, assert_close, run_mxnet, small_net
 from tests.ops.operator_table import ROWS, TESTED_ELSEWHERE, batches
 from tests.ops.rows import real
@@ -43,9 +43,8 @@ def test_matches_mxnet(rows):
 
 
 def test_every_converter_has_a_row():
-    covered = {id(CONVERTERS[name]) for name in (*(row.op for row in ROWS), *TESTED_ELSEWHERE)}
-    built_in = [x for x in CONVERTERS.values() if x.function.__module__.startswith("convertkit.")]
-    assert {x.name for x in built_in if id(x) not in covered} == set()
+    covered = {id(BUILT_IN[name]) for name in (*(row.op for row in ROWS), *TESTED_ELSEWHERE)}
+    assert {x.name for x in BUILT_IN.values() if id(x) not in covered} == set()
 
 
 def test_names_that_mxnet_treats_as_one_all_convert():

@@ -1,5 +1,7 @@
 """`Custom` operators, the skeleton that the audit prints, and plug-ins for built-in operators."""
 
+import importlib
+import inspect
 import re
 
 import numpy as np
@@ -7,8 +9,12 @@ import pytest
 
 import convertkit
 from convertkit.ir import build
+from convertkit.ir.printer import function_text
 from convertkit.ops.registry import CONVERTERS, converter
+from tests.conftest import ROOT
 from tests.graphs import Graph, assert_close
+from tests.ops import fused_cases
+from tests.programs import imported
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +23,17 @@ def own_registry():
     yield
     CONVERTERS.clear()
     CONVERTERS.update(before)
+
+
+def test_the_names_that_the_manual_lists_for_plug_ins_exist_with_those_parameters():
+    section = (ROOT / "docs/operators.md").read_text().split("## Plug-ins")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \| (.*?) \|", section, re.M)
+    assert {module for module, _ in rows} == {"build", "expr", "program", "tensor"}
+    for module, names in rows:
+        for name, listed in re.findall(r"`(\w+)(?:\((.*?)\))?`", names):
+            found = getattr(importlib.import_module(f"convertkit.ir.{module}"), name)
+            if parameters := re.findall(r"\w+", listed):
+                assert list(inspect.signature(found).parameters)[: len(parameters)] == parameters
 
 
 def shifted_twice():
@@ -60,9 +77,20 @@ def test_a_plug_in_keeps_an_operator_that_has_since_been_built_in():
     g = Graph()
     g.returning(g.WarpCTC(g.input(np.float32([1, 2]))))
     assert_close(g.model()(**g.inputs), [np.float32([2, 3])])
-    for taken in ("WarpCTC", "relu"):
-        with pytest.raises(convertkit.BadInput, match="already has a converter"):
-            converter(taken)(add_one)
+    with pytest.raises(convertkit.BadInput, match="already has a converter"):
+        converter("WarpCTC")(add_one)
+
+
+def test_a_plug_in_does_not_change_the_operators_that_are_built_on_its_own():
+    g = Graph(numpy_shapes=False)
+    x = g.input(g.normal(2, 3))
+    g.returning(g.nansum(x, axis=1), g.argmax_channel(x), g.moments(x, axes=(1,)))
+    fused = fused_cases.dense_layers(fused_cases.Cases(mxnet_1=False))
+    before = [function_text(imported(graph)) for graph in (g, fused)]
+    replaced = "sum", "mean", "argmax", "FullyConnected", "Activation"
+    attributes = "axis", "num_hidden", "no_bias", "flatten", "act_type"
+    converter(*replaced, ignore=attributes)(lambda *inputs: inputs[0])
+    assert [function_text(imported(graph)) for graph in (g, fused)] == before
 
 
 def test_the_audit_gives_each_cause_once_and_only_advice_that_works(cli, tmp_path):

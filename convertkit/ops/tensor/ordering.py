@@ -10,8 +10,9 @@ from convertkit.ir.dims import Dim, Shape
 from convertkit.ir.expr import Expr
 from convertkit.ir.program import require
 from convertkit.ir.tensor import Tensor
-from convertkit.ops.indexing import take
+from convertkit.ops.common.searching import picked
 from convertkit.ops.registry import converter
+from convertkit.ops.tensor.indexing import take
 
 
 def _rows(data: Tensor, axis: int | None) -> Tensor:
@@ -23,11 +24,6 @@ def _rows(data: Tensor, axis: int | None) -> Tensor:
 
 def _restored(rows: Tensor, axis: int | None) -> Tensor:
     return rows if axis is None else build.move_axis(rows, rows.ndim - 1, axis % rows.ndim)
-
-
-def picked(rows: Tensor, order: Tensor) -> Tensor:
-    size = rows.shape[-1]
-    return build.compute(order.shape, lambda at: rows[*at[:-1], build.position(order[at], size)])
 
 
 def _as_indices(order: Tensor, size: Dim, dtype: str) -> Tensor:

@@ -1,0 +1,1 @@
+"""Helpers that several families of operators share. Nothing here registers a converter."""

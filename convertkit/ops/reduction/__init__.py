@@ -1,0 +1,1 @@
+"""Operators that summarise an array along some of its axes."""

@@ -1,0 +1,1 @@
+"""Operators on images and feature maps, and those of object detection."""
