@@ -30,7 +30,7 @@ def is_hint(name: str) -> bool:
 
 
 def parse(text: str, kind: Any) -> Any:
-    """Raises ValueError, whose text says what was expected."""
+    """An attribute's text as the type `kind`. Raises ValueError, saying what was expected."""
     try:
         if len(text) <= limits.ATTRIBUTE_CHARACTERS:
             return _parse(text.strip(), kind)

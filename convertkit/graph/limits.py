@@ -23,13 +23,13 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def check_size(path: Path, most: int) -> None:
-    """Refuses a file that is too large, without reading it. What is not a file passes."""
+    """Refuses a file that is too large, without reading it. Any other path is let through."""
     if os.path.isfile(path) and (size := path.stat().st_size) > most:
         raise BadInput(f"{path}: {size:,} bytes is over the limit of {most:,}")
 
 
 def check_file(path: Path, most: int) -> None:
-    """Refuses a file that is missing, empty, too large, or only stands in for the real one."""
+    """Refuses a file that is missing, empty, too large, or a Git LFS pointer."""
     if not path.is_file():
         raise BadInput(f"{path}: no such file")
     if path.stat().st_size == 0:

@@ -26,7 +26,7 @@ _LIST_MAGIC = (0x112).to_bytes(8, "little")
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _BFLOAT16 = np.dtype([("bfloat16", "<u2")])
 _FLAGS = dict(enumerate([*map(np.dtype, DTYPES), _BFLOAT16]))
-_INDEX_ARRAYS = {0: 0, 1: 1, 2: 2}  # dense, row_sparse, csr
+_INDEX_ARRAYS = {0: 0, 1: 1, 2: 2}  # how many each storage type has: dense, row_sparse and csr
 # What zipfile and NumPy raise for damaged bytes.
 _DAMAGE = (
     *(ValueError, LookupError, TypeError, EOFError, OSError, RuntimeError, SyntaxError),
@@ -128,7 +128,7 @@ def _read_record(reader: _Reader) -> np.ndarray | None:
 
 
 def _dense(shape: Sequence[int], data: np.ndarray, *positions: np.ndarray) -> np.ndarray:
-    """`positions` is the rows of a row_sparse array, or the indptr and indices of a csr one."""
+    """A sparse array as dense. `positions` is row_sparse's rows, or csr's indptr and indices."""
     try:
         result = np.zeros(_checked(shape), data.dtype)
     except MemoryError:

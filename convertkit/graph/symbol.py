@@ -83,7 +83,8 @@ def _embedded(text: str, where: str) -> Any:
 
 def _entries(raw: list[Any], earlier: int, where: str) -> tuple[Entry, ...]:
     for entry in raw:
-        if not isinstance(entry, list) or [type(x) is int and x >= 0 for x in entry[:2]] != [1, 1]:
+        is_pair = isinstance(entry, list) and len(entry) >= 2
+        if not is_pair or not all(type(x) is int and x >= 0 for x in entry[:2]):
             raise BadInput(f"{where} has the malformed reference {str(entry)[:40]}")
         if entry[0] >= earlier:
             raise BadInput(

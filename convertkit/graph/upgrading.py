@@ -8,7 +8,8 @@ from convertkit.graph.nodes import Entry, Graph, Node
 
 UNSTATED_VERSION = 800  # 0.8.0, the last release that wrote none
 
-# Before 0.9, a node did not list its auxiliary states. Here are its other inputs' count and those.
+# Before 0.9, a node did not list its auxiliary states among its inputs. For each operator, this has
+# how many inputs it did list, and the names of the states.
 _BATCH_NORM = 3, ("moving_mean", "moving_var")
 _STATES = {
     **dict.fromkeys(("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm"), _BATCH_NORM),
@@ -17,7 +18,7 @@ _STATES = {
 
 
 def _missing_states(node: Node) -> list[str]:
-    """The names under which the .params file has them."""
+    """The auxiliary states that a node does not list, by their names in the .params file."""
     count, states = _STATES.get(node.op, (0, ()))
     prefix = f"{node.name}_" if node.name else ""
     return [prefix + state for state in states] if len(node.inputs) == count else []
@@ -47,7 +48,7 @@ def _with_optional_axis(node: Node) -> Node:
 
 
 def upgraded(graph: Graph, version: int) -> Graph:
-    """`version` is as MXNet writes it: 905 is 0.9.5."""
+    """The graph as today's MXNet reads it. `version` is the writer's, with 905 for 0.9.5."""
     if version < 900:
         graph = _with_states(graph)
     if version < 905:

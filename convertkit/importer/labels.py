@@ -8,7 +8,8 @@ from convertkit.graph.nodes import Graph, Node
 from convertkit.importer.liveness import read_inputs
 
 CTC_LOSSES = frozenset("CTCLoss ctc_loss _contrib_CTCLoss _contrib_ctc_loss _npx_ctc_loss".split())
-# The inputs of these that are labels, or their lengths. Unlike `SoftmaxOutput`, they read them.
+# Losses whose result depends on their labels, unlike `SoftmaxOutput`'s. For each, this has which
+# inputs are labels or their lengths.
 _LABEL_INPUTS = {
     **dict.fromkeys(CTC_LOSSES, slice(1, None)),
     "_contrib_MultiBoxTarget": slice(1, 2),
@@ -35,12 +36,12 @@ def ctc_labels(graph: Graph) -> set[str]:
 
 
 def likely_labels(graph: Graph) -> set[str]:
-    """Also those of heads that ignore them in inference, and those that are named as labels."""
+    """`loss_labels`, the labels that heads ignore in inference, and variables named as labels."""
     unread = (x for node in graph.nodes for x in node.inputs[len(read_inputs(node)) :])
     named = [node for node in graph.nodes if re.search(r"(?i)(\b|_)labels?\d*(\b|_)", node.name)]
     return loss_labels(graph) | _variables([*named, *(_origin(graph, n) for n, _ in unread)])
 
 
 def _variables(nodes: list[Node]) -> set[str]:
-    """An autoencoder's label is its data, which is an input all the same."""
+    """The names of the variables among `nodes`, without `data`, an autoencoder's label."""
     return {x.name for x in nodes if x.is_variable and not re.fullmatch(r"data\d*", x.name)}

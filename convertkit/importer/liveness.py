@@ -10,7 +10,7 @@ from convertkit.ops.registry import converter_for
 
 
 def read_inputs(node: Node) -> tuple[Entry, ...]:
-    """Without the label of a training head, which its result does not depend on."""
+    """The inputs that a node's result depends on: all but the label of a training head."""
     converter = converter_for(node)
     return node.inputs[: converter.reads] if converter else node.inputs
 
@@ -30,7 +30,7 @@ def live_operators(graph: Graph) -> list[Node]:
 
 
 def downstream(graph: Graph, starts: Container[int]) -> set[int]:
-    """These live nodes, and all whose results depend on them."""
+    """The live nodes among `starts`, and all whose results depend on them."""
     found: set[int] = set()
     for number, node in live_nodes(graph).items():
         if number in starts or any(source in found for source, _ in read_inputs(node)):

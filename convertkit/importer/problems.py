@@ -60,7 +60,7 @@ class Unsupported(CheckFailed):
 
 
 def _misspelt(name: str) -> str:
-    """Thousands of names share a prefix, so only what follows it is compared."""
+    """Suggests a similar name. Hundreds share a prefix, so only what follows it is compared."""
     match = _NAMESPACE.match(name)
     prefix = match.group() if match else ""
     known = [x.removeprefix(prefix) for x in CONVERTERS if x.startswith(prefix)]
@@ -84,7 +84,7 @@ def attribute_problem(node: Node, converter: Converter) -> Problem | None:
 
 
 def attribute_problems(graph: Graph) -> list[Problem]:
-    """All that can be found wrong without shapes."""
+    """The problems that show without shapes: missing converters, and bad attributes."""
     problems = []
     why = functools.cache(_why_no_converter)  # looking for a misspelling is slow
     for node in live_operators(graph):
@@ -121,7 +121,7 @@ def _keep_advice(graph: Graph, problems: Sequence[Problem]) -> Iterator[str]:
 
 
 def _advice(graph: Graph, problems: Sequence[Problem]) -> Iterator[str]:
-    """Only what would work: a plug-in for an operator that has no converter, and `--keep`."""
+    """The remedies that apply: `--keep`, and a plug-in for each operator with no converter."""
     yield from _keep_advice(graph, problems)
     missing: dict[str, str] = {}
     for owner, node in _with_their_graphs(graph):

@@ -41,7 +41,7 @@ def _quoted(text: str) -> str:
 
 
 def skeleton(graph: Graph, node: Node) -> str:
-    """A whole file, which `--plugin` loads as it is."""
+    """The text of a plug-in for `node`, which `--plugin` loads as it is."""
     attrs = {key: text for key, text in node.attrs.items() if not attributes.is_hint(key)}
     if node.op == "Custom":
         attrs.pop("op_type", None)
@@ -49,13 +49,15 @@ def skeleton(graph: Graph, node: Node) -> str:
         f"input{position}: Tensor,  # from {_quoted(graph.nodes[source].name)}"
         for position, (source, _) in enumerate(node.inputs)
     ]
-    many = len(lines) > _MOST_NAMED_INPUTS
     keywords = [
         f"{key}: {_type_of(text)},  # here {_quoted(text[:40])}"
         for key, text in attrs.items()
         if _is_identifier(key)
     ]
-    lines = ["*inputs: Tensor,"] if many else lines + ["*,"] * bool(keywords)
+    if len(lines) > _MOST_NAMED_INPUTS:
+        lines = ["*inputs: Tensor,"]
+    elif keywords:
+        lines.append("*,")
     others = [key for key in attrs if not _is_identifier(key)]
     ignored = f", ignore=[{', '.join(map(_quoted, others))}]" if others else ""
     parameters = "".join(f"\n    {line}" for line in lines + keywords)

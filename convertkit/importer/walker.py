@@ -18,13 +18,15 @@ from convertkit.ops.registry import Converter, converter_for
 
 
 @dataclass
-class _Pass:
+class _Walk:
+    """One attempt to convert a graph and its subgraphs. It collects problems, and goes on."""
+
     conditions: Conditions
     problems: list[Problem] = field(default_factory=list)
     size_names: dict[Dim, Dim] = field(default_factory=dict)
 
     def run(self, graph: Graph, variables: Mapping[str, Tensor]) -> list[Tensor] | None:
-        """None if an output could not be converted. Nodes that read a failed one are skipped."""
+        """The graph's outputs, or None if one failed. Readers of a failed node are skipped."""
         values: dict[int, list[Tensor]] = {}
         for number, node in live_nodes(graph).items():
             if node.is_variable:
@@ -79,7 +81,7 @@ class _Pass:
 
 @dataclass(frozen=True)
 class _Context:
-    owner: _Pass
+    owner: _Walk
     node: Node
     numpy_shapes: bool
 
@@ -106,7 +108,7 @@ def import_graph(graph: Graph, variables: Mapping[str, Tensor]) -> tuple[list[Te
     conditions = Conditions(filled=True)
     while conditions.filled:  # once a size that 1.x left open is known, start again with it
         conditions = Conditions(holes=conditions.holes)
-        attempt = _Pass(conditions, attribute_problems(graph))
+        attempt = _Walk(conditions, attribute_problems(graph))
         with collecting(conditions):
             outputs = attempt.run(graph, variables)
     if attempt.problems or outputs is None:

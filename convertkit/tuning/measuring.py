@@ -29,6 +29,7 @@ _LARGE = 2**19  # elements
 
 
 def arguments(kernel: Kernel, sizes: Sequence[int]) -> list[Any]:
+    """A kernel's arguments for MetaSchedule. Each size is passed as an array of that length."""
     values = dict(zip(kernel.symbols, sizes, strict=True))
     arrays = [(x.dtype, substitute(x.count, values)) for x in (*kernel.reads, *kernel.writes)]
     return [
@@ -40,7 +41,7 @@ def arguments(kernel: Kernel, sizes: Sequence[int]) -> list[Any]:
 def _sample(dtype: str, count: int, random: np.random.Generator) -> np.ndarray:
     if dtype.startswith("float"):
         return ((random.random(count, np.float32) - 0.25) / 8).astype(dtype)
-    if dtype in ("uint8", "uint16", "bool"):  # codes of activations
+    if dtype in ("uint8", "uint16", "bool"):  # quantised or bfloat16 activations, and masks
         return random.integers(0, 2, count).astype(dtype) * np.array(
             0x3C00 if dtype == "uint16" else 1
         ).astype(dtype)
@@ -49,7 +50,7 @@ def _sample(dtype: str, count: int, random: np.random.Generator) -> np.ndarray:
 
 
 def _allocate(*given: Any) -> list[list[Any]]:
-    """Runs in the runner's worker, which passes a session first if there is one."""
+    """A runner's hook that makes a kernel's arguments. Over RPC, a session comes first."""
     device, infos, _ = given[-3:]
     random = np.random.default_rng(0)
     return [
@@ -58,7 +59,11 @@ def _allocate(*given: Any) -> list[list[Any]]:
 
 
 def _evaluate(*given: Any) -> list[float]:
-    """In a model, a large layer's weights are never still in the CPU's cache, so it is flushed."""
+    """A runner's hook that times a kernel.
+
+    On a CPU, large weights are flushed from the cache before each run, as the other layers of a
+    model would flush them.
+    """
     library, device, _, (tensors,) = given[-4:]
     cold = (
         device.dlpack_device_type() % rpc.base.RPC_SESS_MASK == 1
@@ -93,6 +98,8 @@ def _tracker(address: str) -> Any:
 
 
 class Bench:
+    """Where kernels run: on this machine, or through the RPC tracker at `address`."""
+
     def __init__(self, backend: Backend, address: str | None) -> None:
         profile = backend.profile
         self.device = profile.device
@@ -118,7 +125,7 @@ class Bench:
         return float(result.run_secs[0])
 
     def agree(self, libraries: Sequence[Path], infos: list[Any], output: int) -> bool:
-        """Whether two builds of a kernel give the same result, up to the order of their sums."""
+        """Whether two builds of a kernel give the same result, up to the order of additions."""
         session = self.tracker.connect_server() if self.tracker else None
         device = (session or tvm).device(self.device, 0)
         results = []
@@ -136,10 +143,9 @@ class Bench:
                 thread.submit(loaded["main"], *tensors).result()
             results.append(tensors[output].numpy().astype(np.float64))
         want, got = results
-        step = (
-            1 if infos[output].dtype in ("uint8", "uint16", "int16") else 0
-        )  # a code may round the other way
-        scale = np.abs(want[np.isfinite(want)]).max(initial=0) * (
-            2e-3 if infos[output].dtype == "float16" else 1e-4
-        )
-        return bool(np.allclose(got, want, rtol=0, atol=scale + step, equal_nan=True))
+        dtype = infos[output].dtype
+        largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+        tolerance = largest * (2e-3 if dtype == "float16" else 1e-4)
+        if dtype in ("uint8", "uint16", "int16"):
+            tolerance += 1  # a quantised activation may round the other way
+        return bool(np.allclose(got, want, rtol=0, atol=tolerance, equal_nan=True))

@@ -39,12 +39,12 @@ def _well_formed(record: Any) -> bool:
 
 
 def _as_named(llvm_target: dict[str, Any]) -> dict[str, Any]:
-    """Without the features that are switched off, which follow from the CPU's name."""
+    """A target without its switched-off features, which follow from the CPU's name."""
     return {**llvm_target, "mattr": [x for x in llvm_target["mattr"] if x.startswith("+")]}
 
 
 def _file_name(backend: Backend) -> str:
-    """What is hashed is a part of the record format: any change to it loses users' records."""
+    """The file of a target's records. Any change to what is hashed would lose users' records."""
     target = backend.tvm_target
     target = (
         {**target, "host": _as_named(target["host"])} if "host" in target else _as_named(target)
@@ -87,7 +87,7 @@ class Records:
                 )
 
     def _of(self, kernel: Kernel) -> list[Record]:
-        """Oldest first."""
+        """A kernel's records, oldest first, with those of format 1 migrated."""
         records = self._by_kernel[kernel.name]
         if self._format_1 and kernel.name not in self._migrated:
             self._migrated.add(kernel.name)
@@ -112,7 +112,7 @@ class Records:
         self._of(kernel).append(record)
 
     def trials(self, kernel: Kernel, sizes: list[int]) -> list[tuple[Choices, float]]:
-        """Fastest first."""
+        """The choices that were measured at these sizes, with their seconds, fastest first."""
         found = (x for x in self._of(kernel) if (x["kind"], x["sizes"]) == ("trial", sizes))
         return sorted(((x["choices"], x["seconds"]) for x in found), key=lambda trial: trial[1])
 

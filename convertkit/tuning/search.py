@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import statistics
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from convertkit.codegen.backend import Backend, Choices, completed
 from convertkit.codegen.compilation import compile_kernel
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.relax_module import ModuleWriter
+from convertkit.config.scratch import scratch_folder
 from convertkit.ir import dims
 from convertkit.ir.rewrite import substitute
 from convertkit.tuning import space
@@ -22,13 +22,16 @@ from convertkit.tuning.measuring import Bench, arguments
 from convertkit.tuning.records import Records
 
 _FINALISTS, _ROUNDS = 3, 5
-_WORTH_KEEPING = 0.95  # of the built-in time; smaller gains are within the noise
-_TOLERATED = 1.03  # of the built-in time, at other sizes
+_WORTH_KEEPING = 0.95  # of the built-in kernel's time; smaller gains are within the noise
+_TOLERATED = 1.03  # the most that a kept kernel may take at other sizes, on the same scale
 _DECODING = {"beams": 4, "rows": 4, "new": 1, "past": 64, "entries": 512}  # the sizes of a step
 
 
 def _sizes(kernel: Kernel, named: Mapping[str, int]) -> list[int]:
-    """A loop's counter and a measured size are taken at their largest."""
+    """The value at which to tune each of a kernel's symbols. One not `named` gets its largest.
+
+    A decoder's sizes default to those of a typical step instead.
+    """
 
     def value(symbol: Any) -> int:
         if isinstance(symbol.hi, int):
@@ -43,6 +46,8 @@ def _sizes(kernel: Kernel, named: Mapping[str, int]) -> list[int]:
 
 @dataclass
 class _Task:
+    """The tuning of one kernel. `seconds` is its time with the built-in choices."""
+
     kernel: Kernel
     backend: Backend
     bench: Bench
@@ -76,14 +81,14 @@ class _Task:
     def record(self, choices: Choices, seconds: float) -> None:
         self.records.add("trial", self.kernel, self.sizes, choices, seconds)
 
-    def spent(self) -> int:
+    def trials_spent(self) -> int:
         return len(self.trials()) - 1
 
-    def room(self) -> int:
+    def most_trials(self) -> int:
         return math.prod(map(len, self.knobs.values())) - 1
 
-    def _race(self, entrants: list[Choices], sizes: list[int]) -> list[float]:
-        """The search's best time is partly luck, so the finalists run again, in turns."""
+    def _retime(self, entrants: list[Choices], sizes: list[int]) -> list[float]:
+        """Times the entrants again, interleaved, because the search's best time is partly luck."""
         infos = arguments(self.kernel, sizes)
         rounds = [
             [self.bench.seconds(self.build(x), infos) for x in entrants] for _ in range(_ROUNDS)
@@ -96,7 +101,7 @@ class _Task:
             choices for choices, seconds in self.trials()[:_FINALISTS] if seconds < self.seconds
         ]
         before, *times = (
-            self._race([self.built_in, *finalists], self.sizes) if finalists else [self.seconds]
+            self._retime([self.built_in, *finalists], self.sizes) if finalists else [self.seconds]
         )
         for seconds, choices in sorted(
             zip(times, finalists, strict=True), key=lambda entry: entry[0]
@@ -108,7 +113,7 @@ class _Task:
                 self.bench.agree(libraries, arguments(self.kernel, x), len(self.kernel.reads))
                 for x in (self.sizes, self.other_sizes)
             )
-            usual, tuned = self._race([self.built_in, choices], self.other_sizes)
+            usual, tuned = self._retime([self.built_in, choices], self.other_sizes)
             if right and tuned <= _TOLERATED * usual:
                 self.records.add("verdict", self.kernel, self.sizes, choices, seconds)
                 return before, seconds
@@ -116,11 +121,15 @@ class _Task:
         return before, before
 
 
-def _shares(tasks: list[_Task], weights: list[float], budget: int) -> list[int]:
-    """Each further trial goes to the kernel with the most time per trial. Earlier runs count."""
-    counts = [task.spent() for task in tasks]
+def _allotted_trials(tasks: list[_Task], weights: list[float], budget: int) -> list[int]:
+    """How many trials each task gets in all, with those of earlier runs.
+
+    Each further trial goes to the task whose weight, divided by its trials, is largest.
+    """
+    counts = [task.trials_spent() for task in tasks]
     for _ in range(budget - sum(counts)):
-        if not (open_tasks := [n for n, task in enumerate(tasks) if counts[n] < task.room()]):
+        open_tasks = [n for n, task in enumerate(tasks) if counts[n] < task.most_trials()]
+        if not open_tasks:
             break
         counts[max(open_tasks, key=lambda n: weights[n] / (counts[n] + 1))] += 1
     return counts
@@ -135,38 +144,40 @@ def tune(
     rpc: str | None,
     advance: Callable[[int, int], None],
 ) -> list[dict[str, Any]]:
-    """A row for each tunable kernel. Times are for all its uses in one call."""
+    """Tunes a module, and gives a row for each tunable kernel. Times cover all its launches."""
     bench, uses = Bench(backend, rpc), Counter(launch.kernel.name for launch in module.launches)
     # Shorter sequences in a larger batch, since a symbolic kernel serves those too.
     others = {name: 3 if size == 1 else size // 3 + 1 for name, size in sizes.items()}
-    with tempfile.TemporaryDirectory(prefix="convertkit-") as folder:
+    with scratch_folder() as folder:
         tasks = [
             _Task(
                 kernel,
                 backend,
                 bench,
                 records,
-                Path(folder),
+                folder,
                 _sizes(kernel, sizes),
                 _sizes(kernel, others),
             )
             for kernel in module.kernels.values()
             if backend.knobs(kernel)
         ]
-        counts = _shares(tasks, [task.seconds * uses[task.kernel.name] for task in tasks], budget)
+        counts = _allotted_trials(
+            tasks, [task.seconds * uses[task.kernel.name] for task in tasks], budget
+        )
         rows = []
         for task, count in zip(tasks, counts, strict=True):
 
             def record(choices: Choices, seconds: float, task: _Task = task) -> None:
                 task.record(choices, seconds)
-                advance(sum(x.spent() for x in tasks), sum(counts))
+                advance(sum(x.trials_spent() for x in tasks), sum(counts))
 
-            if count > task.spent():
+            if count > task.trials_spent():
                 space.search(
                     task.knobs,
                     task.infos,
                     backend.tvm_target,
-                    count - task.spent(),
+                    count - task.trials_spent(),
                     bench.runner,
                     task.build,
                     task.trials,
@@ -177,7 +188,7 @@ def tune(
                 {
                     "kernel": task.kernel.name,
                     "node": task.kernel.tensor.name,
-                    "trials": task.spent(),
+                    "trials": task.trials_spent(),
                     "before_ms": before,
                     "after_ms": after,
                     **({"level": backend.level} if backend.level else {}),

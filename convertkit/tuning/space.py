@@ -25,7 +25,7 @@ Trials = Callable[[], list[tuple[Choices, float]]]
 
 
 def _stand_in(infos: Sequence[Any]) -> Any:
-    """It has the kernel's arguments, which is where the runner looks for them."""
+    """A trivial function with the kernel's arguments, from which the runner learns them."""
     *inputs, last = (te.placeholder(list(info.shape), str(info.dtype)) for info in infos)
     return tvm.IRModule(
         {
@@ -50,7 +50,7 @@ def _choices(module: Any) -> dict[str, int]:
 
 
 def _features(knobs: Knobs, choices: Choices) -> np.ndarray:
-    """Which option each knob has, and each pair of knobs: a tile's sides matter together."""
+    """One-hot features of each knob, and of each pair, since a tile's sides matter together."""
     alone = [np.array([x == choices.get(name) for x in options]) for name, options in knobs.items()]
     return np.concatenate(
         [*alone, *(0.7 * np.outer(a, b).ravel() for a, b in itertools.combinations(alone, 2))]
@@ -87,7 +87,7 @@ def search(
 
     @derived_object
     class CostModel(ms.cost_model.PyCostModel):
-        """Ridge regression on the logarithm of the time. A few dozen trials cannot feed more."""
+        """Ridge regression on log time. A few dozen trials are too few for a larger model."""
 
         def update(self, *_: Any) -> None:
             pass

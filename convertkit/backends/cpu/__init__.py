@@ -16,7 +16,7 @@ from convertkit.backends.cpu import (
     windows,
     winograd,
 )
-from convertkit.backends.cpu.machine import Machine, llvm_target
+from convertkit.backends.cpu.machine import VNNI, Machine, llvm_target
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.kernel import Kernel
@@ -57,9 +57,9 @@ RULES = (
     sorting.scan,
 )
 
-# The panel of weights that several levels share. It is AVX2's tile, and wider tiles span more.
+# The columns of a panel when several levels share the weights. That is one AVX2 tile, and a wider
+# tile reads several panels.
 _SHARED_PANEL = 16
-_VNNI = frozenset(["avx512vnni", "avxvnni"])
 
 
 class CpuBackend(Backend):
@@ -88,7 +88,7 @@ class CpuBackend(Backend):
         ours, theirs = self.machine, other.machine
         alike = ours.lanes == theirs.lanes and self.microkernel is other.microkernel
         # With VNNI, LLVM itself fuses `pmaddwd` and its addition, in any microkernel.
-        gains = self.weights.quantized and (theirs.features - ours.features) & _VNNI
+        gains = self.weights.quantized and (theirs.features - ours.features) & VNNI
         return alike and not gains and ours.features <= theirs.features
 
     def match(self, kernel: Kernel) -> Match:

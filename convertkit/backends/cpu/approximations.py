@@ -38,7 +38,11 @@ def _clamped(x: Expr, lo: float, hi: float) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    """2^n * e^r. Using 2^(n-1) * 2 reaches the largest float; its exponent field 0 gives 0."""
+    """e^x as 2^n * e^r, where n is the integer nearest to x / ln 2.
+
+    The bits of 2^(n-1) are built directly, and the polynomial is doubled. So n = 128 does not
+    overflow early, and the least n has the exponent field 0, which gives 0.
+    """
     x = _clamped(x, -87.4, 89.0)
     shifted = x * (1 / math.log(2)) + _ROUNDER
     n = shifted - _ROUNDER
@@ -47,10 +51,12 @@ def _exp(x: Expr) -> Expr:
     return _polynomial([2 * c for c in _EXP], r) * half_power
 
 
-def _odd_ratio(x: Expr, limit: float, above: Sequence[float], below: Sequence[float]) -> Expr:
-    """A function that is exactly 1 from `limit` on."""
+def _odd_ratio(
+    x: Expr, limit: float, numerator: Sequence[float], denominator: Sequence[float]
+) -> Expr:
+    """An odd rational function, `x * P(x^2) / Q(x^2)`, that is exactly 1 beyond `limit`."""
     square = x * x
-    ratio = x * _polynomial(above, square) / _polynomial(below, square)
+    ratio = x * _polynomial(numerator, square) / _polynomial(denominator, square)
     return select(x > limit, 1, select(x < -limit, -1, ratio))
 
 

@@ -4,8 +4,8 @@ Each thread counts its arrivals in a cache line of its own, and waits until no o
 behind. It spins at first, and then yields its core on each try, since the thread that it waits for
 may need that core. TVM's own barrier yields at once, which costs a system call for each step.
 
-All the threads must be running. TVM gives each of its `pool_size` workers one turn of a parallel
-loop before it gives any a second, so a loop of at most that many turns is safe.
+All the threads must be running. TVM gives each of its `pool_size` workers one iteration of a
+parallel loop before it gives any a second, so a loop of at most that many iterations is safe.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ done:
 
 
 class Barrier:
-    """Made before the parallel loop. With one thread it writes no code."""
+    """Create a barrier before its parallel loop. With one thread it emits no code."""
 
     def __init__(self, b: CpuBuilder, threads: Dim) -> None:
         self._b, self._threads = b, threads
@@ -69,7 +69,7 @@ class Barrier:
                 b.store(self._counts[thread, 0], expr.const(0, "int64"))
 
     def linked(self) -> AbstractContextManager[None]:
-        """Must enclose each `wait`."""
+        """Links the LLVM function that `wait` calls. Each `wait` must be inside this block."""
         is_x86 = self._b.lanes > 4  # no other CPU has wider vectors here
         pause = "call void @llvm.x86.sse2.pause()" if is_x86 else ""
         text = _LLVM.format(spacing=_SPACING, spins=_SPINS, pause=pause)

@@ -1,14 +1,14 @@
 """Dense layers on packed weights: `[panel][word][column]`, with the inputs left as rows.
 
-Threads claim blocks, each of a few strips and many rows. Within one the depth is cut into slabs, so
-that one slab of one strip stays in the first-level cache while all rows pass over it, and the slab
-of inputs stays in the second. Sums wait in a per-thread buffer between slabs; the epilogue (bias,
-activation, residual) reads them from there. Weights come from memory exactly once, and are
-prefetched one slab ahead.
+A register tile is a few rows by one strip of columns. Threads claim blocks, each of a few strips
+and many rows. Within a block K is cut into K tiles, so that the weights of one K tile of one strip
+stay in the L1 cache while all rows pass over them, and the inputs of that K tile stay in L2.
+Accumulators are spilled to a per-thread buffer between K tiles, and the epilogue (bias, activation,
+residual) reads them from there. A block reads its weights from memory once, and prefetches them one
+K tile ahead.
 
-A strip is the columns under one tile, and is usually one panel. Weights that several levels of CPU
-share have the narrowest level's panels, so a wider tile reads adjacent ones side by side, each as a
-sequential stream.
+A strip is usually one panel. Weights that several levels of CPU share have the narrowest level's
+panels, so a wider tile reads adjacent ones side by side, each as a sequential stream.
 """
 
 from __future__ import annotations
@@ -20,9 +20,10 @@ from itertools import chain
 import numpy as np
 
 from convertkit.backends.cpu import microkernels, tile
+from convertkit.backends.cpu.machine import CACHE_LINE
 from convertkit.backends.cpu.microkernels.base import Microkernel
 from convertkit.backends.cpu.vectors import CpuBuilder
-from convertkit.backends.cpu.work_stealing import runs
+from convertkit.backends.cpu.work_stealing import claimed_chunks
 from convertkit.codegen.backend import Choices, Knobs, Match
 from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
@@ -31,10 +32,8 @@ from convertkit.ir.nodes import Dot, Load
 from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Map, extents, flat, offset
 
-_LINE = 64  # bytes
-_LEAD = (
-    48  # lines that are prefetched ahead, over all panels, when a strip is read straight through
-)
+# How many cache lines ahead to prefetch, over all its panels, when few rows pass over a strip.
+_LEAD = 48
 
 
 def dense_layer(b: CpuBuilder) -> Match | None:
@@ -43,7 +42,7 @@ def dense_layer(b: CpuBuilder) -> Match | None:
     if not isinstance(op, Map) or not find(Dot, op.body):
         return None
     knobs: Knobs = {
-        "slab": [256 if b.panel <= 16 else 96, 64, 128, 192, 384, 768],  # words
+        "slab": [256 if b.panel <= 16 else 96, 64, 128, 192, 384, 768],  # the words of a K tile
         "block_columns": [384, 64, 128, 192, 768],
         "block_rows": [192, 48, 96, 384],
         "unroll": list(_microkernel(b, op).unrolls),
@@ -52,26 +51,27 @@ def dense_layer(b: CpuBuilder) -> Match | None:
 
 
 def _microkernel(b: CpuBuilder, op: Map) -> Microkernel:
-    """That of the model's precision, unless this layer's weights were kept in float32."""
+    """The microkernel of the model's precision, or fp32's for weights kept in float32."""
     (dot,) = find(Dot, op.body)
     return microkernels.available()["fp32"] if dot.weights.dtype == "float32" else b.microkernel
 
 
 def _divisor(number: int, at_most: int) -> int:
+    """The largest divisor of `number` that is no more than `at_most`."""
     return next(n for n in range(min(at_most, number), 0, -1) if number % n == 0)
 
 
 @dataclass(frozen=True)
-class _Slab:
-    """One slab of one strip, for one block of rows."""
+class _KTile:
+    """One K tile of one strip, for one block of rows."""
 
     top: Dim  # the block's first row
-    column: Dim  # where its sums wait
-    begin: Dim  # its first word
-    rounds: Dim  # of the unrolled loop
-    here: list[Dim]  # its offset in the weights, for each panel
-    ahead: Dim  # the offset to prefetch from, for the first of them
-    turn: Dim  # the round from which `ahead` is past its panel's end
+    column: Dim  # the strip's first column in the buffer of spilled accumulators
+    begin: Dim  # the K tile's first word
+    iterations: Dim  # of the unrolled loop over K
+    here: list[Dim]  # the K tile's offset in the weights, for each panel of the strip
+    ahead: Dim  # the offset to prefetch from, for the first panel
+    jump_at: Dim  # the iteration at which prefetching passes its panel's end
 
 
 class _DenseKernel:
@@ -87,76 +87,83 @@ class _DenseKernel:
         self.rows = dims.product(extents(op.axes[:-1]))
         self.tile_rows, self.step = self.microkernel.rows, self.microkernel.words_per_step
         self.unroll = _divisor(self.words // self.step, choices["unroll"]) * self.step
-        self.slabs = -(-self.words // choices["slab"])
-        self.slab = -(-self.words // (self.slabs * self.unroll)) * self.unroll
+        self.k_tiles = -(-self.words // choices["slab"])
+        self.k_tile_words = -(-self.words // (self.k_tiles * self.unroll)) * self.unroll
         self.block_strips = min(max(choices["block_columns"] // self.width, 1), self.strips)
         self.block_rows = min(choices["block_rows"], max(dims.interval(self.rows)[1], 1))
-        self.line = _LINE // np.dtype(self.packed.dtype).itemsize
+        self.line = CACHE_LINE // np.dtype(self.packed.dtype).itemsize
 
     def write(self) -> None:
         b = self.b
         height = self._height()
         units = dims.ceil_div(self.rows, height) * self.strips
         with (
-            runs(b, units, self._longest) as (unit, count),
+            claimed_chunks(b, units, self._longest) as (unit, count),
             b.linking(self.microkernel.llvm_functions),
         ):
-            self.sums = b.scratch([self.block_rows, self.block_strips * self.width], self.dot.dtype)
+            self.spill = b.scratch(
+                [self.block_rows, self.block_strips * self.width], self.dot.dtype
+            )
             top = b.hold_dim(unit // self.strips * height)
             rows = b.hold_dim(dims.clamp(self.rows - top, 0, height))
             self._block(top, rows, b.hold_dim(unit % self.strips), count)
 
     def _height(self) -> Dim:
-        """Rows are spread evenly over their blocks, in whole tiles."""
+        """The rows of a block: all rows spread evenly over the blocks, in whole register tiles."""
         blocks = dims.maximum(dims.ceil_div(self.rows, self.block_rows), 1)
         even = dims.ceil_div(self.rows, blocks * self.tile_rows) * self.tile_rows
         return self.b.hold_dim(dims.clamp(even, 1, self.block_rows))
 
     def _longest(self, unit: Dim) -> Dim:
+        """The most strips that a block can have if it starts at `unit`."""
         return dims.minimum(self.strips - unit % self.strips, self.block_strips)
 
     def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
+        """Computes `height` rows from `top`, for `count` strips from `first`."""
         b, width = self.b, self.width
-        # With very few rows little is reused, and a strip is best read straight through.
+        # With very few rows little is reused, so a whole strip is one K tile.
         few = expr.below(height, 8)
         whole = expr.select(few, 0, expr.number(height // self.tile_rows))
         tiles = b.hold_dim(dims.clamp(expr.to_dim(whole), 0, self.block_rows))
         rest = b.hold_dim(dims.clamp(height - tiles * self.tile_rows, 0, 7))
-        slab = b.hold_dim(
-            dims.clamp(
-                expr.to_dim(expr.select(few, expr.number(self.words), self.slab)), 1, self.words
-            )
-        )
+        length = expr.select(few, expr.number(self.words), self.k_tile_words)
+        k_tile = b.hold_dim(dims.clamp(expr.to_dim(length), 1, self.words))
         size, lead = self.words * width, _LEAD // self.streams * self.line
-        turn: Dim = self.words  # never reached
+        jump_at: Dim = self.words  # never reached
         if self.streams > 1:
-            rounds_before = max(self.stride - lead, 0) // (self.unroll * self.panel)
-            turn = b.hold_dim(expr.to_dim(expr.select(few, expr.number(rounds_before), self.words)))
-        with b.loop(dims.ceil_div(self.words, slab)) as number, b.loop(count) as strip:
-            begin = b.hold_dim(number * slab)
+            within_panel = max(self.stride - lead, 0) // (self.unroll * self.panel)
+            jump_at = b.hold_dim(
+                expr.to_dim(expr.select(few, expr.number(within_panel), self.words))
+            )
+        with b.loop(dims.ceil_div(self.words, k_tile)) as number, b.loop(count) as strip:
+            begin = b.hold_dim(number * k_tile)
+            end = begin + k_tile
             here = b.hold_dim((first + strip) * size + begin * self.panel)
-            # What is needed next: the same slab of the next strip, the next slab, or the next
-            # block.
+            # Prefetch the same K tile of the next strip, or else the next K tile of the first
+            # strip, or else the next block. The last condition that holds wins.
             ahead = expr.number((first + count) * size)
             for condition, position in (
-                (expr.below(begin + slab, self.words), first * size + (begin + slab) * self.panel),
+                (expr.below(end, self.words), first * size + end * self.panel),
                 (expr.below(strip + 1, count), here + size),
                 (few, here + lead),
             ):
                 ahead = expr.select(condition, expr.number(position), ahead)
-            rounds = b.hold_dim(dims.clamp(self.words - begin, 0, slab) // self.unroll)
+            iterations = b.hold_dim(dims.clamp(self.words - begin, 0, k_tile) // self.unroll)
             streams, fetch = self._streams(first + strip, here), b.hold_dim(expr.to_dim(ahead))
-            part = _Slab(top, strip * width, begin, rounds, streams, fetch, turn)
+            current = _KTile(top, strip * width, begin, iterations, streams, fetch, jump_at)
             with b.outlined(), b.loop(tiles) as n:
-                self._tile(part, n * self.tile_rows, self.tile_rows, quarter=dims.minimum(n, 3))
+                self._tile(current, n * self.tile_rows, self.tile_rows, quarter=dims.minimum(n, 3))
             for rows in (4, 2, 1):
                 left = rest % (2 * rows)
                 with b.when(expr.below(rows - 1, left)), b.outlined():
-                    self._tile(part, b.hold_dim(height - left), rows, quarter=None)
+                    self._tile(current, b.hold_dim(height - left), rows, quarter=None)
         self._epilogue(top, height, first * width, count * width)
 
     def _streams(self, strip: Dim, here: Dim) -> list[Dim]:
-        """A last strip that lacks panels repeats its last one. Those sums are never read."""
+        """The offset of each panel of a strip, given that of its first.
+
+        If the last strip lacks panels it repeats its last one, and those results are never read.
+        """
         in_last = self.panels - (self.strips - 1) * self.streams
         last = self.panels - 1 - strip * self.streams
         return [
@@ -166,79 +173,84 @@ class _DenseKernel:
             for n in range(self.streams)
         ]
 
-    def _weight(self, slab: _Slab, word: Dim, column: Dim) -> Load:
-        """`column` is that of a whole vector, which lies within one panel."""
+    def _weight(self, k_tile: _KTile, word: Dim, column: Dim) -> Load:
+        """A vector of weights. `column` counts from the strip's start, and stays in one panel."""
         (first,) = dims.fixed([column - self.b.lane.dim])
         stream = first // self.panel
-        return flat(self.packed, slab.here[stream] + (word - stream) * self.panel + column)
+        return flat(self.packed, k_tile.here[stream] + (word - stream) * self.panel + column)
 
-    def _prefetcher(self, slab: _Slab, quarter: Dim | None) -> Callable[[Dim], None]:
-        """Gives what prefetches for one round. Of four panels, a quarter is one whole panel."""
-        b, per_round, streams = self.b, self.unroll * self.panel, self.streams
-        start = slab.ahead
+    def _prefetcher(self, k_tile: _KTile, quarter: Dim | None) -> Callable[[Dim], None]:
+        """A function that emits the prefetches of one iteration of the loop over K.
+
+        With `quarter`, the loop fetches only that quarter of the next K tile. In a strip of four
+        panels that is one whole panel, and otherwise a quarter of each panel's lines.
+        """
+        b, per_iteration, streams = self.b, self.unroll * self.panel, self.streams
+        start = k_tile.ahead
         if quarter is not None and streams == 4:
             start, streams = start + quarter * self.stride, 1
         elif quarter is not None:
-            per_round //= 4
-            start += quarter * slab.rounds * per_round
+            per_iteration //= 4
+            start += quarter * k_tile.iterations * per_iteration
         start = b.hold_dim(start)
 
         def prefetch(n: Dim) -> None:
-            at = start + n * per_round
+            at = start + n * per_iteration
             if quarter is None and streams > 1:
-                # What follows a panel is its neighbour, so each stream jumps to the next strip.
+                # Past its panel's end a stream would run into its neighbour's, which is already
+                # being read. So it jumps to the same panel of the next strip.
                 jump = expr.select(
-                    expr.below(n, slab.turn), 0, expr.number((streams - 1) * self.stride)
+                    expr.below(n, k_tile.jump_at), 0, expr.number((streams - 1) * self.stride)
                 )
                 at = b.hold_dim(at + expr.to_dim(jump))
             for stream in range(streams):
-                for line in range(0, per_round, self.line):
+                for line in range(0, per_iteration, self.line):
                     b.prefetch(flat(self.packed, at + stream * self.stride + line))
 
         return prefetch
 
-    def _tile(self, slab: _Slab, row: Dim, rows: int, quarter: Dim | None) -> None:
-        """`rows` rows over one slab, while the weights of the next slab are prefetched.
+    def _tile(self, k_tile: _KTile, row: Dim, rows: int, quarter: Dim | None) -> None:
+        """Multiplies one register tile over one K tile, and prefetches the next K tile's weights.
 
-        When many tiles pass over a slab, the first four each fetch one `quarter` of the next, which
-        spreads the traffic. A tile of leftover rows may be the only one, so it fetches everything.
+        When many register tiles pass over a K tile, the first four each fetch one `quarter` of the
+        next, which spreads the traffic. A tile of leftover rows may be alone, so it fetches all.
         """
         b = self.b
-        first_input = substitute(self.input, {self.dot.axis: slab.begin * self.microkernel.group})
+        first_input = substitute(self.input, {self.dot.axis: k_tile.begin * self.microkernel.group})
         starts = [
             b.hold_dim(
-                offset(substitute(first_input, assigned(self.op.axes[:-1], slab.top + row + n)))
+                offset(substitute(first_input, assigned(self.op.axes[:-1], k_tile.top + row + n)))
             )
             for n in range(rows)
         ]
-        columns = [slab.column + at + b.lane.dim for at in range(0, self.width, b.lanes)]
-        waiting = [[self.sums[row + n, column] for column in columns] for n in range(rows)]
-        sums = [
-            [b.variable(expr.const(0, self.dot.dtype), b.lane) for _ in columns] for _ in waiting
+        columns = [k_tile.column + at + b.lane.dim for at in range(0, self.width, b.lanes)]
+        spilled = [[self.spill[row + n, column] for column in columns] for n in range(rows)]
+        accumulators = [
+            [b.variable(expr.const(0, self.dot.dtype), b.lane) for _ in columns] for _ in spilled
         ]
-        pairs = list(zip(chain(*sums), chain(*waiting), strict=True))
-        with b.when(expr.below(0, slab.begin)):
-            for cell, kept in pairs:
-                b.store(cell, kept, b.lane)
-        prefetch = self._prefetcher(slab, quarter)
-        with b.loop(slab.rounds) as n:
+        pairs = list(zip(chain(*accumulators), chain(*spilled), strict=True))
+        with b.when(expr.below(0, k_tile.begin)):
+            for register, memory in pairs:
+                b.store(register, memory, b.lane)
+        prefetch = self._prefetcher(k_tile, quarter)
+        with b.loop(k_tile.iterations) as n:
             prefetch(n)
             for step in range(0, self.unroll, self.step):
                 tile.multiply(
                     b,
                     self.microkernel,
-                    sums,
+                    accumulators,
                     lambda r, k: flat(self.input.tensor, starts[r] + k),
-                    lambda word, column: self._weight(slab, word, column),
+                    lambda word, column: self._weight(k_tile, word, column),
                     n * self.unroll + step,
                 )
-        for cell, kept in pairs:
-            b.store(kept, cell, b.lane)
+        for register, memory in pairs:
+            b.store(memory, register, b.lane)
 
     def _epilogue(self, top: Dim, height: Dim, left: Dim, width: Dim) -> None:
         b, n = self.b, self.op.axes[-1]
         count = b.hold_dim(dims.maximum(dims.minimum(n.extent - left, width), 0))
         with b.loop(height) as row:
             at = assigned(self.op.axes[:-1], top + row)
-            body = substitute(replace(self.op.body, {self.dot: self.sums[row, n.dim - left]}), at)
+            body = substitute(replace(self.op.body, {self.dot: self.spill[row, n.dim - left]}), at)
             b.assign(n, substitute(b.target(self.op), at), body, left, count)

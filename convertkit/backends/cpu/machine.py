@@ -19,7 +19,10 @@ from convertkit.config.targets import Profile
 from convertkit.errors import BadInput, unknown
 from convertkit.runtime.host import cpu_flags
 
-_OF_MICROKERNELS = {
+CACHE_LINE = 64  # bytes
+VNNI = frozenset(["avx512vnni", "avxvnni"])
+
+_MICROKERNEL_FEATURES = {
     x.feature: x.flag for kernel in microkernels.available().values() for x in kernel.instructions
 }
 # LLVM's names for the features that generated code can use, and Linux's, which loading checks.
@@ -33,7 +36,7 @@ _LINUX_NAMES = {
     **{"sse4.1": "sse4_1", "sse4.2": "sse4_2", "bmi": "bmi1", "lzcnt": "abm", "gfni": "gfni"},
     **{"avxvnni": "avx_vnni", "neon": "asimd", "dotprod": "asimddp", "fullfp16": "asimdhp"},
     **{"sve": "sve", "sve2": "sve2", "i8mm": "i8mm", "sse3": "pni"},
-    **_OF_MICROKERNELS,
+    **_MICROKERNEL_FEATURES,
 }
 # What every CPU of the architecture has.
 _BASELINE = frozenset("64bit 64bit-mode cmov cx8 fxsr mmx nopl sse sse2 x87 fp-armv8".split())
@@ -56,9 +59,10 @@ def _features(target: TvmTarget) -> set[str]:
 
 
 def _unchecked(target: TvmTarget) -> list[str]:
-    """Kernels gain next to nothing from these, and virtual machines hide many of them.
+    """The features to switch off: all that LLVM enables and that loading does not check.
 
-    Checking them would refuse CPUs for no reason. Any feature that a later LLVM adds is among them.
+    Kernels gain next to nothing from them, and virtual machines hide many, so checking them would
+    refuse CPUs for no reason. Any feature that a later LLVM adds is among them.
     """
     others = _enabled(target) - _LINUX_NAMES.keys() - _BASELINE
     return sorted(name for name in others if not name.startswith(_HINTS))
@@ -74,7 +78,7 @@ def llvm_target(profile: Profile) -> TvmTarget:
         levels = [f"x86-64{level}" for level in ("-v4", "-v3", "-v2", "")] if x86 else ["generic"]
         offered = {level: _features({**base, "mcpu": level}) for level in levels}
         cpu = next((level for level in levels if offered[level] <= set(present)), levels[-1])
-        extras = _OF_MICROKERNELS.keys() - offered[levels[0]]
+        extras = _MICROKERNEL_FEATURES.keys() - offered[levels[0]]
         if profile.architecture == platform.machine():
             features += [name for name in present if name in extras]
     elif cpu == "generic" and x86:
@@ -85,7 +89,9 @@ def llvm_target(profile: Profile) -> TvmTarget:
     for name in features:
         if name not in _LINUX_NAMES:
             raise unknown("CPU feature", name, _LINUX_NAMES)
-    added = [f"+{name}" for name in features + ["neon"] * (not x86)]
+    if not x86:
+        features.append("neon")
+    added = [f"+{name}" for name in features]
     target = {**base, "mcpu": cpu, "mattr": added}
     if x86 and "64bit" not in _enabled(target):
         raise BadInput(f"the cpu '{cpu}' has no 64-bit mode. The oldest that works is 'x86-64'.")
@@ -106,12 +112,12 @@ class Machine:
 
     @property
     def lanes(self) -> int:
-        """float32 values in one vector."""
+        """How many float32 values one vector holds."""
         return 16 if "avx512bw" in self.features else 8 if "avx" in self.features else 4
 
     @property
     def panel(self) -> int:
-        """The width of a tile, in sums. Six rows of it fill three quarters of the registers."""
+        """A register tile's columns. Six rows of accumulators fill 3/4 of the registers."""
         return self.lanes * (4 if self.features & {"avx512bw", "neon"} else 2)
 
     def microkernel(

@@ -1,8 +1,8 @@
-"""Kernels for every map that is not a dense layer.
+"""The general kernels for maps, which take what no special rule does.
 
 Elementwise maps, and those whose reductions hold for a whole row (norms, softmax), go row by row
 with vectors along the row. Maps with a reduction per element (batched products, convolutions,
-pooling) go tile by tile, with the tile's sums in registers. A tile at an edge is moved back inside
+pooling) go tile by tile, with the accumulators in registers. A tile at an edge is moved back inside
 and repeats a few elements, which needs no extra code for tails. Short rows get narrower tiles.
 """
 
@@ -36,7 +36,7 @@ def tiled_reduction(b: CpuBuilder) -> Match | None:
 
 
 def row_by_row(b: CpuBuilder) -> Match | None:
-    """Any map."""
+    """Any map. This is the last resort."""
     op = b.kernel.op
     return Match(b, lambda _: _write_rows(b, op)) if isinstance(op, Map) else None
 
@@ -66,9 +66,10 @@ def _write_rows(b: CpuBuilder, op: Map) -> None:
 
 
 def _segments(axis: Axis, body: Expr, lanes: int) -> list[int]:
-    """Where a row's branches change sides, as in a join or padding, with the row's two ends.
+    """Cuts a row where a branch's condition changes, as in a concatenation or padding.
 
-    Between those edges no element needs a test, so vectors can be used. Short parts gain nothing.
+    Gives the edges, with the row's two ends. Between them no element needs a test, so vectors can
+    be used. It gives none if the segments would be shorter than a vector on average.
     """
     if not isinstance(axis.extent, int):
         return []
@@ -90,11 +91,11 @@ class _Tiling:
     axes: list[Axis]
 
     def _reuse(self, axis: Axis) -> int:
-        """How many loads stay the same along an axis."""
+        """How many of the reduction's loads do not depend on an axis."""
         return sum(axis not in load.free for load in find(Load, self.reduction))
 
     def knobs(self, b: CpuBuilder) -> Knobs:
-        """`direction` 0 puts vectors along the last axis of the result, and 1 along the sum."""
+        """`direction` 0 puts vectors along the result's last axis, and 1 along the reduction."""
         last, term = self.axes[-1], self.reduction.term
         directions = [0, 1]
         if not b.is_contiguous(last, term) and b.is_contiguous(self.reduction.axes[-1], term):

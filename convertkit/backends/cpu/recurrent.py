@@ -30,7 +30,7 @@ from convertkit.ir.nodes import Branch, Dot, Expr, Load, Positive
 from convertkit.ir.rewrite import Rewriter, find, substitute
 from convertkit.ir.tensor import Tensor, extents, flat, indices, offset
 
-_CACHED_WEIGHTS = 2**21  # bytes that the second-level caches of two cores hold
+_CACHED_WEIGHTS = 2**21  # bytes that the L2 caches of two cores hold
 _ALIGNMENT = 64  # elements; a whole number of cache lines in any dtype
 _MOST_CUTS = 4
 
@@ -45,8 +45,8 @@ def fused_loop(b: CpuBuilder) -> Match | None:
     size = sum(x.count * np.dtype(x.dtype).itemsize for x in matrices)
     rows = b.microkernel.rows
     knobs: Knobs = {
-        # The least work of a step that is worth a thread, in words times rows. A barrier costs
-        # about as much as the first.
+        # The least work of a step that is worth a thread, in words times rows. The default is
+        # about the cost of a barrier.
         "thread_work": [2**14, 2**12, 2**16, 2**18],
         "prefetch": [0, 8, 24] if dims.nonnegative(_CACHED_WEIGHTS - size) else [8, 0, 24],  # words
         "rows": list(dict.fromkeys([rows, min(rows, 4), 2])),
@@ -67,9 +67,9 @@ class _Buffers:
 
 
 def _cuts(columns: Axis, body: Expr) -> list[Dim]:
-    """The ends of the ranges of columns within which no branch changes sides.
+    """Cuts a row where a branch's condition changes. Gives the edges, with the row's two ends.
 
-    Joined and padded rows then get vectors too.
+    Concatenated and padded rows can then be vectorised between the edges.
     """
     found = set()
     for test in (x.condition for x in find(Branch, body)):

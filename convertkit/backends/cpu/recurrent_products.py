@@ -6,9 +6,9 @@ depends neither on the panel's nor on the number of units. Where a gate starts w
 threads compute that vector, and each keeps its own columns.
 
 With one row, each weight is used once and the cache's bandwidth is the limit. That tile is eight
-vectors wide, which is enough independent sums to hide the latency of the multiplications. Taller
-tiles are as wide as the registers allow, and all pass over the same eight vectors in turn. Odd
-steps take the vectors in reverse, so that they start with the weights that are still in cache.
+vectors wide, which is enough accumulators to hide the latency of the multiplications. Taller tiles
+are as wide as the registers allow, and all pass over the same eight vectors. Odd time steps take
+the vectors in reverse, so that they start with the weights that are still in cache.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convertkit.backends.cpu import tile
+from convertkit.backends.cpu.machine import CACHE_LINE
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.codegen.backend import Choices
 from convertkit.codegen.builder import assigned
@@ -30,14 +31,13 @@ from convertkit.ir.rewrite import replace, substitute
 from convertkit.ir.tensor import Map, extents, flat, offset
 
 UNIT = 16  # columns. Shares start at multiples of it, so threads store to different cache lines.
-_GROUP = 8  # vectors
-_BLOCK_ROWS = 48  # whose sums wait for the epilogue
-_LINE = 64  # bytes
+_GROUP = 8  # the vectors that all rows pass over before the next ones
+_BLOCK_ROWS = 48  # the rows whose results are buffered until the epilogue
 
 
 @dataclass(frozen=True)
 class Share:
-    """The columns that one thread owns of each period."""
+    """The range of columns that one thread owns in each gate."""
 
     thread: Dim
     start: Dim
@@ -45,7 +45,7 @@ class Share:
 
 
 class Product:
-    """Made before the parallel loop, where it allocates the sums of all threads."""
+    """A dense layer in a loop. Create it before the threads start: it allocates for all."""
 
     def __init__(self, b: CpuBuilder, op: Map, dot: Dot, period: Dim, threads: Dim) -> None:
         self.b, self.rows, self.columns = b, op.axes[:-1], op.axes[-1]
@@ -58,7 +58,7 @@ class Product:
         vectors = dims.ceil_div(widest + self.lead, b.lanes) * self.gates
         self.row_size = b.hold_dim(dims.ceil_div(vectors, _GROUP) * _GROUP * b.lanes)
         self.block_rows = b.hold_dim(dims.minimum(self.height, _BLOCK_ROWS))
-        self.sums = b.scratch([threads, self.block_rows, self.row_size], dot.dtype)
+        self.results = b.scratch([threads, self.block_rows, self.row_size], dot.dtype)
 
     def write(
         self, dot: Dot, body: Expr, target: Expr, share: Share, odd: Dim, choices: Choices
@@ -76,13 +76,13 @@ class Product:
             with b.loop(height) as row, b.loop(self.gates) as gate:
                 start = b.hold_dim(gate * self.period + share.start)
                 shift = b.hold_dim(gate * span * b.lanes + start % b.lanes - start)
-                total = self.sum(share, row, self.columns.dim + shift)
+                total = self.result(share, row, self.columns.dim + shift)
                 at = assigned(self.rows, top + row)
                 value = substitute(replace(body, {dot: total}), at)
                 b.assign(self.columns, substitute(target, at), value, start, share.count)
 
-    def sum(self, share: Share, row: Dim, position: Dim) -> Load:
-        return flat(self.sums, (share.thread * self.block_rows + row) * self.row_size + position)
+    def result(self, share: Share, row: Dim, position: Dim) -> Load:
+        return flat(self.results, (share.thread * self.block_rows + row) * self.row_size + position)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class _Tiles:
     choices: Choices
 
     def _shapes(self) -> list[tuple[int, int]]:
-        """Rows and vectors, tallest first."""
+        """The shapes of the register tiles, as rows and vectors, tallest first."""
         b = self.product.b
         vectors = 4 if b.lanes == 16 or b.panel >= 4 * b.lanes else 2  # by the number of registers
         tall = {self.choices["rows"], min(self.choices["rows"], 4)} - {1, 2}
@@ -106,7 +106,7 @@ class _Tiles:
         return [shape for shape in shapes if shape[0] <= most]
 
     def write(self, first: Dim, height: Dim) -> None:
-        """All rows, for the group of vectors that starts with the one numbered `first`."""
+        """Multiplies all rows by the group of vectors that starts at vector `first`."""
         b = self.product.b
         count = b.hold_dim(dims.clamp(self.span * self.product.gates - first, 0, _GROUP))
         left = height
@@ -137,14 +137,14 @@ class _Tiles:
 
     @contextmanager
     def _words(self, rows: int) -> Iterator[list[Dim]]:
-        """The loop over the depth. Gives the first word of each step in one turn."""
+        """The unrolled loop over K. Gives the first word of each step in one iteration."""
         b = self.product.b
         step = b.microkernel.words_per_step
         steps = self.product.words // step
         wanted = self.choices["unroll"] if rows == 1 else 1
         unroll = wanted if steps % wanted == 0 else 1
-        with b.loop(steps // unroll) as turn:
-            yield [(turn * unroll + n) * step for n in range(unroll)]
+        with b.loop(steps // unroll) as iteration:
+            yield [(iteration * unroll + n) * step for n in range(unroll)]
 
     def _tile(self, row: Dim, rows: int, position: Dim, weights: list[Dim]) -> None:
         product, b, dot = self.product, self.product.b, self.dot
@@ -153,14 +153,16 @@ class _Tiles:
             assigned(product.rows, self.top + row + n) for n in range(rows)
         ]
         starts = [b.hold_dim(offset(substitute(first, at))) for at in lines]
-        sums = [[b.variable(expr.const(0, dot.dtype), b.lane) for _ in weights] for _ in lines]
+        accumulators = [
+            [b.variable(expr.const(0, dot.dtype), b.lane) for _ in weights] for _ in lines
+        ]
 
         def word_of(word: Dim, column: Dim) -> Load:
             vector, lane = dims.divide(column, b.lanes)
             assert isinstance(vector, int)
             return flat(dot.weights, weights[vector] + word * product.panel + lane)
 
-        line = max(_LINE // np.dtype(dot.weights.dtype).itemsize, b.lanes)
+        line = max(CACHE_LINE // np.dtype(dot.weights.dtype).itemsize, b.lanes)
         ahead = self.choices["prefetch"]
         with self._words(rows) as words:
             for word in words:
@@ -170,12 +172,12 @@ class _Tiles:
                 tile.multiply(
                     b,
                     b.microkernel,
-                    sums,
+                    accumulators,
                     lambda r, k: flat(dot.row.tensor, starts[r] + k),
                     word_of,
                     word,
                 )
-        for r, cells in enumerate(sums):
-            for n, cell in enumerate(cells):
+        for r, row_accumulators in enumerate(accumulators):
+            for n, accumulator in enumerate(row_accumulators):
                 place = (position + n) * b.lanes + b.lane.dim
-                b.store(product.sum(self.share, row + r, place), cell, b.lane)
+                b.store(product.result(self.share, row + r, place), accumulator, b.lane)

@@ -1,8 +1,8 @@
 """Decides which thread computes what in a step of a fused loop, and where threads must wait.
 
-A tensor's columns are shared with a period: a thread owns the same range of each `period` columns.
-The gates of an LSTM with 256 units have 1024 columns and the period 256. A thread thus computes all
-four gates of its own units, and goes on to their states without waiting for any other.
+Threads split a tensor by columns, and the split repeats every `period` columns. The gates of an
+LSTM with 256 units have 1024 columns and the period 256. A thread thus computes all four gates of
+its own units, and goes on to their states without waiting for any other.
 
 Cheap work that all threads need in full, such as quantizing the state, is private: each thread
 repeats it in memory of its own, which costs less than a barrier.
@@ -37,7 +37,7 @@ class Stage:
         self.loads = find(Load, self.op.body)
 
     def reads_own_columns(self, load: Load) -> bool:
-        """Whether a thread would own what it reads there, if that tensor had the same period."""
+        """Whether `load` reads only the thread's own columns, if its tensor has this period."""
         if self.period is None:
             return False
         whole_periods = offset(load) - self.columns.index, *load.tensor.shape[-1:]
@@ -57,8 +57,8 @@ def _stage(tensor: Tensor) -> Stage:
 class Step:
     """The stages of a step, in order. A barrier must follow the last.
 
-    `updates` has a different stage's tensor for each state, to be stored as its next value, and
-    `emits` one for each stack, to be stored as its row.
+    Each state has a stage of its own in `updates`, which is stored as the state's next value. Each
+    output of the loop has one in `emits`, which is stored as this step's row of it.
     """
 
     def __init__(self, kernel: LoopKernel) -> None:
@@ -90,7 +90,11 @@ class Step:
         return needed_in_full and not find(Call, stage.op.body)
 
     def _period(self, stage: Stage) -> Dim:
-        """That of a reader which then needs no barrier, if there is one."""
+        """The period with which threads split a stage.
+
+        It is a reader's period, if each thread then reads only columns that it wrote itself, which
+        saves a barrier. Otherwise it is the whole row.
+        """
         for reader, load in self._reads_of(stage):
             if isinstance(reader.period, int) and reader.period > 1:
                 fixed = isinstance(stage.columns.extent, int) and stage.tensor.ndim > 0
@@ -99,7 +103,10 @@ class Step:
         return stage.columns.extent
 
     def _place_barriers(self) -> None:
-        """A step writes each element once, and never one that it has read, so only reads wait."""
+        """Puts a barrier before each stage that reads what another thread may still be writing.
+
+        A step writes each element once, and never one that it has read, so writes need none.
+        """
         unseen: dict[Tensor, Dim] = {}  # what other threads may still be writing, and its period
         for stage in self.stages:
             stage.waits = any(

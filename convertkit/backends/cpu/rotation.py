@@ -1,6 +1,6 @@
 """Rotates the input of an int8 dense layer and quantizes it, reading it from memory once.
 
-A task rotates one row into scratch memory, which stays in the first-level cache. A block takes two
+A task rotates one row into scratch memory, which stays in the L1 cache. A block takes two
 sweeps of the fast Walsh-Hadamard transform: one within each 64 elements, which fit in registers,
 and one across those parts, which also finds the row's range. A last sweep writes the codes. The
 stages have the same order at every vector width. `passes/rotation.py` explains the method.
@@ -80,7 +80,8 @@ class _Range:
         )
         b.store(self.least, least, b.lane)
         b.store(self.greatest, greatest, b.lane)
-        # Those two may drop a NaN. But an input that is not finite reaches all of its block.
+        # `min` and `max` may drop a NaN, so `x - x` is summed too. One vector is enough, because
+        # the rotation spreads an input that is not finite over its whole block.
         b.store(self.nan_or_zero, self.nan_or_zero + (vectors[0] - vectors[0]), b.lane)
 
     def ends(self) -> tuple[Expr, Expr]:
@@ -130,7 +131,8 @@ def _write(b: CpuBuilder, op: Map, rotated: Rotated) -> None:
         at = {axis: b.hold_dim(index) for axis, index in assigned(rows, task).items()}
         row, target = b.scratch([size]), substitute(b.target(op), at)
         term, value = substitute(rotated.term, at), row[k.index]
-        # Blocks that overlap must read each other's results, and gathering is best done apart.
+        # Copy the row first if its blocks overlap, since the last then reads what the one before
+        # it wrote. Also do so if reading the row is a gather, which is faster in a loop of its own.
         if rotated.factors.count != size or not b.is_contiguous(k, term):
             b.assign(k, value, term)
             term = value
@@ -138,10 +140,10 @@ def _write(b: CpuBuilder, op: Map, rotated: Rotated) -> None:
         _rotate(b, lambda position: substitute(term, {k: position}), row, rotated.factors, extremes)
         if extremes:
             least, greatest = extremes.ends()
-            step = b.hold((greatest - least) / rotated.levels)
-            for tensor, result in zip(b.kernel.writes[1:], (least, step), strict=True):
+            scale = b.hold((greatest - least) / rotated.levels)
+            for tensor, result in zip(b.kernel.writes[1:], (least, scale), strict=True):
                 b.store(tensor.load(target.indices[:-1]), result)
-            value = quantized(value, least, step, rotated.dtype)
+            value = quantized(value, least, scale, rotated.dtype)
         b.assign(k, substitute(target, {column: k.index}), value)
         for padding in range(size, depth):
             b.store(substitute(target, {column: padding}), expr.const(0, rotated.dtype))

@@ -18,7 +18,7 @@ from convertkit.ir.expr import Expr, branch, const, number, to_dim
 from convertkit.ir.rewrite import substitute
 from convertkit.ir.tensor import Scan, Tensor, TopK, extents
 
-_SHORT = 64
+_SHORT = 64  # the largest k that is found by insertion
 _VECTORS = 8  # tested at once, since one test across the lanes costs as much as several comparisons
 
 
@@ -71,7 +71,7 @@ class _ShortList:
 
     def __init__(self, b: CpuBuilder, op: TopK, key: Expr, count: Dim) -> None:
         self.b, self.op, self.key, self.count = b, op, key, count
-        # The one that is pushed out lands just past the list.
+        # One spare slot takes the key that an insertion pushes out.
         self.keys, self.order = b.scratch([_SHORT + 1], key.dtype), b.scratch([_SHORT + 1], "int32")
 
     def _key(self, position: Dim) -> Expr:
@@ -91,7 +91,7 @@ class _ShortList:
             b.store(order[slot], number(start + n, "int32"))
 
     def _may_enter(self, start: Dim, vectors: int) -> Expr:
-        """Whether any key of these vectors could precede the list's last. Any NaN could."""
+        """Whether any key in these vectors may belong in the list. A NaN always may."""
         b = self.b
         last, behind = b.hold(self.keys[self.count - 1]), const(True, "bool")
         for n in range(vectors):
@@ -100,7 +100,7 @@ class _ShortList:
         return b.across("max", b.variable(expr.cast(~behind, "int32"), b.lane)) > 0
 
     def filled(self) -> Tensor:
-        """Passes over the row, and gives the positions."""
+        """Scans the row, and gives the positions of the list's keys."""
         b, over, block = self.b, self.op.over, _VECTORS * self.b.lanes
         long = dims.interval(over.extent)[1] >= _SHORT + block
         if not (long and self.key.dtype == "float32" and b.is_contiguous(over, self.key)):
@@ -121,7 +121,7 @@ class _ShortList:
 
 
 def _merge(b: CpuBuilder, op: TopK, keys: Tensor, order: Tensor, side: Expr) -> None:
-    """Merges runs of doubling length between the rows of `order`. `side` holds the result."""
+    """A bottom-up merge sort between the two rows of `order`. `side` is the sorted row."""
     size, source = keys.count, to_dim(side)
     with b.loop(size) as j:
         b.store(order[0, j], number(j, "int32"))

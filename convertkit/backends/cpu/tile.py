@@ -13,19 +13,22 @@ from convertkit.ir.nodes import Expr, Load
 def multiply(
     b: CpuBuilder,
     microkernel: Microkernel,
-    sums: Sequence[Sequence[Load]],
+    accumulators: Sequence[Sequence[Load]],
     inputs: Callable[[int, Dim], Load],
     weights: Callable[[Dim, Dim], Expr],
     word: Dim,
 ) -> None:
-    """One step from `word`: `sums[row][vector] += inputs(row, k) * weights(word, column)`."""
+    """Emits one step of the microkernel along K, starting at `word`:
+
+    accumulators[row][vector] += inputs(row, k) * weights(word, column)
+    """
     words = [word + n for n in range(microkernel.words_per_step)]
     columns = [
         [b.hold(weights(at, n * b.lanes + b.lane.dim), b.lane) for at in words]
-        for n in range(len(sums[0]))
+        for n in range(len(accumulators[0]))
     ]
     for position, accumulate in enumerate(microkernel.accumulate):
-        for row, totals in enumerate(sums):
+        for row, row_accumulators in enumerate(accumulators):
             xs = [inputs(row, at * microkernel.group + position) for at in words]
-            for total, ws in zip(totals, columns, strict=True):
-                b.store(total, accumulate(total, xs, ws), b.lane)
+            for accumulator, ws in zip(row_accumulators, columns, strict=True):
+                b.store(accumulator, accumulate(accumulator, xs, ws), b.lane)

@@ -9,7 +9,7 @@ from tvm import tirx
 
 from convertkit.backends.cpu import byte_products
 from convertkit.backends.cpu.approximations import approximated, is_approximated
-from convertkit.backends.cpu.machine import Machine
+from convertkit.backends.cpu.machine import VNNI, Machine
 from convertkit.backends.cpu.microkernels.base import Microkernel
 from convertkit.codegen.builder import Builder, is_long_sum
 from convertkit.codegen.emit import INSTRUCTIONS
@@ -21,16 +21,18 @@ from convertkit.ir.nodes import Branch, Call, Intrinsic, Load, Reduce, ReduceKin
 from convertkit.ir.rewrite import Rewriter, substitute, walk
 from convertkit.ir.tensor import offset
 
-# Waking the other threads costs about as much as this many elements.
+# Waking the other threads costs about as much as computing this many elements.
 _WORTH_THREADS = 8192
 
 
 class CpuBuilder(Builder):
+    """Writes a CPU kernel. An expression is a vector if it depends on the axis `lane`."""
+
     def __init__(self, kernel: Kernel, machine: Machine, microkernel: Microkernel) -> None:
         super().__init__(kernel)
         self.lanes, self.lane, self.panel = machine.lanes, Axis(machine.lanes), machine.panel
-        self.microkernel = microkernel  # of dense layers
-        if machine.features & byte_products.AFFECTED:
+        self.microkernel = microkernel  # the one that dense layers use
+        if machine.features & VNNI:
             self.prepare = Rewriter(rule=lambda x: byte_products.fenced(approximated(x)))
         else:
             self.prepare = Rewriter(rule=approximated)
@@ -53,7 +55,7 @@ class CpuBuilder(Builder):
         return self._wrapped(lambda body: tirx.AttrStmt(0, "pragma_import_llvm", llvm_text, body))
 
     def prefetch(self, load: Load) -> None:
-        """Asks for a line in the second-level cache. An address out of range is harmless."""
+        """Prefetches a line into the L2 cache. An address out of range is harmless."""
         self.do(lambda at: tirx.call_llvm_intrin("void", "llvm.prefetch", at, 0, 2, 1), load)
 
     def outlined(self) -> AbstractContextManager[None]:
@@ -80,29 +82,29 @@ class CpuBuilder(Builder):
         return True
 
     def sweep(
-        self, extent: Dim, step: Callable[[Dim, Axis | None], None], vector: bool = True
+        self, extent: Dim, body: Callable[[Dim, Axis | None], None], vector: bool = True
     ) -> None:
         """Calls `step(position, lane)` to cover `range(extent)`: whole vectors, then one by one."""
         whole = extent // self.lanes if vector else 0
         if whole != 0:
             with self.loop(whole) as at:
-                step(at * self.lanes + self.lane.dim, self.lane)
+                body(at * self.lanes + self.lane.dim, self.lane)
         if (rest := extent - whole * self.lanes) != 0:
             with self.loop(rest) as at:
-                step(whole * self.lanes + at, None)
+                body(whole * self.lanes + at, None)
 
     def assign(
         self, axis: Axis, target: Expr, value: Expr, start: Dim = 0, count: Dim | None = None
     ) -> None:
         """Stores `value` to `target` for a range of `axis`, which both depend on."""
 
-        def step(at: Dim, lane: Axis | None) -> None:
+        def body(at: Dim, lane: Axis | None) -> None:
             self.store(
                 substitute(target, {axis: start + at}), substitute(value, {axis: start + at}), lane
             )
 
         self.sweep(
-            axis.extent if count is None else count, step, self.is_contiguous(axis, target, value)
+            axis.extent if count is None else count, body, self.is_contiguous(axis, target, value)
         )
 
     def assign_fixed(self, axis: Axis, target: Expr, value: Expr) -> None:
@@ -140,7 +142,7 @@ class CpuBuilder(Builder):
             and dims.interval(last.extent)[1] >= self.lanes
             and self.is_contiguous(last, *terms)
         )
-        # Four chains of additions hide the latency that one alone would wait for.
+        # Four independent accumulators hide the latency of an addition.
         chains = max(4 // len(reductions), 1) if along else 0
         partial = [[self.variable(start, self.lane) for _ in range(chains)] for _ in reductions]
 
@@ -151,18 +153,18 @@ class CpuBuilder(Builder):
         with self.loops([axis.extent for axis in axes[:-1]]) as outer:
             at = dict(zip(axes, outer, strict=False))
             done: Dim = 0
-            if chains > 1 and (rounds := last.extent // (chains * self.lanes)) != 0:
-                with self.loop(rounds) as n:
+            if chains > 1 and (iterations := last.extent // (chains * self.lanes)) != 0:
+                with self.loop(iterations) as n:
                     for chain in range(chains):
                         position = (n * chains + chain) * self.lanes + self.lane.dim
                         add([cells[chain] for cells in partial], {**at, last: position}, self.lane)
-                done = rounds * chains * self.lanes
+                done = iterations * chains * self.lanes
 
-            def step(position: Dim, width: Axis | None) -> None:
+            def body(position: Dim, width: Axis | None) -> None:
                 cells = [cells[0] for cells in partial] if width else totals
                 add(cells, {**at, last: done + position}, width or lane)
 
-            self.sweep(last.extent - done, step, along)
+            self.sweep(last.extent - done, body, along)
         for total, cells in zip(totals, partial, strict=True):
             for cell in cells[1:]:
                 self.store(cells[0], expr.combine(kind, cells[0], cell), self.lane)
@@ -171,7 +173,7 @@ class CpuBuilder(Builder):
         return [self.hold(total, lane) for total in totals]
 
     def across(self, kind: ReduceKind, cell: Load) -> Expr:
-        """Reduces the lanes of a vector cell, which it overwrites."""
+        """A horizontal reduction of the lanes of a vector variable, which it overwrites."""
         vector, width = cell.tensor, self.lanes
         while width := width // 2:
             half = Axis(width)

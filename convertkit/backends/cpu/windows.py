@@ -74,7 +74,7 @@ class _Kernel:
                 )
 
     def _is_inside(self, pixel: dict[Axis, Dim]) -> Expr:
-        """Whether every test holds at every tap. Tests that read memory are not run ahead."""
+        """Whether no tap of the window is in padding. False if the tests depend on data."""
         if find(Load, *self.tests) or any(self.channel in test.free for test in self.tests):
             return expr.const(False, "bool")
         each = (substitute(test, pixel | tap) for test in self.tests for tap in self.taps)
@@ -85,7 +85,7 @@ class _Kernel:
         b, lane = self.b, self.lane
         with b.loop(self.count // self.vectors) as block:
             firsts = [(block * self.vectors + n) * self.lanes for n in range(self.vectors)]
-            if self.channels % self.lanes:  # the last vector is moved back, and repeats some
+            if self.channels % self.lanes:  # the last vector overlaps the one before it
                 last = dims.minimum(firsts[-1], self.channels - self.lanes)
                 firsts[-1] = b.hold_dim(last)
             places = [pixel | {self.channel: first + lane.dim} for first in firsts]

@@ -2,8 +2,7 @@
 
 Channels are last, so a vector holds one element of the tile for many channels. A tile is
 transformed down its columns into scratch memory, and then along its rows, with the matrix's numbers
-built into the code. The rest of the map's body, such as a bias and an activation, is applied on the
-way out.
+built into the code. The rest of the map's body, such as a bias and an activation, is the epilogue.
 """
 
 from __future__ import annotations
@@ -48,7 +47,7 @@ class _Transform:
         (self.node,) = find(Winograd, op.body)
         self.matrix = MATRICES[self.node.kind]
         self.side, self.inputs = self.matrix.shape
-        # The input's transform numbers a tile's elements on one axis. The output's has two.
+        # A tile's elements lie along one axis in the input transform, and two in the output one.
         within = dims.free(self.node.row) | dims.free(self.node.column)
         *leading, self.channel = op.axes
         self.tiled = [axis for axis in leading if axis in within]

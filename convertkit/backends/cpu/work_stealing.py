@@ -1,6 +1,6 @@
 """Work stealing: shares a range of work among threads whose speeds differ, as on a shared host.
 
-Each thread has an equal part, which it claims from the front, a run at a time. When that is gone,
+Each thread has an equal part, which it claims from the front, a chunk at a time. When that is gone,
 it steals from its neighbours' parts in the same way. Reading thus stays sequential until near the
 end, which prefetching relies on.
 """
@@ -20,8 +20,8 @@ from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr
 from convertkit.ir.nodes import Intrinsic, Load
 
-_SERIAL_WORK = 2**16
-_PARTS_VISITED = 4
+_SERIAL_WORK = 2**16  # a kernel with no more work than this runs on one thread
+_PARTS_VISITED = 4  # by one thread: its own, and those of its next neighbours
 _SPACING = 16  # keeps each cursor in cache lines of its own
 
 # TVM has no atomic operation for CPUs.
@@ -40,8 +40,13 @@ def _swap(emit: Emitter, cell: Load, old: Expr, new: Expr) -> Tir:
 
 
 @contextmanager
-def runs(b: CpuBuilder, units: Dim, longest: Callable[[Dim], Dim]) -> Iterator[tuple[Dim, Dim]]:
-    """The start and length of runs that cover `range(units)`. `longest(start)` bounds a length."""
+def claimed_chunks(
+    b: CpuBuilder, units: Dim, longest: Callable[[Dim], Dim]
+) -> Iterator[tuple[Dim, Dim]]:
+    """A parallel loop over chunks that cover `range(units)`. Gives each one's start and length.
+
+    A chunk is at most `longest(start)` units long.
+    """
     threads = b.pool_size() if dims.interval(b.kernel.work())[1] > _SERIAL_WORK else 1
     cursors = b.scratch([threads, _SPACING], "int64")
     with b.loop(threads) as part:
@@ -50,14 +55,14 @@ def runs(b: CpuBuilder, units: Dim, longest: Callable[[Dim], Dim]) -> Iterator[t
         b.when(expr.below(0, units)),
         b.loop(threads, parallel=True) as thread,
         b.linking(_SWAP_HELPER),
-        b.loop(dims.minimum(threads, _PARTS_VISITED)) as step,
+        b.loop(dims.minimum(threads, _PARTS_VISITED)) as visit,
     ):
-        part = b.hold_dim((thread + step) % threads)
+        part = b.hold_dim((thread + visit) % threads)
         stop = b.hold_dim(units * (part + 1) // threads)
         seen = b.variable(expr.number(units * part // threads))
         with b.repeating(seen < expr.number(stop)):
             start = b.hold_dim(dims.maximum(expr.to_dim(seen), 0))
-            # A third is left for others, so that the last runs are short.
+            # A third is left for others, so that the last chunks are short.
             length = b.hold_dim(dims.clamp((stop - start) * 2 // 3, 1, longest(start)))
             old, new = expr.number(start), expr.number(start + length)
             b.store(seen, Intrinsic("int64", _swap, (cursors[part, 0], old, new)))

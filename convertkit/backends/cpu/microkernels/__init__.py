@@ -18,7 +18,10 @@ def available() -> dict[str, Microkernel]:
 def choose(
     precision: str, features: frozenset[str], lanes: int, shared_weights: bool = False
 ) -> Microkernel:
-    """With `shared_weights` other CPUs read the same weights, so they must keep all their bits."""
+    """The preferred microkernel for a precision, among those that a CPU can run.
+
+    With `shared_weights`, other CPUs read the same weights, so none that narrows them is chosen.
+    """
     serving = (x for x in available().values() if precision in x.precisions)
     fitting = (x for x in serving if not (shared_weights and x.narrow))
     return max((x for x in fitting if x.runs_on(features, lanes)), key=lambda x: x.preference)

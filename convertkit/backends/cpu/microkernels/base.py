@@ -1,8 +1,8 @@
 """What a microkernel declares, and the pieces that several are made of.
 
-A microkernel is the innermost product of a dense layer: a tile of sums in registers, a few rows
-high and one panel wide. Each step broadcasts one word of each row's inputs, and multiplies it with
-one word of weights in every column. `passes/packing.py` describes panels and words.
+A microkernel is the innermost product of a dense layer: a tile of accumulators in registers, a few
+rows high and one panel wide. Each step broadcasts one word of each row's inputs, and multiplies it
+with one word of weights in every column. `passes/packing.py` describes panels and words.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ from convertkit.ir.nodes import Expr, Intrinsic, Load
 from convertkit.ir.tensor import offset
 from convertkit.passes.packing import WeightFormat
 
-# `(sums, inputs, weights) -> new sums`, for one vector of a tile. There is an input and a vector of
-# weights for each word of the step, and the input is the word's first.
+# `(accumulator, inputs, weights) -> new accumulator`, for one vector of a tile. For each word of
+# the step, `inputs` has the load of its first input, and `weights` has a vector.
 Accumulate = Callable[[Expr, Sequence[Load], Sequence[Expr]], Expr]
 
 
@@ -48,8 +48,8 @@ class Microkernel:
     # One function for a whole word, or one for each of its inputs.
     accumulate: tuple[Accumulate, ...]
     words_per_step: int = 1
-    rows: int  # of the tile. The sums and the operands of a step must all fit in registers.
-    unrolls: tuple[int, ...] = (4, 1, 2, 8)  # steps in one turn of the loop; the first is built in
+    rows: int  # the tile's height. Its accumulators and a step's operands must fit in registers.
+    unrolls: tuple[int, ...] = (4, 1, 2, 8)  # steps per iteration; the first is the default
     llvm_functions: str | None = None  # in LLVM's text form, for what TVM cannot spell
 
     def runs_on(self, features: frozenset[str], lanes: int) -> bool:
@@ -64,21 +64,21 @@ class Microkernel:
 
 
 def instruction(write: Callable[..., Tir]) -> Accumulate:
-    """`write(emitter, sums, input, weights, ...)` gives the new sums as TIR."""
+    """Wraps `write(emitter, accumulator, input, weights, ...)`, which gives the new one as TIR."""
 
-    def accumulate(sums: Expr, inputs: Sequence[Load], weights: Sequence[Expr]) -> Expr:
+    def accumulate(accumulator: Expr, inputs: Sequence[Load], weights: Sequence[Expr]) -> Expr:
         operands = (x for pair in zip(inputs, weights, strict=True) for x in pair)
-        return Intrinsic(sums.dtype, write, (sums, *operands))
+        return Intrinsic(accumulator.dtype, write, (accumulator, *operands))
 
     return accumulate
 
 
 def multiply_add(unpack: Callable[[Expr], Expr]) -> Accumulate:
-    """In float32, with the weight that `unpack` takes from a word."""
+    """A float32 multiply-add, with the weight that `unpack` takes from a word."""
 
-    def accumulate(sums: Expr, inputs: Sequence[Load], weights: Sequence[Expr]) -> Expr:
+    def accumulate(accumulator: Expr, inputs: Sequence[Load], weights: Sequence[Expr]) -> Expr:
         (x,), (word,) = inputs, weights
-        return x * unpack(word) + sums
+        return x * unpack(word) + accumulator
 
     return accumulate
 
@@ -99,11 +99,11 @@ def byte_operands(emit: Emitter, first: Load, weights: Expr) -> Iterable[Tir]:
 PMADDWD = Instructions(8, "avx2", "avx2"), Instructions(16, "avx512bw", "avx512bw")
 
 
-def add_pair_products(emit: Emitter, sums: Expr, left: Tir, right: Tir) -> Tir:
-    """x86's `pmaddwd`: multiplies vectors of int16, and adds each pair of products to one sum."""
+def add_pair_products(emit: Emitter, accumulator: Expr, left: Tir, right: Tir) -> Tir:
+    """x86's `pmaddwd`: multiplies vectors of int16, and accumulates each pair of products."""
     name = "llvm.x86.avx512.pmaddw.d.512" if emit.lanes == 16 else "llvm.x86.avx2.pmadd.wd"
     products = tirx.call_llvm_pure_intrin(f"int32x{emit.lanes}", name, left, right)
-    return tirx.Add(emit.value(sums), products)
+    return tirx.Add(emit.value(accumulator), products)
 
 
 def byte_pair_products(emit: Emitter, first: Load, weights: Expr) -> Tir:
@@ -113,7 +113,7 @@ def byte_pair_products(emit: Emitter, first: Load, weights: Expr) -> Tir:
     return tirx.call_llvm_pure_intrin(f"int16x{2 * emit.lanes}", name, *operands)
 
 
-def add_neighbours(emit: Emitter, sums: Expr, halves: Tir) -> Tir:
-    """Adds each pair of a vector of int16 to one sum."""
+def add_neighbours(emit: Emitter, accumulator: Expr, halves: Tir) -> Tir:
+    """Adds each pair of neighbours in a vector of int16 to one lane of the accumulator."""
     ones = tirx.Broadcast(tirx.IntImm("int16", 1), 2 * emit.lanes)
-    return add_pair_products(emit, sums, halves, ones)
+    return add_pair_products(emit, accumulator, halves, ones)

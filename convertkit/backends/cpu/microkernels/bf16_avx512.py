@@ -1,6 +1,6 @@
-"""AVX-512's `vdpbf16ps`. A word is two bfloat16 values, on both sides, and sums are float32.
+"""AVX-512's `vdpbf16ps`. A word is two bfloat16 inputs or weights. Accumulators are float32.
 
-A step is one instruction with nothing between, so the tile has six rows, as in float32.
+A step is one instruction and needs no spare register, so the tile has six rows, as in float32.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ attributes #0 = { "target-features"="+avx512f,+avx512bf16" }
 """
 
 
-def _add_pairs(emit: Emitter, sums: Expr, first: Load, weights: Expr) -> Tir:
-    operands = emit.value(sums), broadcast_word(emit, first, 2), emit.value(weights)
+def _add_pairs(emit: Emitter, accumulator: Expr, first: Load, weights: Expr) -> Tir:
+    operands = emit.value(accumulator), broadcast_word(emit, first, 2), emit.value(weights)
     return tirx.call_pure_extern("float32x16", "add_bf16_pairs", *operands)
 
 

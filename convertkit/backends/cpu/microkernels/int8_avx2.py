@@ -25,10 +25,10 @@ from convertkit.ir.nodes import Expr, Load
 
 
 def _add_octets(
-    emit: Emitter, sums: Expr, first: Load, weights: Expr, fifth: Load, next_weights: Expr
+    emit: Emitter, accumulator: Expr, first: Load, weights: Expr, fifth: Load, next_weights: Expr
 ) -> Tir:
     halves = byte_pair_products(emit, first, weights), byte_pair_products(emit, fifth, next_weights)
-    return add_neighbours(emit, sums, tirx.Add(*halves))
+    return add_neighbours(emit, accumulator, tirx.Add(*halves))
 
 
 MICROKERNEL = Microkernel(

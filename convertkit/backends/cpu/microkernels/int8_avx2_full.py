@@ -22,8 +22,8 @@ from convertkit.codegen.tir import Tir
 from convertkit.ir.nodes import Expr, Load
 
 
-def _add_quads(emit: Emitter, sums: Expr, first: Load, weights: Expr) -> Tir:
-    return add_neighbours(emit, sums, byte_pair_products(emit, first, weights))
+def _add_quads(emit: Emitter, accumulator: Expr, first: Load, weights: Expr) -> Tir:
+    return add_neighbours(emit, accumulator, byte_pair_products(emit, first, weights))
 
 
 MICROKERNEL = Microkernel(

@@ -1,6 +1,6 @@
-"""VNNI's `vpdpbusd`. A word is four uint8 inputs or four int8 weights, and sums are int32.
+"""VNNI's `vpdpbusd`. A word is four uint8 inputs or four int8 weights. Accumulators are int32.
 
-A step is one instruction with nothing between, so the tile has six rows, as in float32.
+A step is one instruction and needs no spare register, so the tile has six rows, as in float32.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ from convertkit.codegen.tir import Tir
 from convertkit.ir.nodes import Expr, Load
 
 
-def _add_quads(emit: Emitter, sums: Expr, first: Load, weights: Expr) -> Tir:
+def _add_quads(emit: Emitter, accumulator: Expr, first: Load, weights: Expr) -> Tir:
     name = f"llvm.x86.avx512.vpdpbusd.{32 * emit.lanes}"
     return tirx.call_llvm_pure_intrin(
-        f"int32x{emit.lanes}", name, emit.value(sums), *byte_operands(emit, first, weights)
+        f"int32x{emit.lanes}", name, emit.value(accumulator), *byte_operands(emit, first, weights)
     )
 
 

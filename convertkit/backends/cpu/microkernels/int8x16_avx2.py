@@ -1,4 +1,4 @@
-"""int8 weights with int16 inputs, on x86. A word is two of either, and sums are int32.
+"""int8 weights with int16 inputs, on x86. A word is two of either. Accumulators are int32.
 
 The weights are widened to int16 in a register. They and the products need registers of their own,
 so the tile has four rows.
@@ -20,11 +20,11 @@ from convertkit.codegen.tir import Tir
 from convertkit.ir.nodes import Expr, Load
 
 
-def _add_pairs(emit: Emitter, sums: Expr, first: Load, weights: Expr) -> Tir:
+def _add_pairs(emit: Emitter, accumulator: Expr, first: Load, weights: Expr) -> Tir:
     count = 2 * emit.lanes
     inputs = tirx.reinterpret(f"int16x{count}", broadcast_word(emit, first, 2))
     widened = tirx.Cast(f"int16x{count}", tirx.reinterpret(f"int8x{count}", emit.value(weights)))
-    return add_pair_products(emit, sums, inputs, widened)
+    return add_pair_products(emit, accumulator, inputs, widened)
 
 
 MICROKERNEL = Microkernel(
