@@ -16,6 +16,7 @@ from convertkit.ir.tensor import (
     Input,
     Loop,
     Map,
+    MultiMap,
     Scan,
     Tensor,
     TopK,
@@ -25,14 +26,21 @@ from convertkit.ir.tensor import (
 
 # Manifests and `bench --profile` show these, so a top-k keeps the name `rank` there.
 Kind = Literal["map", "reduce", "dense", "convolution", "attention", "rank", "scan", "loop"]
-_KINDS: dict[type, Kind] = {Attention: "attention", TopK: "rank", Scan: "scan", Loop: "loop"}
+_KINDS: dict[type, Kind] = {
+    MultiMap: "dense",
+    Attention: "attention",
+    TopK: "rank",
+    Scan: "scan",
+    Loop: "loop",
+}
 
 
 class Kernel:
     """Called with the flat arrays `reads`, then the flat `writes`, then the values of `symbols`.
 
     `key` is a hash of `text`, the printed definition with its tensors and sizes numbered. Layers
-    that compute alike thus share one kernel, and tuning records find it in any model.
+    that compute alike thus share one kernel, and tuning records find it in any model. `tensor` is
+    the first of `writes`.
     """
 
     text: str
@@ -40,7 +48,12 @@ class Kernel:
     symbols: list[Symbol]
 
     def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self.op, self.writes = tensor, tensor.op, [tensor, *row_ranges(tensor)]
+        self.op = tensor.op
+        if isinstance(self.op, MultiMap):
+            self.writes = list(self.op.results)
+        else:
+            self.writes = [tensor, *row_ranges(tensor)]
+        self.tensor = self.writes[0]
         self.text, self.reads, self.symbols = standalone(tensor)
 
     @cached_property
@@ -49,7 +62,7 @@ class Kernel:
 
     @cached_property
     def kind(self) -> Kind:
-        """For people to read. Backends choose code by their rules, and not by this."""
+        """The family of the kernel, which also starts its name."""
         if not isinstance(self.op, Map):
             return _KINDS[type(self.op)]
         if find(Dot, self.op.body):
@@ -64,6 +77,8 @@ class Kernel:
 
     def work(self) -> Dim:
         """Roughly the number of inner steps."""
+        if isinstance(self.op, MultiMap):
+            return sum(Kernel(result).work() for result in self.op.results)
         parts = list(self.op.parts())
         inner = [x.axes for x in find(Reduce, *parts)] + [(x.axis,) for x in find(Dot, *parts)]
         inner += [x.axes for x in walk(*parts) if isinstance(x, Convolve | Winograd)]
@@ -72,7 +87,7 @@ class Kernel:
 
 
 class LoopKernel(Kernel):
-    """A fused loop. It writes the stacked emits and the final states; `tensor` is the first."""
+    """A fused loop. It writes the stacked emits and the final states."""
 
     def __init__(self, loop: Loop, body: list[Tensor], name: str) -> None:
         self.op = self.loop = loop

@@ -8,12 +8,23 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from convertkit.codegen.kernel import Kernel, LoopKernel
-from convertkit.ir import dims, expr
+from convertkit.ir import expr
 from convertkit.ir.dims import Axis, Dim, Symbol
 from convertkit.ir.nodes import Load
 from convertkit.ir.program import Check, Function
 from convertkit.ir.regions import Regions
-from convertkit.ir.tensor import Constant, If, Input, Loop, Map, Result, Tensor, indices, offset
+from convertkit.ir.tensor import (
+    Constant,
+    If,
+    Input,
+    Loop,
+    Map,
+    MultiMap,
+    Result,
+    Tensor,
+    indices,
+    reshape_source,
+)
 
 
 @dataclass(frozen=True)
@@ -96,16 +107,6 @@ def _copy(source: Tensor, into: Tensor | None = None, row: tuple[Dim, ...] = ())
     return Tensor((into or source).shape, source.dtype, op, source.name)
 
 
-def _reshaped(tensor: Tensor) -> Tensor | None:
-    """The tensor that holds the same elements in the same order, if this only copies one."""
-    op = tensor.op
-    if isinstance(op, Map) and op.place is None and isinstance(op.body, Load):
-        in_order = offset(op.body) == dims.flatten(indices(op.axes), tensor.shape)
-        if in_order and op.body.tensor.count == tensor.count:
-            return op.body.tensor
-    return None
-
-
 class Schedule:
     """`steps` name tensors by their storage, and `outputs` pairs each result with its own."""
 
@@ -161,22 +162,30 @@ class Schedule:
         elif isinstance(op, If):
             self._storage[tensor] = tensor
             self._results[tensor] = self._conditional(op, steps)
+        elif isinstance(op, MultiMap):
+            self._storage[tensor] = tensor
+            self._results[tensor] = [self._destination(result) for result in op.results]
+            steps.append(self._launch(Kernel(tensor), *self._results[tensor]))
         elif isinstance(op, Result):
             self._storage[tensor] = self._results[op.owner][op.position]
         elif isinstance(op, Constant | Input):
             self._storage[tensor] = tensor
-        elif alias and (source := _reshaped(tensor)):
+        elif alias and (source := reshape_source(tensor)):
             self._storage[tensor] = self._storage[source]
         else:
-            into = op.into if isinstance(op, Map) else None
-            held = self._storage[tensor] = self._storage.get(into, into) if into else tensor
-            kernel = Kernel(tensor)
+            held, kernel = self._destination(tensor), Kernel(tensor)
             _, *self._results[tensor] = kernel.writes
             steps.append(self._launch(kernel, held, *self._results[tensor]))
         if symbol := self._measured.get(tensor):
             steps.append(Measure(symbol, self._storage[tensor]))
             self._known.add(symbol)
             self._check(steps)
+
+    def _destination(self, tensor: Tensor) -> Tensor:
+        """Records and returns the storage that `tensor` is computed into."""
+        into = tensor.op.into if isinstance(tensor.op, Map) else None
+        self._storage[tensor] = self._storage.get(into, into) if into else tensor
+        return self._storage[tensor]
 
     def _launch(self, kernel: Kernel, *outputs: Tensor) -> Launch:
         return Launch(kernel, tuple(self._storage[x] for x in kernel.reads), outputs)

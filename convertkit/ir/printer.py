@@ -16,6 +16,7 @@ from convertkit.ir.tensor import (
     Input,
     Loop,
     Map,
+    MultiMap,
     Result,
     Scan,
     Softmax,
@@ -70,8 +71,26 @@ def _operation(tensor: Tensor, write: Notation) -> tuple[str, list[str]]:
 
 
 def definition(tensor: Tensor, names: Names) -> list[str]:
+    name = names.tensor(tensor)
+    if not isinstance(tensor.op, MultiMap):
+        return _definition(name, tensor, names)
+    results = (_definition(f"result {n}", x, names) for n, x in enumerate(tensor.op.results))
+    return [f"{name} = maps:", *_indented(line for lines in results for line in lines)]
+
+
+def _updates(tensor: Tensor, names: Names) -> Iterator[str]:
+    """What is updated in place. A kernel's text leaves this out, since its code is the same."""
+    match tensor.op:
+        case Map(into=Tensor() as into):
+            yield f"updates {names.tensor(into)} in place"
+        case MultiMap(results=results):
+            for number, result in enumerate(results):
+                yield from (f"result {number} {line}" for line in _updates(result, names))
+
+
+def _definition(name: str, tensor: Tensor, names: Names) -> list[str]:
     write = Notation(names, tensor.op.parts())
-    name, kind = names.tensor(tensor), write.type(tensor)
+    kind = write.type(tensor)
     head, lines = _operation(tensor, write)
     shared = (f"where {line}" for line in write.shared)
     return [f"{name}: {kind} = {head}", *_indented([*lines, *shared])]
@@ -144,8 +163,7 @@ class _Listing:
                 yield from self._conditional(tensor, tensor.op)
             else:
                 yield from definition(tensor, self.names)
-            if isinstance(tensor.op, Map) and tensor.op.into:
-                yield f"  updates {self.names.tensor(tensor.op.into)} in place"
+            yield from _indented(_updates(tensor, self.names))
             for passed in (x for x in tensor.symbols() if x.value is not None):
                 yield f"  called with {self.names.symbol(passed)} = {passed.value}"
             if symbol := self.measured.get(tensor):

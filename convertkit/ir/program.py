@@ -35,7 +35,9 @@ class Function:
     inputs: list[Tensor]
     outputs: list[Tensor]
     checks: list[Check] = field(default_factory=list)
-    writes: list[Tensor] = field(default_factory=list)  # in-place updates of inputs, done last
+    # In-place updates of inputs. The caller passes inputs whose overwritten elements the call does
+    # not read, as are the free entries of a cache, so an update may be done at any point.
+    writes: list[Tensor] = field(default_factory=list)
     ignores_padding: bool = False  # its caller never reads results at padded positions
     skips_rows: bool = False
     # For outputs whose padded positions are skipped: the input of lengths, and the batch axis.

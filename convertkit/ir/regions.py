@@ -64,6 +64,10 @@ class Regions:
         tensors = function.tensors()
         self._varying, self._sides = varying(tensors), _sides(tensors, function.roots())
 
+    def same_region(self, a: Tensor, b: Tensor) -> bool:
+        """Whether both lie in the same loop bodies, and in the same sides of conditionals."""
+        return self._varying[a] == self._varying[b] and self._sides[a] == self._sides[b]
+
     def _frontier(
         self, results: Iterable[Tensor], inside: Callable[[Tensor], bool]
     ) -> list[Tensor]:

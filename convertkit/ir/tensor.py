@@ -17,6 +17,10 @@ from convertkit.ir.rewrite import Rewriter, substitute, walk
 
 Array: TypeAlias = NDArray[np.generic]
 
+# Each result of a dense layer starts at a multiple of this many columns of the packed matrix, so
+# that a thread can store a whole vector of them.
+COLUMN_ALIGNMENT = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Op:
@@ -63,6 +67,25 @@ class Map(Op):
     view: bool = False
     place: Shape | None = None
     into: Tensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class MultiMap(Op):
+    """Several dense layers in one kernel, which computes their products only once.
+
+    Each of `results` is defined by a `Map`. They share all axes but the last, and their `Dot`s
+    differ only in the column. The rest of the function reads them through `Result`s.
+    """
+
+    results: tuple[Tensor, ...]
+
+    def parts(self) -> Iterator[object]:
+        for result in self.results:
+            yield from (*result.op.parts(), *result.shape)
+
+    def rewritten(self, rewriter: Rewriter) -> Self:
+        results = (Tensor(x.shape, x.dtype, x.op.rewritten(rewriter), x.name) for x in self.results)
+        return type(self)(tuple(results))
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,7 +190,8 @@ class If(Op):
 class Result(Op):
     """One result of the operation that defines `owner`.
 
-    That is a `Loop` or an `If`, which has no elements itself, or a map that has `row_ranges`.
+    That is a `Loop`, an `If` or a `MultiMap`, none of which has elements itself, or a map that has
+    `row_ranges`.
     """
 
     owner: Tensor
@@ -255,6 +279,22 @@ def row_ranges(tensor: Tensor) -> list[Tensor]:
             rows = tensor.shape[:-1]
             return [Tensor(rows, "float32", Result(tensor, n), tensor.name) for n in range(2)]
     return []
+
+
+def reshape_source(tensor: Tensor) -> Tensor | None:
+    """The tensor of which this one is a plain reshape, if any. The two can share their memory."""
+    op = tensor.op
+    if isinstance(op, Map) and op.place is None and isinstance(op.body, Load):
+        in_order = offset(op.body) == dims.flatten(indices(op.axes), tensor.shape)
+        if in_order and op.body.tensor.count == tensor.count:
+            return op.body.tensor
+    return None
+
+
+def first_column(dot: Dot, axis: Axis) -> int:
+    """The column of the packed matrix that `dot` takes where `axis`, a map's last, is 0."""
+    (column,) = dims.fixed([substitute(dot.column, {axis: 0})])
+    return column
 
 
 def offset(load: Load) -> Dim:

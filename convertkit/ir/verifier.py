@@ -36,20 +36,23 @@ from convertkit.ir.nodes import (
 from convertkit.ir.notation import Names, Notation
 from convertkit.ir.program import Function
 from convertkit.ir.regions import varying
-from convertkit.ir.rewrite import find
+from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import (
+    COLUMN_ALIGNMENT,
     Attention,
     Constant,
     If,
     Input,
     Loop,
     Map,
+    MultiMap,
     Result,
     Scan,
     Softmax,
     Tensor,
     TopK,
     extents,
+    first_column,
     indices,
     row_ranges,
 )
@@ -154,6 +157,8 @@ def _result_types(owner: Tensor) -> list[tuple[Shape, str]]:
     if isinstance(op, Loop):
         stacks = [((op.count, *x.shape), x.dtype) for x in op.emits]
         return stacks + [(x.shape, x.dtype) for x in op.states]
+    if isinstance(op, MultiMap):
+        return [(x.shape, x.dtype) for x in op.results]
     return [(x.shape, x.dtype) for x in (op.then if isinstance(op, If) else row_ranges(owner))]
 
 
@@ -169,6 +174,45 @@ def _check_map(tensor: Tensor, op: Map) -> None:
         _expect(by_rows, "a rotation must be its whole body, and run along its last axis")
     if op.into:
         _has_type(op.into, tensor.shape, tensor.dtype)
+    if len(find(Dot, op.body)) > 1:
+        _check_products([op])
+
+
+def _check_products(maps: Sequence[Map]) -> None:
+    """The `Dot`s of one kernel are columns of one product, laid out as its epilogue needs."""
+    products = set()
+    for op in maps:
+        axis, dots = op.axes[-1], find(Dot, op.body)
+        _expect(bool(dots), "each of its results must be a dense layer")
+        starts = {dot.column - len(dots) * axis.index for dot in dots}
+        _expect(
+            all(isinstance(start, int) for start in starts),
+            "each element must take the columns that follow those of the element before",
+        )
+        first = min(first_column(dot, axis) for dot in dots)
+        _expect(
+            first % COLUMN_ALIGNMENT == 0 and starts == set(range(first, first + len(dots))),
+            f"a result's columns must be neighbours, from a multiple of {COLUMN_ALIGNMENT} on",
+        )
+        for dot in dots:
+            products.add((dot.weights, dot.axis, dot.row))
+            _scoped("product's row", [substitute(dot.row, {dot.axis: 0})], *op.axes[:-1])
+    _expect(len(products) == 1, "its products must differ only in the column")
+
+
+def _check_multi_map(op: MultiMap) -> None:
+    maps = [result.op for result in op.results if isinstance(result.op, Map) and result.op.axes]
+    _expect(len(maps) == len(op.results) > 1, "it needs two or more results, and all must be maps")
+    _expect(len({x.axes[:-1] for x in maps}) == 1, "its results must share all axes but the last")
+    for result, each in zip(op.results, maps, strict=True):
+        _check_map(result, each)
+    _check_products(maps)
+    updated = [x.into for x in maps if x.into]
+    loaded = {load.tensor for load in find(Load, *op.parts())}
+    _expect(
+        len(set(updated)) == len(updated) and loaded.isdisjoint(updated),
+        "it must not read a tensor that it updates, or update one twice",
+    )
 
 
 def _check_attention(tensor: Tensor, op: Attention) -> None:
@@ -194,6 +238,8 @@ def _check_operation(tensor: Tensor) -> None:
             pass
         case Map():
             _check_map(tensor, op)
+        case MultiMap():
+            _check_multi_map(op)
         case Softmax():
             _scoped("score or mask", [op.score, op.mask], *op.axes)
             _expect(op.over in op.axes, "it must run over one of its axes")

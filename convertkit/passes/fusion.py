@@ -52,7 +52,7 @@ def _only_moves(body: Expr) -> bool:
     )
 
 
-def _is_rounded_product(x: Expr) -> bool:
+def is_rounded_product(x: Expr) -> bool:
     """Whether it multiplies floats, and neither is a power of two."""
     if not isinstance(x, Binary) or x.kind != "mul" or not is_float(x.dtype):
         return False
@@ -64,7 +64,7 @@ def _is_trivial(op: Map) -> bool:
     """Whether it is cheaper to compute again than to store: a cast, or a mask made of lengths."""
     if op.body.reduces or op.body.size > _LARGEST_TRIVIAL or find(Call, op.body):
         return False
-    if _is_rounded_product(op.body):
+    if is_rounded_product(op.body):
         # A reader may fuse the product into a multiply-add and skip its rounding. Two readers
         # would then disagree, and the maximum of `x - max(x)` would not be 0.
         return False

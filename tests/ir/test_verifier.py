@@ -2,12 +2,13 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 from convertkit.ir import build, expr, nodes
 from convertkit.ir.dims import Axis, Symbol
 from convertkit.ir.program import Function
-from convertkit.ir.tensor import PRODUCT, If, Map, Op, Result, Tensor, TopK
+from convertkit.ir.tensor import PRODUCT, If, Map, MultiMap, Op, Result, Tensor, TopK, constant
 from convertkit.ir.verifier import InvalidProgram, verify
 from tests.programs import placeholder
 
@@ -47,7 +48,28 @@ def result(op, position=0):
     return Tensor([4], "float32", Result(Tensor((), "bool", op), position))
 
 
+DEPTH, MATRIX = Axis(4), constant(np.zeros((1, 4, 32), np.float32))
+
+
+def dot(column, row=X):
+    return nodes.Dot("float32", DEPTH, row[DEPTH.index], MATRIX, column)
+
+
+def beside_a_layer(*others):
+    return result(MultiMap((mapped(dot(AXIS.index)), *others)))
+
+
 FAULTS = {
+    "two or more results": beside_a_layer,
+    "must be a dense layer": lambda: beside_a_layer(mapped(ITEM)),
+    "differ only in the column": lambda: beside_a_layer(mapped(dot(AXIS.index, mapped(ITEM)))),
+    "from a multiple of 8": lambda: beside_a_layer(mapped(dot(AXIS.index + 4))),
+    "must be neighbours": lambda: mapped(dot(2 * AXIS.index) * dot(2 * AXIS.index + 2)),
+    "columns that follow": lambda: mapped(dot(AXIS.index) * dot(AXIS.index + 8)),
+    "share all axes but the last": lambda: beside_a_layer(
+        Tensor([2, 4], "float32", Map((Axis(2), AXIS), dot(AXIS.index)))
+    ),
+    "read a tensor that it updates": lambda: beside_a_layer(mapped(dot(AXIS.index), into=X)),
     "share a dtype": lambda: mapped(nodes.Binary("float32", "add", ITEM, ID)),
     "no bitwise": lambda: mapped(nodes.Binary("float32", "xor", ITEM, ITEM)),
     "gives a bool": lambda: mapped(nodes.Compare("bool", "less", ITEM, ID)),

@@ -29,9 +29,9 @@ def optimized(g, weights=FP16):
 
 
 def stored(g, weights=FP16):
-    """The width in bits of what each launch writes."""
+    """The width in bits of each tensor that the launches write."""
     steps = Schedule(optimized(g, weights)).steps
-    return [8 * np.dtype(launch.outputs[0].dtype).itemsize for launch in launches(steps)]
+    return [8 * np.dtype(x.dtype).itemsize for launch in launches(steps) for x in launch.outputs]
 
 
 def with_residual(g, x):

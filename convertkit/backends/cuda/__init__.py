@@ -17,9 +17,13 @@ from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.linking import find_linker, runtime_libraries
 from convertkit.config.targets import Profile
 from convertkit.errors import BadInput
-from convertkit.passes import LAYER_PASSES, on_each
+from convertkit.passes import LAYER_PASSES, Pass, on_each
 from convertkit.passes.constants import fold_constants
 from convertkit.passes.duplicates import merge_duplicates
+from convertkit.passes.epilogues import store_results_directly
+from convertkit.passes.gates import fuse_gated_layers
+from convertkit.passes.lookups import inline_lookups
+from convertkit.passes.merging import merge_dense_layers
 from convertkit.passes.narrowing import narrow_activations
 from convertkit.passes.norms import fuse_norms
 from convertkit.passes.offsets import parameterize_offsets
@@ -36,7 +40,14 @@ _FUSING = (
     on_each(merge_duplicates),
     on_each(fuse_norms),
 )
-_FINISHING = (on_each(skip_padded_rows), on_each(parameterize_offsets))
+_FINISHING = (
+    on_each(inline_lookups),
+    Pass("fuse_gated_layers", fuse_gated_layers),
+    on_each(store_results_directly),
+    on_each(skip_padded_rows),
+    Pass("merge_dense_layers", merge_dense_layers),  # the passes above do not know `MultiMap`
+    on_each(parameterize_offsets),
+)
 PASSES = (*_FUSING, *_FINISHING)
 FP16_PASSES = (*_FUSING, on_each(narrow_activations), *_FINISHING)
 

@@ -12,6 +12,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from convertkit.backends.cuda.calls import returned, run, unspilled
+from convertkit.backends.cuda.epilogue import Epilogue, ResultColumns
 from convertkit.backends.cuda.grid import GpuBuilder
 from convertkit.backends.cuda.multiprocessors import multiprocessors
 from convertkit.codegen.backend import Choices, Knobs, Match
@@ -19,9 +20,9 @@ from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
 from convertkit.ir.expr import Expr
-from convertkit.ir.nodes import Convolve, Dot
-from convertkit.ir.rewrite import find, replace, substitute
-from convertkit.ir.tensor import Map, extents, offset
+from convertkit.ir.nodes import Dot
+from convertkit.ir.rewrite import substitute
+from convertkit.ir.tensor import extents, offset
 
 _VECTOR_ROWS = 4  # a decoding step of one sentence, with the usual number of beams
 _CHUNK = 8  # halves in one copy
@@ -74,28 +75,25 @@ def _tensor_tile(height: int, width: int, slab: int, down: int, across: int, spl
 
 
 def dense_layer(b: GpuBuilder) -> Match | None:
-    """A map that holds a `Dot` or a `Convolve`. The rest of its body is the epilogue."""
-    op = b.kernel.op
-    if not isinstance(op, Map):
+    """A kernel that holds a `Dot` or a `Convolve`. The rest of each body is the epilogue."""
+    if b.kernel.kind not in ("dense", "convolution"):
         return None
-    products: list[Dot | Convolve] = [*find(Dot, op.body), *find(Convolve, op.body)]
-    if not products:
-        return None
-    layer = _Layer(b, op, *products)
+    layer = _Layer(b, Epilogue(b.kernel))
     return Match(b, layer.write, _TENSOR_KNOBS if layer.is_half else _FLOAT_KNOBS)
 
 
 class _Layer:
-    def __init__(self, b: GpuBuilder, op: Map, product: Dot | Convolve) -> None:
-        self.b, self.op, self.product, self.weights = b, op, product, product.weights
+    def __init__(self, b: GpuBuilder, epilogue: Epilogue) -> None:
+        product = epilogue.product
+        self.b, self.epilogue, self.weights = b, epilogue, product.weights
         if isinstance(product, Dot):
             self.input, self.window, self.groups = product.row, [product.axis], 1
         else:
             self.input, self.window = product.pixel, list(product.axes) or [Axis(1)]
             (self.groups,) = dims.fixed(self.weights.shape[:1])
-        *self.row_axes, self.column_axis = op.axes
-        self.rows = dims.product(extents(self.row_axes))
-        self.columns = dims.fixed([self.column_axis.extent])[0] // self.groups  # of one group
+        self.row_axes, self.column_axis = epilogue.row_axes, epilogue.column_axis
+        self.rows = epilogue.rows
+        self.columns = epilogue.columns // self.groups  # of one group
         self.is_half = self.weights.dtype == "float16"
 
     def _tiles(self, choices: Choices) -> list[_Tile]:
@@ -163,7 +161,7 @@ class _Layer:
         with unspilled(b, self._blocks(tile), tile.threads) as block:
             # Neighbouring blocks share their weights.
             group, strip, band = dims.unflatten(block, (self.groups, across, down))
-            top, left = b.hold_dim(band * tile.height), b.hold_dim(strip * tile.width)
+            top, left = b.hold_dim(band * tile.height), b.hold_dim(strip) * tile.width
             group = b.hold_dim(group)
             with b.together(tile.height) as row:
                 at = assigned(self.row_axes, dims.minimum(top + row, self.rows - 1))
@@ -175,21 +173,34 @@ class _Layer:
             height = tile.height // tile.parts
             with b.loop(tile.parts) as part:
                 run(b, f"{name}::publish", sums, part)
-                self._epilogue(name, top + part * height, height, left, tile.width, group)
+                for result in self.epilogue.results:
+                    self._store(result, name, top + part * height, height, left, tile.width, group)
 
-    def _epilogue(
-        self, name: str, top: Dim, height: int, left: Dim, width: int, group: Dim
+    def _store(
+        self,
+        result: ResultColumns,
+        name: str,
+        top: Dim,
+        height: int,
+        left: Dim,
+        width: int,
+        group: Dim,
     ) -> None:
-        """A thread stays in one column, so it reads a bias only once."""
-        b, op = self.b, self.op
-        first, column = dims.divide(b.thread, width)
-        step = b.width // width
+        """One result's part of a tile. A thread stays in one column, so it reads a bias once."""
+        b, across = self.b, width // result.step
+        first, element = dims.divide(b.thread, across)
+        step, corner = b.width // across, group * self.columns + left
+        column = corner + element * result.step
+        inside = result.starts_element(column)
+        if self.groups > 1:
+            inside = expr.below(left + element, self.columns)
         # The loop has no test inside, so that the compiler can overlap the loads of several rows.
         turns = dims.ceil_div(dims.maximum(dims.minimum(self.rows - top, height) - first, 0), step)
-        with b.when(expr.below(left + column, self.columns)), b.loop(b.hold_dim(turns)) as turn:
+        with b.when(inside), b.loop(b.hold_dim(turns)) as turn:
             row = turn * step + first
-            at = assigned(self.row_axes, top + row)
-            at[self.column_axis] = group * self.columns + left + column
-            total = b.hold(returned("float32", f"{name}::sum", row, column))
-            value = substitute(replace(op.body, {self.product: total}), at)
-            b.store(substitute(b.target(op), at), value)
+
+            def accumulator(at: Dim) -> Expr:
+                return b.hold(returned("float32", f"{name}::sum", row, at - corner))
+
+            store = result.store(top + row, column, accumulator)
+            b.store(store.target, store.value)
