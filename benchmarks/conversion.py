@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.harness.tables import markdown
 from convertkit.graph.params import write_arrays
 
 UNITS = 64
@@ -134,16 +135,13 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-verify", dest="verify", action="store_false")
     options = parser.parse_args()
-    print("| Network | Steps | Seconds | Times the first | Peak MB |\n|---|--:|--:|--:|--:|")
+    rows = []
     for network in options.networks:
         first = None
         for steps in options.steps:
             runs = [measure(network, steps, options.verify) for _ in range(options.rounds)]
             seconds, megabytes = map(statistics.median, zip(*runs, strict=True))
             first = first or seconds
-            row = network, steps, f"{seconds:.1f}", f"{seconds / first:.1f}", f"{megabytes:.0f}"
-            print(f"| {' | '.join(map(str, row))} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            figures = f"{seconds:.1f}", f"{seconds / first:.1f}", f"{megabytes:.0f}"
+            rows.append([network, str(steps), *figures])
+    print(markdown(["Network", "Steps", "Seconds", "Times the first", "Peak MB"], rows))

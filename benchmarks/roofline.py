@@ -16,14 +16,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import bundles
-import peaks
-from costs import cost
-from harness import markdown
-from launches import Launch, watch
-from workloads import Workload
-
 import convertkit
+from benchmarks.harness import bundles, peaks
+from benchmarks.harness.costs import cost
+from benchmarks.harness.launches import Launch, watch
+from benchmarks.harness.tables import markdown
+from benchmarks.harness.workloads import Workload
 
 Line = dict[str, Any]
 
@@ -106,7 +104,3 @@ def main() -> None:
         report["rows"][row.name] = lines = sorted(lines, key=lambda x: -x["ms"])
         print(f"\n{row.title}, {row.precision}, {row.size}\n\n{table(lines, options.top)}")
     (options.work / "roofline.json").write_text(json.dumps(report, indent=1))
-
-
-if __name__ == "__main__":
-    main()

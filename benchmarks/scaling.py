@@ -3,44 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 
-import bundles
-from harness import figure, markdown, race
-
-LIMIT = 11
-LARGEST_BATCH = 8  # which keeps ten times the batch to seconds
+from benchmarks.harness import bundles
+from benchmarks.harness.tables import figure, markdown
+from benchmarks.harness.workers import race
 
 
 def main() -> None:
     arguments = bundles.parser(__doc__)
     arguments.set_defaults(rounds=3)
-    options, results = bundles.parse(arguments), []
-    for usual, bundle in bundles.build(options, options.work, options.reuse).items():
-        row = dataclasses.replace(usual, batch=min(usual.batch, LARGEST_BATCH))
+    options, lines = bundles.parse(arguments), []
+    for row, bundle in bundles.build(options, options.work, options.reuse).items():
+        if row.takes_seconds:
+            row = dataclasses.replace(row, batch=max(row.batch // 4, 1))
         workers = {
             name: bundles.ours(options, row, bundle, row.request(options, bundle, copies))
             for name, copies in (("one", 1), ("ten", 10))
         }
-        times = race(workers, options.rounds, max(row.calls // 2, 1))
+        one, ten = race(workers, options.rounds, max(row.calls // 2, 1)).values()
         for worker in workers.values():
             worker.close()
-        growth = times["ten"] / times["one"]
-        results.append({"row": row.name, "size": row.size, "ms": times, "growth": growth})
-    (options.work / "scaling.json").write_text(json.dumps(results, indent=1))
-    cells = (
-        [
-            x["row"],
-            x["size"],
-            *map(figure, x["ms"].values()),
-            f"{x['growth']:.1f}",
-            "yes" if x["growth"] <= LIMIT else "no",
-        ]
-        for x in results
-    )
-    heads = ["Row", "Input", "ms", "At ten times the batch", "Growth", f"At most {LIMIT}"]
-    print(markdown(heads, cells, labels=2))
-
-
-if __name__ == "__main__":
-    main()
+        lines.append([row.name, row.size, figure(one), figure(ten), f"{ten / one:.1f}"])
+    print(markdown(["Row", "Input", "ms", "At ten times the batch", "Growth"], lines, labels=2))

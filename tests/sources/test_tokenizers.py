@@ -13,7 +13,7 @@ from convertkit.sources.text.vocabulary import read_vocabulary
 from tests.conftest import ROOT
 from tests.sources.text_sides import old_vocabulary, reader
 
-CORPUS = (ROOT / "benchmarks/texts.txt").read_text().splitlines()
+CORPUS = (ROOT / "benchmarks/data/texts.txt").read_text().splitlines()
 ODD = ["  Zürich's  naïve café, in 1890,\tcosts 3€!", "中文 and 😀 😀 ﬁne [SEP] a<eos>b", "qqq x"]
 SPECIAL = ["[PAD]", "[unused0]", "[unused1]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 PIECES = [*SPECIAL, *"abcdefinorstuvz',!中", *(f"##{x}" for x in "acefhinorstuv"), "zur", "##ich"]

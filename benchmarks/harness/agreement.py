@@ -8,20 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import Worker
+
+from benchmarks.harness.workers import Worker
 
 FP32_ERROR = 1e-4  # of the largest output
 # Below fp32, these catch a broken engine and no more: ONNX Runtime's int8 has a cosine of 0.90.
 LEAST_COSINE, LEAST_COSINE_OF_PEERS = 0.99, 0.85
-LEAST_OVERLAP = 0.85
+LEAST_OVERLAP = 0.85  # of generated tokens, or of labels
 
 
-def output(worker: Worker, work: Path, **request: Any) -> Any:
-    """An array, or lists of token ids."""
-    if "options" in {**worker.request, **request}:
-        return worker.ask(**request)["ids"]
+def output(worker: Worker, work: Path) -> Any:
+    """What the worker gives for its request: labels, lists of token ids, or an array."""
+    if "texts" in worker.request:
+        return [answer["label"] for answer in worker.ask()["results"]]
+    if "options" in worker.request:
+        return worker.ask()["results"]
     path = work / f"result-{worker.process.pid}.npy"
-    worker.ask(save=path, **request)
+    worker.ask(save=path)
     result = np.load(path)
     path.unlink()
     return result
@@ -55,7 +58,11 @@ def _words(texts: list[list[int]]) -> list[list[int]]:
 
 def judge(got: Any, want: Any, precision: str, ours: bool) -> dict[str, Any]:
     """The figures, and under "agrees" whether they are good enough."""
-    if isinstance(want, list):
+    if isinstance(want, list) and isinstance(want[0], str):
+        changed = sum(a != b for a, b in zip(got, want, strict=True))
+        found = {"labels": len(want), "changed": changed}
+        agrees = 1 - changed / len(want) >= (1 if precision == "fp32" else LEAST_OVERLAP)
+    elif isinstance(want, list):
         found = likeness(_words(got), _words(want))
         # CTranslate2's search is not Transformers', so it need not find the very same tokens.
         exact = ours and precision == "fp32"
@@ -70,7 +77,9 @@ def judge(got: Any, want: Any, precision: str, ours: bool) -> dict[str, Any]:
 
 
 def describe(found: dict[str, Any]) -> str:
-    if "texts" in found:
+    if "labels" in found:
+        text = "{changed} of {labels} labels changed"
+    elif "texts" in found:
         text = "{equal} of {texts} texts equal, overlap {overlap:.3f}, {tokens} tokens"
     else:
         text = "largest error {error:.1e} of {largest:.3g}, cosine {cosine:.5f}"

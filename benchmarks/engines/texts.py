@@ -1,14 +1,15 @@
-"""Peers that take text, for the harness. Each gives its answers with the keys of `predict`."""
+"""Peers that take text. Each gives its answers with the keys of `predict`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-Run = Callable[[dict[str, Any]], Any]
+from benchmarks.engines import Request, Run
+from benchmarks.engines.arrays import onnxruntime_session
+from benchmarks.engines.inputs import call_by_call
 
 
 def _loaded(setup: Any, kind: str) -> tuple[Any, Any]:
@@ -27,7 +28,7 @@ def _classify(setup: Any) -> Run:
     model, tokenizer = _loaded(setup, "ForSequenceClassification")
     pipeline = transformers.pipeline("text-classification", model=model, tokenizer=tokenizer)
 
-    def run(request: dict[str, Any]) -> Any:
+    def run(request: Request) -> Any:
         if request.get("pairs"):  # a reranker's score is its logit
             pairs = [
                 {"text": a, "text_pair": b}
@@ -90,9 +91,8 @@ def transformers_pipeline(setup: Any) -> Run:
     return {"classify": _classify, "tag": _tag, "qa": _answer, "embed": _embed}[setup.head](setup)
 
 
-def onnxruntime_sorted(setup: Any) -> Run:
-    """A classifier, on batches that are sorted by length as `predict` sorts them."""
-    import onnxruntime
+def onnxruntime_classifier(setup: Any) -> Run:
+    """A classifier, which sorts each call's texts into batches by length, as `predict` does."""
     import torch
 
     model, tokenizer = _loaded(setup, "ForSequenceClassification")
@@ -113,12 +113,10 @@ def onnxruntime_sorted(setup: Any) -> Run:
             opset_version=17,
             dynamo=False,
         )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = setup.threads
-    session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime_session(setup, path)
 
-    def run(request: dict[str, Any]) -> Any:
-        rows, size = tokenizer(request["texts"])["input_ids"], request["batch_size"]
+    def answer(texts: list[str], size: int) -> list[dict[str, str]]:
+        rows = tokenizer(texts)["input_ids"]
         order, labels = sorted(range(len(rows)), key=lambda n: -len(rows[n])), {}
         for start in range(0, len(order), size):
             group = order[start : start + size]
@@ -127,4 +125,4 @@ def onnxruntime_sorted(setup: Any) -> Run:
             labels |= zip(group, logits.argmax(axis=1).tolist(), strict=True)
         return [{"label": model.config.id2label[labels[n]]} for n in range(len(rows))]
 
-    return run
+    return lambda x: call_by_call(x, lambda texts: answer(texts, x["batch_size"]))

@@ -9,25 +9,19 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
+import shutil
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
-OURS = ("convertkit", "mxnet")  # engines that run in this environment
-ENGINES = {
-    "convertkit": "Ours",
-    "onnxruntime": "ONNX Runtime",
-    "openvino": "OpenVINO",
-    "torch": "PyTorch",
-    "mxnet": "MXNet",
-    "mxnet_1": "MXNet 1.9.1",
-    "ctranslate2": "CTranslate2",
-}
+from convertkit.runtime.format.manifest import WEIGHTS
+
+CHECKOUT = Path(__file__).resolve().parents[2]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -48,18 +42,6 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def without_tuning(work: Path) -> None:
-    """A cache of its own keeps earlier tuning out of the figures."""
-    os.environ["CONVERTKIT_CACHE"] = str(work.absolute() / "no-records")
-
-
-def bundle(work: Path, name: str, source: str, **options: Any) -> Path:
-    import convertkit
-
-    without_tuning(work)
-    return convertkit.convert(source, output=work / name, force=True, **options).bundle
-
-
 class Worker:
     """An engine that has loaded a model. Its `request` is part of whatever it is asked."""
 
@@ -71,27 +53,28 @@ class Worker:
         request: Mapping[str, Any] | None = None,
         **arguments: Any,
     ) -> None:
-        interpreters = dict.fromkeys(OURS, sys.executable) | {"mxnet_1": options.old_mxnet}
+        interpreters = {"convertkit": sys.executable, "mxnet_1": options.old_mxnet}
         python, self.request = interpreters.get(engine, options.peers), request or {}
-        started = time.perf_counter()
+        if not shutil.which(python):
+            raise SystemExit(f"{engine} needs {python}; docs/performance.md shows how to make it")
         setup = json.dumps(
             {"engine": engine, "threads": options.threads, "work": options.work, **arguments},
             default=str,
         )
         self.process = subprocess.Popen(
-            [python, HERE / "engines.py", setup],
+            [python, "-m", "benchmarks.engines", setup],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
             env={
                 **os.environ,
+                "PYTHONPATH": str(CHECKOUT),
                 "OMP_NUM_THREADS": str(options.threads),
                 "TRANSFORMERS_VERBOSITY": "error",
                 **(environment or {}),
             },
         )
         self.about = self._answer()
-        self.seconds_to_start = time.perf_counter() - started
 
     def _answer(self) -> Any:
         assert self.process.stdout
@@ -103,6 +86,17 @@ class Worker:
         line = json.dumps({**self.request, **request}, default=str)
         print(line, file=self.process.stdin, flush=True)
         return self._answer()
+
+    def peak_bytes(self, bundle: Path) -> int:
+        """The most memory that the process has held, counting all of a bundle's weights.
+
+        Weights are mapped, so how many of them are resident would depend on the input.
+        """
+        process = Path("/proc", str(self.process.pid))
+        (peak,) = re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())
+        mappings = (process / "smaps").read_text()
+        resident = re.findall(rf"{WEIGHTS}\n.*?^Rss:\s*(\d+)", mappings, re.M | re.S)
+        return (int(peak) - sum(map(int, resident))) * 1024 + (bundle / WEIGHTS).stat().st_size
 
     def close(self) -> None:
         self.process.communicate()
@@ -124,14 +118,3 @@ def race(
             time.sleep(0.25)  # lets the previous engine's threads stop spinning
             times[name] += worker.ask(calls=calls, **request)["seconds"]
     return {name: statistics.median(seconds) * 1e3 for name, seconds in times.items()}
-
-
-def markdown(heads: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
-    """A table whose first `labels` columns are text, and the others numbers."""
-    rule = ["---"] * labels + ["--:"] * (len(heads) - labels)
-    return "\n".join(f"| {' | '.join(line)} |" for line in (heads, rule, *rows))
-
-
-def figure(value: float) -> str:
-    """With at least three significant digits, from 1 up."""
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"

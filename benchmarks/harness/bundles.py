@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import harness
-from workloads import WORKLOADS, Workload, named
+import convertkit
+from benchmarks.engines import Request
+from benchmarks.harness import workers, workloads
+from benchmarks.harness.workers import CHECKOUT, Worker
+from benchmarks.harness.workloads import Classification, Workload, named
+from convertkit.rows.columns import Columns
+from convertkit.rows.reading import read_rows
 
-CHECKOUT = harness.HERE.resolve().parent
 _CONVERT = "import convertkit, json, sys; convertkit.convert(**json.loads(sys.argv[1]))"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
-    arguments = harness.parser(description)
-    names = ", ".join(x.name for x in WORKLOADS)
+    arguments = workers.parser(description)
+    names = ", ".join(x.name for x in workloads.WORKLOADS)
     arguments.add_argument(
         "rows",
         nargs="*",
@@ -31,16 +35,43 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     arguments.add_argument(
         "--reuse", action="store_true", help="keep the bundles that are already in --work"
     )
+    arguments.add_argument(
+        "--texts",
+        type=texts_of,
+        metavar="FILE",
+        help="a file of rows for the classifier, in place of made-up texts",
+    )
     return arguments
 
 
-def parse(arguments: argparse.ArgumentParser, default: Sequence[str] = ()) -> argparse.Namespace:
-    options = arguments.parse_args()
-    chosen = [row for rows in options.rows or map(named, default) for row in rows]
-    options.rows = list(dict.fromkeys(chosen or WORKLOADS))
+def texts_of(path: str) -> tuple[str, ...]:
+    try:
+        with open(path, "rb") as file:
+            texts = tuple(x.text for x in read_rows(file, path, Columns(), reads_answers=False))
+    except (OSError, convertkit.BadInput) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not texts:
+        raise argparse.ArgumentTypeError(f"{path} has no texts")
+    return texts
+
+
+def prepare(options: argparse.Namespace) -> None:
+    """Makes the folder --work, with a cache that keeps earlier tuning out of the figures."""
     options.work = options.work.absolute()
     options.work.mkdir(parents=True, exist_ok=True)
-    harness.without_tuning(options.work)
+    os.environ["CONVERTKIT_CACHE"] = str(options.work / "no-records")
+
+
+def parse(arguments: argparse.ArgumentParser) -> argparse.Namespace:
+    options = arguments.parse_args()
+    chosen = dict.fromkeys(row for rows in options.rows for row in rows) or workloads.WORKLOADS
+    options.rows = [
+        dataclasses.replace(row, texts=options.texts, batch=len(options.texts))
+        if options.texts and isinstance(row, Classification)
+        else row
+        for row in chosen
+    ]
+    prepare(options)
     return options
 
 
@@ -79,10 +110,8 @@ def ours(
     options: argparse.Namespace,
     row: Workload,
     bundle: Path,
-    request: dict[str, Any],
+    request: Request,
     checkout: Path = CHECKOUT,
-    **environment: str,
-) -> harness.Worker:
-    environment |= {"PYTHONPATH": str(checkout)}
-    setup = row.setup(options)
-    return harness.Worker(options, "convertkit", environment, request, bundle=bundle, **setup)
+) -> Worker:
+    setup = row.setup(options) | {"bundle": bundle, "checkout": checkout}
+    return Worker(options, "convertkit", request=request, **setup)

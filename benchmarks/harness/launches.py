@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 from unittest import mock
 
-import bundles
-from engines import convertkit_run
-from workloads import Request, Workload
-
 import convertkit
+from benchmarks.engines import Request, ours
+from benchmarks.harness import bundles
+from benchmarks.harness.workloads import Workload
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.relax_module import ModuleWriter
 
@@ -47,10 +46,7 @@ def watch(
     options: argparse.Namespace, row: Workload, model: Any, request: Request, calls: int = 1
 ) -> list[Launch]:
     """The launches of so many calls, in order."""
-    kernels, run = (
-        kernels_of(options, row),
-        convertkit_run(argparse.Namespace(**row.setup(options)), model),
-    )
+    kernels, setup = kernels_of(options, row), argparse.Namespace(**row.setup(options))
     if model.manifest["kernels"].keys() != kernels.keys():
         raise SystemExit(f"{model.folder} was built by other code; leave out --reuse")
     seen, started = [], 0.0
@@ -67,5 +63,5 @@ def watch(
 
     with model.library.observed(observe):
         for _ in range(calls):
-            run(request)
+            ours.run(setup, model, request)
     return seen

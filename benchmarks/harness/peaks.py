@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import HERE
 
 # The function of peaks.c for each dtype of a product's inputs. bfloat16 is stored as uint16.
 _FUNCTIONS = {"float32": "float32", "uint16": "bfloat16", "int16": "int16", "uint8": "int8"}
 _ROUNDS = 10**7
+_BLOCK = 2**27  # floats for each thread to read, far more than a cache holds
 
 
 def _best_rate(work: Callable[[Any], float], shares: Sequence[Any]) -> float:
@@ -36,14 +36,14 @@ def bandwidth(threads: int) -> float:
         block.max()
         return block.nbytes
 
-    return _best_rate(read, [np.ones(2**27, np.float32) for _ in range(threads)])
+    return _best_rate(read, [np.ones(_BLOCK, np.float32) for _ in range(threads)])
 
 
 def arithmetic(threads: int, work: Path) -> dict[str, float]:
     """GFLOP/s of the threads together, for each dtype that the CPU has a multiply-add for."""
     path = work / "peaks.so"
     flags = ["-O2", "-march=native", "-shared", "-fPIC"]
-    subprocess.run(["cc", *flags, HERE / "peaks.c", "-o", path], check=True)
+    subprocess.run(["cc", *flags, Path(__file__).with_suffix(".c"), "-o", path], check=True)
     library, rates = ctypes.CDLL(str(path)), {}
     for dtype, name in _FUNCTIONS.items():
         if function := getattr(library, name, None):

@@ -1,6 +1,6 @@
 """Every kind of model beside its peers, in one table. The outputs of all engines are checked.
 
-The table goes to standard output, and all figures to compare.json in --work. The exit status is 1
+The table goes to standard output, and all figures to speed.json in --work. The exit status is 1
 if an engine's outputs are wrong.
 """
 
@@ -15,15 +15,25 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import agreement
-import bundles
-from harness import ENGINES, Worker, figure, markdown, race
-from workloads import Request, Workload
-
+from benchmarks.engines import Request
+from benchmarks.harness import agreement, bundles
+from benchmarks.harness.tables import figure, markdown
+from benchmarks.harness.workers import CHECKOUT, Worker, race
+from benchmarks.harness.workloads import Workload
 from convertkit.runtime.host import cpu_flags
 
-NOISE = 1.03  # up to this ratio, a time is no slower than another
 Result = dict[str, Any]
+Build = tuple[Path, dict[Workload, Path]]  # a checkout of convertkit, and the bundles that it made
+
+OURS = "Ours"
+PEERS = {
+    "onnxruntime": "ONNX Runtime",
+    "onnxruntime_classifier": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "mxnet_1": "MXNet 1.9.1",
+    "ctranslate2": "CTranslate2",
+    "transformers_pipeline": "Transformers",
+}
 
 # Which of these is fastest depends on the CPU, so each is tried. On AMD's, MKL is off by default.
 _MKL = {"CT2_USE_MKL": "1", "CT2_USE_EXPERIMENTAL_PACKED_GEMM": "1"}
@@ -37,13 +47,18 @@ SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
+def first_of(request: Request, count: int) -> Request:
+    """The change to a request that leaves only its first few texts or prompts."""
+    return {key: request[key][:count] for key in ("texts", "ids") if key in request}
+
+
 def peer(options: argparse.Namespace, row: Workload, engine: str, request: Request) -> Worker:
-    """With the settings that make it fastest."""
+    """Starts a peer, with the settings that make it fastest."""
     setup = row.setup(options) | {"precision": row.precision, "request": request}
     if engine not in SETTINGS:
         return Worker(options, engine, **setup)
     tried = {name: Worker(options, engine, **setup, **x) for name, x in SETTINGS[engine].items()}
-    times = race(tried, 1, 1, warm_up={"ids": request["ids"][:4]})
+    times = race(tried, 1, 1, warm_up=first_of(request, 4))
     name = min(times, key=times.__getitem__)
     best = tried.pop(name)
     best.about += f" ({name})"
@@ -63,39 +78,35 @@ def original_output(options: argparse.Namespace, row: Workload, request: Request
     return pickle.loads(path.read_bytes())
 
 
-def measure(
-    options: argparse.Namespace, row: Workload, bundle: Path, before: Path | None
-) -> Result:
-    request = row.request(options, bundle)
+def measure(options: argparse.Namespace, row: Workload, builds: dict[str, Build]) -> Result:
+    paths = {name: built[row] for name, (_, built) in builds.items()}
+    request = row.request(options, paths[OURS])
     want = original_output(options, row, request)
-    workers = {"convertkit": bundles.ours(options, row, bundle, request)}
-    if before:
-        workers["before"] = bundles.ours(options, row, before, request, options.before)
-    workers |= {engine: peer(options, row, engine, request) for engine in row.peers}
+    workers = {
+        name: bundles.ours(options, row, paths[name], request, checkout)
+        for name, (checkout, _) in builds.items()
+    }
+    workers |= {PEERS[engine]: peer(options, row, engine, request) for engine in row.peers}
     outputs = {
         name: agreement.judge(
-            agreement.output(worker, options.work), want, row.precision, name not in row.peers
+            agreement.output(worker, options.work), want, row.precision, ours=name in builds
         )
         for name, worker in workers.items()
     }
     # A call that takes seconds is warm after the one above.
-    warm_up = {"ids": request["ids"][:1]} if row.calls == 1 else None
+    warm_up = first_of(request, 1) if row.takes_seconds else None
     times = race(workers, row.rounds(options), row.calls, warm_up)
+    peaks = {name: workers[name].peak_bytes(path) / 1e6 for name, path in paths.items()}
     for worker in workers.values():
         worker.close()
-    ratio = times["convertkit"] / min(times[engine] for engine in row.peers)
-    change = times["convertkit"] / times["before"] if before else None
-    met = ratio <= row.target if row.target else change and change <= NOISE
     return {
         "row": row.name,
         "model": row.title,
         "precision": row.precision,
         "size": row.size,
         "ms": times,
-        "ratio": ratio,
-        "over_before": change,
-        "target": row.target,
-        "met": met,
+        "ratio": times[OURS] / min(times[PEERS[engine]] for engine in row.peers),
+        "peak_mb": peaks,
         "outputs": outputs,
         "engines": {name: worker.about for name, worker in workers.items()},
     }
@@ -105,28 +116,27 @@ def agrees(result: Result) -> bool:
     return all(found["agrees"] for found in result["outputs"].values())
 
 
+def cells(result: Result) -> dict[str, str]:
+    """A line of the table, by column."""
+    times, peaks = result["ms"], result["peak_mb"]
+    line = {"Model": result["model"], "Precision": result["precision"], "Input": result["size"]}
+    line["Outputs"] = "right" if agrees(result) else "WRONG"
+    line |= {"Peak MB": f"{peaks[OURS]:,.1f}", "Ratio": f"{result['ratio']:.2f}"}
+    for name in peaks:
+        if name != OURS:
+            line[f"{name}: time over ours"] = f"{times[name] / times[OURS]:.2f}"
+            line[f"{name}: peak MB"] = f"{peaks[name]:,.1f}"
+    return line | {f"{name}, ms": figure(ms) for name, ms in times.items()}
+
+
 def table(results: list[Result]) -> str:
-    engines = [x for x in ENGINES if any(x in result["ms"] for result in results)]
-    heads = ["Model", "Precision", "Input", *map(ENGINES.get, engines), "Ratio", "Target", "Met"]
-    with_before = any(result["over_before"] for result in results)
-
-    def line(result: Result) -> list[str]:
-        times, target = result["ms"], result["target"]
-        met = {True: "yes", False: "no", None: ""}[result["met"]]
-        return [
-            *(result[key] for key in ("model", "precision", "size")),
-            *(figure(times[x]) if x in times else "" for x in engines),
-            f"{result['ratio']:.2f}",
-            f"{target:.2f}" if target else "no slower",
-            met if agrees(result) else "wrong outputs",
-            *([figure(times["before"]), f"{result['over_before']:.2f}"] if with_before else []),
-        ]
-
-    return markdown(heads + ["Before", "Over before"] * with_before, map(line, results), labels=3)
+    lines = [cells(result) for result in results]
+    heads = list(dict.fromkeys(head for line in lines for head in line))
+    return markdown(heads, ([line.get(head, "") for head in heads] for line in lines), labels=4)
 
 
 def earlier_bundles(options: argparse.Namespace) -> dict[Workload, Path]:
-    """They are kept for as long as the checkout stays at one commit, with no changes."""
+    """The bundles of --before. They are kept while that checkout stays unchanged at one commit."""
     command = ["git", "-C", options.before, "describe", "--always", "--dirty", "--abbrev=12"]
     found = subprocess.run(command, capture_output=True, text=True, check=False)
     if found.returncode or not (options.before / "convertkit").is_dir():
@@ -144,23 +154,27 @@ def main() -> int:
         metavar="CHECKOUT",
         help="another checkout of convertkit, to race as a further engine",
     )
+    arguments.add_argument(
+        "--also-target", metavar="TARGET", help="such as x86-64, to race beside the target cpu"
+    )
     options = bundles.parse(arguments)
     if "avx512_bf16" not in cpu_flags():
         print("This CPU has no bf16 instructions, so bf16 rows are left out.", file=sys.stderr)
         options.rows = [row for row in options.rows if row.precision != "bf16"]
-    earlier = earlier_bundles(options) if options.before else {}
+    builds = {OURS: (CHECKOUT, bundles.build(options, options.work, options.reuse))}
+    if options.before:
+        builds["Before"] = options.before, earlier_bundles(options)
+    if target := options.also_target:
+        folder = options.work / f"target-{Path(target).stem}"
+        builds[target] = CHECKOUT, bundles.build(options, folder, options.reuse, target=target)
     results = []
-    for row, bundle in bundles.build(options, options.work, options.reuse).items():
-        results.append(result := measure(options, row, bundle, earlier.get(row)))
+    for row in options.rows:
+        results.append(result := measure(options, row, builds))
         print(f"{row.name}: ratio {result['ratio']:.2f}", file=sys.stderr)
         for name, found in result["outputs"].items():
-            about = "before" if name == "before" else result["engines"][name]
+            about = name if name in builds else result["engines"][name]
             time = figure(result["ms"][name])
             print(f"  {about}: {time} ms, {agreement.describe(found)}", file=sys.stderr)
-        (options.work / "compare.json").write_text(json.dumps(results, indent=1))
+        (options.work / "speed.json").write_text(json.dumps(results, indent=1))
     print(table(results))
     return 0 if all(map(agrees, results)) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,4 +1,4 @@
-"""The rows of the comparison: each one's model, input, peers and target."""
+"""The rows of the comparison: each one's model, input and peers."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from harness import HERE
 
 import convertkit
+from benchmarks.engines import Request
+from benchmarks.harness.texts import ARTICLES, SENTENCES, mixed_texts
+from benchmarks.harness.workers import CHECKOUT
 
 TRANSFORMERS = {"bert": "google-bert/bert-base-uncased", "bart": "facebook/bart-base"}
-Request = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,6 @@ class Workload(ABC):
     batch: int = 1
     length: int = 128
     peers: tuple[str, ...]
-    target: float | None  # our time over the fastest peer's; None is "no slower than before"
     calls: int  # in one turn
 
     @property
@@ -39,8 +39,12 @@ class Workload(ABC):
     def size(self) -> str:
         return f"{self.batch} x {self.length}"
 
+    @property
+    def takes_seconds(self) -> bool:
+        return self.calls == 1
+
     def rounds(self, options: argparse.Namespace) -> int:
-        return int(options.rounds)
+        return max(options.rounds // 2, 1) if self.takes_seconds else int(options.rounds)
 
     @abstractmethod
     def recipe(self, options: argparse.Namespace) -> dict[str, Any]:
@@ -57,7 +61,7 @@ class Workload(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Export(Workload):
-    """A model of mxnet_models.py. With a `vocabulary`, its input is token ids."""
+    """A model of engines/mxnet_models.py. With a `vocabulary`, its input is token ids."""
 
     original = "mxnet_1"
 
@@ -76,7 +80,7 @@ class Export(Workload):
     def recipe(self, options: argparse.Namespace) -> dict[str, Any]:
         prefix = options.work / self.model
         if not (symbol := Path(f"{prefix}-symbol.json")).exists():
-            script = HERE / "mxnet_models.py"
+            script = CHECKOUT / "benchmarks/engines/mxnet_models.py"
             command = [options.old_mxnet, script, self.model, prefix, *map(str, self.shape)]
             subprocess.run(command, check=True)
         dtype = "int32" if self.vocabulary else "float32"
@@ -97,15 +101,6 @@ class Export(Workload):
         return {"data": path}
 
 
-def text_request(tokenizer: Any, lengths: list[int]) -> Request:
-    texts = (HERE / "texts.txt").read_text().splitlines()
-    rows = []
-    for number, length in enumerate(lengths):
-        ids = tokenizer.encode(" ".join(texts[number:] + texts[:number])).ids
-        rows.append(ids[: length - 1] + ids[-1:] + [0] * (max(lengths) - length))
-    return {"ids": rows, "lengths": lengths, "shifted": [[2, *row[:-1]] for row in rows]}
-
-
 @dataclass(frozen=True, kw_only=True)
 class Transformer(Workload):
     original = "torch"
@@ -118,7 +113,12 @@ class Transformer(Workload):
 
     def request(self, options: argparse.Namespace, bundle: Path, copies: int = 1) -> Request:
         tokenizer = convertkit.load(bundle).text.tokenizer
-        return text_request(tokenizer, [self.length] * self.batch * copies)
+        rows = []
+        for number in range(self.batch * copies):
+            ids = tokenizer.encode(" ".join(ARTICLES[number:] + ARTICLES[:number])).ids
+            rows.append(ids[: self.length - 1] + ids[-1:])
+        shifted = [[2, *row[:-1]] for row in rows]  # what BART's decoder is fed
+        return {"ids": rows, "lengths": [self.length] * len(rows), "shifted": shifted}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,9 +133,6 @@ class Translation(Workload):
     def size(self) -> str:
         return f"{self.batch} sentences"
 
-    def rounds(self, options: argparse.Namespace) -> int:
-        return max(int(options.rounds) // 2, 1)  # a call takes seconds
-
     def recipe(self, options: argparse.Namespace) -> dict[str, Any]:
         return {"source": "t5", "weights": self.weights, "head": "generate"}
 
@@ -143,30 +140,49 @@ class Translation(Workload):
         return {"model": self.weights, "kind": "AutoModelForSeq2SeqLM"}
 
     def request(self, options: argparse.Namespace, bundle: Path, copies: int = 1) -> Request:
-        text, lines = (
-            convertkit.load(bundle).text,
-            (HERE / "sentences.txt").read_text().splitlines(),
-        )
-        sentences = [lines[number % len(lines)] for number in range(self.batch)] * copies
+        text = convertkit.load(bundle).text
+        sentences = [SENTENCES[n % len(SENTENCES)] for n in range(self.batch)] * copies
         return {
             "ids": [text.ids(f"translate English to German: {x}") for x in sentences],
             "options": {"num_beams": 4, "max_new_tokens": self.length},
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Classification(Workload):
+    """`predict` on `batch` texts, tokenising included. They are made up, unless `texts` has any."""
+
+    original = "transformers_pipeline"
+
+    weights: str
+    texts: tuple[str, ...] = ()
+    per_call: int | None = None  # with a number, the texts arrive so many at a time, unsorted
+
+    @property
+    def size(self) -> str:
+        return f"{self.batch:,} texts" + (f", {self.per_call} to a call" if self.per_call else "")
+
+    def recipe(self, options: argparse.Namespace) -> dict[str, Any]:
+        return {"source": self.weights}
+
+    def setup(self, options: argparse.Namespace) -> dict[str, Any]:
+        return {"model": self.weights, "head": "classify"}
+
+    def request(self, options: argparse.Namespace, bundle: Path, copies: int = 1) -> Request:
+        texts = list(self.texts[: self.batch]) or mixed_texts(self.batch)
+        return {"texts": texts * copies, "batch_size": 32, "per_call": self.per_call}
+
+
 _ALL, _MXNET = ("onnxruntime", "openvino", "mxnet_1"), ("mxnet_1",)
-_IMAGES = {"layout": ("batch", 3, 224, 224), "peers": _ALL, "target": 1.0}
-_PRECISIONS = {
-    "fp32": {"peers": ("onnxruntime", "openvino"), "target": None},
-    "int8": {"peers": ("onnxruntime",), "target": 0.7},
-    "bf16": {"peers": ("openvino",), "target": 0.9},
-}
+_IMAGES = {"layout": ("batch", 3, 224, 224), "peers": _ALL}
+_PEERS = {"fp32": ("onnxruntime", "openvino"), "int8": ("onnxruntime",), "bf16": ("openvino",)}
+CLASSIFIER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_SST2 = {"title": "DistilBERT", "weights": CLASSIFIER, "batch": 2000, "calls": 1}
+_ONNX = ("onnxruntime_classifier",)
 WORKLOADS: list[Workload] = [
     Export(model="resnet50_v1", title="ResNet-50", calls=4, **_IMAGES),
     Export(model="mobilenetv2_1.0", title="MobileNet v2", calls=15, **_IMAGES),
-    Export(
-        model="gru", title="GRU", layout=("seq", "batch", 256), peers=_ALL, target=0.9, calls=40
-    ),
+    Export(model="gru", title="GRU", layout=("seq", "batch", 256), peers=_ALL, calls=40),
     Export(
         model="lstm-lm",
         title="LSTM language model",
@@ -174,7 +190,6 @@ WORKLOADS: list[Workload] = [
         vocabulary=33278,
         length=35,
         peers=_ALL,
-        target=0.9,
         calls=6,
     ),
     # MXNet cannot export these two to ONNX.
@@ -185,7 +200,6 @@ WORKLOADS: list[Workload] = [
         batch=8,
         length=64,
         peers=_MXNET,
-        target=None,
         calls=6,
     ),
     Export(
@@ -195,7 +209,6 @@ WORKLOADS: list[Workload] = [
         vocabulary=20000,
         batch=8,
         peers=_MXNET,
-        target=None,
         calls=25,
     ),
     *(
@@ -207,16 +220,18 @@ WORKLOADS: list[Workload] = [
             batch=32,
             length=96,
             peers=("ctranslate2",),
-            target=0.7,
             calls=1,
         )
         for precision in ("fp32", "int8")
     ),
     *(
-        Transformer(model=model, title=model.upper(), precision=precision, calls=3, **rest)
+        Transformer(model=model, title=model.upper(), precision=precision, calls=3, peers=peers)
         for model in TRANSFORMERS
-        for precision, rest in _PRECISIONS.items()
+        for precision, peers in _PEERS.items()
     ),
+    Classification(model="predict", peers=(*_ONNX, "transformers_pipeline"), **_SST2),
+    Classification(model="predict", precision="int8", peers=_ONNX, **_SST2),
+    Classification(model="predict-unsorted", per_call=32, peers=_ONNX, **_SST2),
 ]
 
 

@@ -1,6 +1,6 @@
 """Exports a convolutional or recurrent model with seeded weights, as MXNet's files and as ONNX.
 
-It runs in the environment of requirements-mxnet.txt:  python mxnet_models.py NAME PREFIX SIZE...
+It runs in the environment of requirements-mxnet.txt, and takes NAME PREFIX SIZE...
 """
 
 from __future__ import annotations
