@@ -3,43 +3,32 @@
 from __future__ import annotations
 
 import argparse
+import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import convertkit
 from benchmarks.engines import Request, ours
-from benchmarks.harness import bundles
 from benchmarks.harness.workloads import Workload
+from convertkit import pipeline
 from convertkit.codegen.kernel import Kernel
-from convertkit.codegen.relax_module import ModuleWriter
+from convertkit.config.recipe import Recipe
 
 
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
-    addresses: tuple[int, ...]  # of what it reads, and then of its results
     sizes: tuple[int, ...]  # the values of the kernel's symbols
     seconds: float
 
 
-class _Lowered(Exception):
-    """Ends a conversion before it writes code, and carries the kernels out."""
-
-
 def kernels_of(options: argparse.Namespace, row: Workload) -> dict[str, Kernel]:
     """A bundle holds no IR, so this converts the model again, as far as its kernels."""
-
-    def stop(writer: ModuleWriter, *_: Any) -> None:
-        raise _Lowered(writer.kernels)
-
-    try:
-        with mock.patch.object(ModuleWriter, "module", stop):
-            convertkit.convert(**bundles.recipe(options, row, options.work / "unfinished"))
-    except _Lowered as lowered:
-        return dict(lowered.args[0])
-    raise AssertionError("the conversion wrote no module")
+    recipe = Recipe(**row.recipe(options), precision=row.precision, verify=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        (build,) = pipeline.optimize(pipeline.load(recipe, Path(scratch)), recipe).builds
+    return build.module.kernels
 
 
 def watch(
@@ -56,8 +45,7 @@ def watch(
         if not before and name in kernels:
             seconds, kernel = time.perf_counter() - started, kernels[name]
             arrays = len(kernel.reads) + len(kernel.writes)
-            addresses = tuple(x.data_ptr() for x in arguments[:arrays])
-            seen.append(Launch(kernel, addresses, arguments[arrays:], seconds))
+            seen.append(Launch(kernel, arguments[arrays:], seconds))
         started = time.perf_counter()
         return 0
 
