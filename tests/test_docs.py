@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import os
 import re
 import runpy
@@ -7,9 +9,13 @@ from pathlib import Path
 
 import pytest
 
+import convertkit
+from convertkit.conversion import Conversion
+from convertkit.runtime.model import Model
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+REFERENCE = (ROOT / "docs/python.md").read_text()
 
 
 def commands(page):
@@ -59,3 +65,41 @@ def test_the_listings_of_the_example_are_what_the_compiler_writes(cli, tmp_path,
 def test_the_list_of_operators_is_current():
     script = runpy.run_path(ROOT / "docs/list_operators.py")
     assert script["page"]() == script["PAGE"].read_text(), "run docs/list_operators.py"
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    return [(x.name, x.kind, x.default) for x in found if x.name != "self"]
+
+
+def test_the_reference_has_every_public_function_with_its_real_signature():
+    real = {f"convertkit.{name}": getattr(convertkit, name) for name in convertkit.__all__}
+    real |= {f"model.{name}": x for name, x in vars(Model).items() if not name.startswith("_")}
+    real = {name: x for name, x in real.items() if inspect.isfunction(x)}
+    real["model"] = Model.__call__
+    shown = re.findall(r"```python signature\n([\w.]+)\((.*?)\)\n```", REFERENCE, re.S)
+    assert {name: parameters(eval(f"(lambda {text}: None)")) for name, text in shown} == {
+        name: parameters(function) for name, function in real.items()
+    }
+
+
+def test_the_reference_has_every_error_with_its_base_and_exit_code():
+    public = [getattr(convertkit, name) for name in convertkit.__all__]
+    errors = {x for x in public if inspect.isclass(x)} - {convertkit.ConvertkitError}
+    shown = re.findall(r"^\| `convertkit\.(\w+)` \| `(\w+)` \| (\d) ", REFERENCE, re.M)
+    assert set(shown) == {(x.__name__, x.__base__.__name__, str(x.exit_code)) for x in errors}
+
+
+def test_the_attributes_in_the_reference_exist(net_bundle):
+    of_result = re.findall(r"^\| `result\.(\w+)`", REFERENCE, re.M)
+    assert of_result == [field.name for field in dataclasses.fields(Conversion)]
+    of_model, model = (
+        re.findall(r"^\| `model\.(\w+)`", REFERENCE, re.M),
+        convertkit.load(net_bundle),
+    )
+    assert of_model and all(hasattr(model, name) for name in of_model)
+
+
+def test_a_bundles_loader_takes_the_options_of_load(net_bundle):
+    loader = runpy.run_path(net_bundle / "loader.py")
+    assert parameters(loader["load"])[1:] == parameters(convertkit.load)[1:]
