@@ -42,6 +42,7 @@ from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.sources.source import Request, Source
 from convertkit.tuning.records import Records
 from convertkit.verify import conversion
+from convertkit.verify.oracle import Oracle
 from convertkit.verify.settling import settled_by_answers
 from convertkit.verify.sizes import Sizer
 from convertkit.verify.stored import insist
@@ -93,7 +94,7 @@ def optimize(source: Source, recipe: Recipe, progress: Progress = SILENT) -> Opt
     """Imports the source's graphs, and runs the passes of the recipe's target on them."""
     profile = find_target(recipe.target)
     precision = find_precision(recipe.precision, profile)
-    backends = backends_for(profile, precision, source.about.get("head") == "generate")
+    backends = backends_for(profile, precision, source.head == "generate")
     dumps = Dumps(recipe.dump_ir and recipe.dump_ir.expanduser())
     with progress.stage("Audit operators"):
         source, signature = _settled(source, recipe)
@@ -106,7 +107,7 @@ def optimize(source: Source, recipe: Recipe, progress: Progress = SILENT) -> Opt
             for program, backend in zip(programs, backends, strict=True)
         )
         check_head(builds[0].description, bool(recipe.labels))
-    notes = tuple(source.notes)
+    notes = source.notes
     if recipe.skip_padding and not any(x.skips_rows for x in programs[0].functions):
         notes += (
             "--skip-padding had no effect: the model has no valid lengths, or reads past them.",
@@ -156,26 +157,26 @@ def verify(model: Optimized, bundle: Bundle, scratch: Path, progress: Progress =
     def in_fp32(source: Source, skip_padding: bool) -> Model:
         return _in_fp32(source, model.signature, skip_padding, scratch)
 
-    manifest, earlier = bundle.manifest.copy(), len(model.source.notes)
+    manifest, oracle = bundle.manifest.copy(), Oracle(model.source, scratch)
     with progress.stage("Verify against MXNet"):
         samples = samples_of(recipe, folder, manifest)
         manifest["verification"] = conversion.verify(
-            folder, manifest, model.source, in_fp32, model.sizer, samples, scratch
+            folder, manifest, oracle, in_fp32, model.sizer, samples
         )
         if recipe.strict:
             insist(manifest["verification"])
         writing.seal(folder, manifest)
-    return Bundle(folder, manifest, tuple(model.source.notes[earlier:]))
+    return Bundle(folder, manifest, tuple(oracle.notes))
 
 
 def _settled(source: Source, recipe: Recipe) -> tuple[Source, Signature]:
     """Chooses the outputs, refuses unsupported operators, and settles the inputs."""
     given = parse_inputs(recipe.inputs)
-    choose_outputs(source, recipe.keep, [spec.name for spec in given])
+    source = choose_outputs(source, recipe.keep, [spec.name for spec in given])
     for traced in source.functions.values():
         if problems := attribute_problems(traced.graph):
             raise Unsupported(problems, traced.graph)
-    return source, settle(source, given, parse_dims(recipe.dims), recipe.source)
+    return settle(source, given, parse_dims(recipe.dims), recipe.source)
 
 
 def _build(

@@ -52,7 +52,7 @@ def write_bundle(
     table, places = writing.share_weights([build.module.weights for build in builds])
     weights = writing.write_weights(folder, table)
     writing.write_runtime(folder, first.backend.libraries())
-    writing.write_tokenizers(folder, source.tokenizer, source.target_tokenizer)
+    writing.write_tokenizers(folder, source.text.tokenizer, source.text.target_tokenizer)
     manifest = describing.build_manifest(first.description, first.module, choices[0], weights)
     if first.backend.level:
         levels = zip(builds, _libraries(builds), choices, places, strict=True)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.metadata
 from collections.abc import Mapping
-from typing import TypeVar, cast
 
 from convertkit import __version__
 from convertkit.codegen.backend import Backend, Choices
@@ -26,33 +25,38 @@ from convertkit.runtime.format.schema import (
 )
 from convertkit.sources.source import Source
 
-Section = TypeVar("Section")
 
-
-def _as_section(kind: type[Section], values: Mapping[str, object]) -> Section:
-    """Gives an untyped dict its type. Since mypy cannot check its keys, they are checked here."""
-    undeclared = values.keys() - kind.__annotations__.keys()
-    assert not undeclared, f"{kind.__name__} does not declare {sorted(undeclared)}"
-    return cast(Section, values)
-
-
-def _source_sections(source: Source) -> tuple[SourceInfo, TextSettings]:
-    """`Source.text` also holds the labels and the generation defaults, which belong elsewhere."""
-    info = {
+def _source_info(source: Source) -> SourceInfo:
+    provenance = source.provenance
+    info: SourceInfo = {
         "name": source.name,
-        **source.about,
-        "labels": source.text.get("labels", []),
+        "weights": provenance.weights,
+        "labels": list(source.text.labels),
         "settings": source.ledger.entries(),
         "assumed": [],
     }
+    if source.card:
+        info |= {"family": source.card.name, "architecture": source.card.architecture}
+    if source.head:
+        info["head"] = source.head
+    if source.layout:
+        info["layout"] = source.layout
+    if provenance.revision:
+        info["revision"] = provenance.revision
+    if provenance.found is not None:
+        info["found"] = dict(provenance.found)
     if multiplies_codes(source.main.graph):
         info["quantized"] = True
-    text = {key: x for key, x in source.text.items() if key not in ("labels", "generation")}
-    if source.card and source.about.get("head") == "lm":
+    return info
+
+
+def _text_settings(source: Source) -> TextSettings:
+    text = source.text.settings.copy()
+    if source.card and source.head == "lm":
         generation = source.card.generation
         if generation.search == "transformers" and "decoder_start_token_id" in generation.defaults:
-            text.setdefault("decoder_start", generation.defaults["decoder_start_token_id"])
-    return _as_section(SourceInfo, info), _as_section(TextSettings, text)
+            text.setdefault("decoder_start", int(generation.defaults["decoder_start_token_id"]))
+    return text
 
 
 def describe_model(
@@ -64,14 +68,13 @@ def describe_model(
     skip_padding: bool,
 ) -> Description:
     """Call it after the passes, which decide the outputs whose padding is skipped."""
-    info, text = _source_sections(source)
     description: Description = {
         "format": FORMAT,
         "convertkit": __version__,
         "tvm": importlib.metadata.version("apache-tvm"),
-        "source": info,
+        "source": _source_info(source),
         "target": {"name": backend.profile.name, **backend.platform},
-        "text": text,
+        "text": _text_settings(source),
         "precision": precision,
         "skip_padding": skip_padding,
         "inputs": describe_inputs(source, program),

@@ -35,8 +35,7 @@ def _source(model: Model, recipe: Recipe, work: Path) -> Source:
     for entry in about.get("settings", []):
         request.ledger.witness(entry["setting"], entry["value"], Ground("file", "the bundle"))
     source = sources.resolve(request)
-    choose_outputs(source, recipe.keep, [spec["name"] for spec in model.manifest["inputs"]])
-    return source
+    return choose_outputs(source, recipe.keep, [spec["name"] for spec in model.manifest["inputs"]])
 
 
 def _check_same_model(model: Model, inputs: Arrays, theirs: Arrays, name: str) -> None:
@@ -71,7 +70,7 @@ def against_mxnet(model: Model, inputs: Arrays, calls: int, recipe: Recipe) -> d
         write_arrays(files["inputs"], inputs.items())
         job = {**files, "calls": -(-calls // _TURNS)}
         for turn in range(_TURNS):
-            timed = run_job("timed", job, work, source.python, environment)
+            timed = run_job("timed", job, work, source.in_mxnet.python, environment)
             theirs += timed["milliseconds"]
             if turn == 0:
                 _check_same_model(model, inputs, read_params(files["outputs"]), recipe.source)

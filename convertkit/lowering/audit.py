@@ -23,28 +23,25 @@ from convertkit.sources import tracing
 from convertkit.sources.source import Request, Source
 
 
-def _refusal(source: Source, recipe: Recipe) -> tuple[Unsupported | None, bool]:
-    """Also whether shapes were known. Every converter compiles for every target."""
+def _report(loaded: Source, recipe: Recipe) -> dict[str, Any]:
+    """Lowers the source, and no more: every converter compiles for every target."""
     given = parse_inputs(recipe.inputs)
-    choose_outputs(source, recipe.keep, [spec.name for spec in given])
+    source = choose_outputs(loaded, recipe.keep, [spec.name for spec in given])
+    refusal, with_shapes = None, True
     try:
-        lower(source, settle(source, given, parse_dims(recipe.dims), recipe.source))
+        source, signature = settle(source, given, parse_dims(recipe.dims), recipe.source)
+        lower(source, signature)
     except Unsupported as error:
-        return error, True
+        refusal = error
     except NeedsShapes:
-        problems = attribute_problems(source.main.graph)
-        return Unsupported(problems, source.main.graph) if problems else None, False
-    return None, True
-
-
-def _report(source: Source, recipe: Recipe) -> dict[str, Any]:
-    notes = len(source.notes)
-    refusal, with_shapes = _refusal(source, recipe)
+        with_shapes = False
+        if problems := attribute_problems(source.main.graph):
+            refusal = Unsupported(problems, source.main.graph)
     return {
         "source": source.name,
         "shapes_checked": with_shapes,
         **operator_report([traced.graph for traced in source.functions.values()], refusal),
-        "notes": source.notes[notes:],
+        "notes": list(source.notes[len(loaded.notes) :]),
         "error": None,
     }
 

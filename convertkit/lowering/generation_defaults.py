@@ -16,12 +16,12 @@ def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> 
         for name, value in rules.defaults.items()
         if not (name.endswith("token_id") and value >= vocabulary)
     }
-    if "generation" in text:
-        stored = dict(text["generation"])
+    if text.generation is not None:
+        stored = dict(text.generation)
         if (start := stored.pop("bos_token_id", None)) is not None and not decoder_only:
             stored.setdefault("decoder_start_token_id", start)
         return defaults | stored
-    special = text.get("target_special") or text.get("special") or {}
+    special = text.output_special
     defaults |= {name: special[token] for name, token in rules.special.items() if token in special}
     settled = {entry["setting"]: entry["value"] for entry in source.ledger.entries()}
     options = [*rules.defaults, *rules.special]

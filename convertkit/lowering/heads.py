@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from convertkit.errors import BadInput
 from convertkit.ir.tensor import Tensor
@@ -29,24 +30,22 @@ def _is_classifier(inputs: Sequence[Tensor], outputs: Sequence[Tensor], classes:
     return len(fitting) == 1 and fitting[0] is scores[0]
 
 
-def settle_labels(export: Export, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def settle_labels(export: Export, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Export:
     """Infers the classify head from labels, and drops those of a file that fit no output.
 
     `check_head` refuses the user's own labels if they do not fit.
     """
-    count, file = len(export.text["labels"]), export.labels_file
-    if "head" not in export.about and _is_classifier(inputs, outputs, count):
-        export.about["head"] = "classify"
-        export.notes.append(f"The head is classify, since there are {count} labels and scores.")
+    count, file = len(export.text.labels), export.labels_file
+    if export.head is None and _is_classifier(inputs, outputs, count):
+        note = f"The head is classify, since there are {count} labels and scores."
+        export = replace(export, head="classify").with_notes(note)
     if not file:
-        return
-    rank = {"classify": 2, "tag": 3}.get(export.about.get("head", ""))
+        return export
+    rank = {"classify": 2, "tag": 3}.get(export.head or "")
     if [x.shape[-1] for x in outputs if x.ndim == rank][:1] == [count]:
-        export.notes.append(f"The labels are from {file.name}.")
-        return
-    del export.text["labels"]
+        return export.with_notes(f"The labels are from {file.name}.")
     shapes = ", ".join(f"({', '.join(map(str, x.shape))})" for x in outputs)
-    export.notes.append(
+    return export.with_labels(()).with_notes(
         f"{file.name} is not used: it has {count} names, and the model gives {shapes}. "
         "Labels go with --head classify or tag, and need a score each."
     )

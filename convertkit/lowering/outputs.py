@@ -53,8 +53,20 @@ def _with_softmax_for_ctc(graph: Graph, spoilt: Collection[int]) -> Graph | None
     return dataclasses.replace(graph, nodes=tuple(nodes), heads=heads) if losses else None
 
 
-def _for_inference(source: Source, given: Collection[str]) -> Graph:
-    """Without the outputs that read a label which the user did not name as an input."""
+def _with_graph(source: Source, graph: Graph, given: Collection[str]) -> Source:
+    """The source with a graph that has other outputs, less the inputs that it no longer reads."""
+    needed = {*given, *(node.name for node in live_nodes(graph).values() if node.is_variable)}
+    inputs = [spec for spec in source.main.inputs if spec.name in needed]
+    return dataclasses.replace(
+        source.with_main(dataclasses.replace(source.main, graph=graph, inputs=inputs, outputs=[])),
+        examples={name: x for name, x in source.examples.items() if name in needed},
+        # A factory's block still returns the earlier outputs, so it can no longer check the trace.
+        in_mxnet=dataclasses.replace(source.in_mxnet, factory=None),
+    )
+
+
+def _for_inference(source: Source, given: Collection[str]) -> Source:
+    """The source without the outputs that read a label which the user did not name as an input."""
     graph = source.main.graph
     # A variable that has a value or a shape is used as it is, unless only a loss can want it.
     described = {*source.weights, *(spec.name for spec in source.main.inputs)}
@@ -67,43 +79,38 @@ def _for_inference(source: Source, given: Collection[str]) -> Graph:
         if node.is_variable and node.name in labels
     }
     if not (spoilt := downstream(graph, starts)):
-        return graph
+        return source
     names = ", ".join(f"'{name}'" for name in dict.fromkeys(starts.values()))
     how = f"To keep the training outputs, describe {names} with --input."
     heads = tuple(entry for entry in graph.heads if entry[0] not in spoilt)
     if {number for number, _ in heads} - marked_losses(graph):  # a penalty alone is no prediction
         dropped = ", ".join(f"'{entry_name(graph, x)}'" for x in graph.heads if x[0] in spoilt)
-        source.notes.append(f"Dropped the training outputs {dropped}, which read a label. {how}")
-        return dataclasses.replace(graph, heads=heads)
+        note = f"Dropped the training outputs {dropped}, which read a label. {how}"
+        return _with_graph(source, dataclasses.replace(graph, heads=heads), given).with_notes(note)
     if replaced := _with_softmax_for_ctc(graph, spoilt):
-        source.notes.append(
-            f"The output is the softmax of the CTC loss's scores, and not the loss. {how}"
-        )
-        return replaced
-    return graph
+        note = f"The output is the softmax of the CTC loss's scores, and not the loss. {how}"
+        return _with_graph(source, replaced, given).with_notes(note)
+    return source
 
 
-def choose_outputs(source: Source, keep: Sequence[str], given: Collection[str]) -> None:
-    """Changes the source's graph, and leaves out the inputs that it then no longer reads."""
+def choose_outputs(source: Source, keep: Sequence[str], given: Collection[str]) -> Source:
+    """The source with the outputs to compile. `given` are the inputs that the user describes."""
     if source.card:
         if keep:
             raise BadInput(
                 "--keep is for exports and factories. Choose this model's outputs with --head."
             )
-        return
-    main, before = source.main, source.main.graph
+        return source
     if keep:
-        main.graph = dataclasses.replace(before, heads=tuple(_named_entries(before, keep)))
+        heads = tuple(_named_entries(source.main.graph, keep))
+        source = _with_graph(source, dataclasses.replace(source.main.graph, heads=heads), given)
     else:
-        main.graph = _for_inference(source, given)
-    main.roles |= dict.fromkeys(ctc_labels(main.graph), Role("labels"))
-    live = live_nodes(main.graph).values()
-    if any(node.op == "WarpCTC" for node in live):
-        source.notes.append("The training head WarpCTC gives the softmax of its scores.")
-    if all(main.graph.nodes[number].op in _REGRESSIONS for number, _ in main.graph.heads):
-        source.text["problem"] = "regression"
-    if main.graph is not before:
-        needed = {*given, *(node.name for node in live if node.is_variable)}
-        main.inputs = [spec for spec in main.inputs if spec.name in needed]
-        source.examples = {name: x for name, x in source.examples.items() if name in needed}
-        main.outputs, source.factory = [], None  # the block's own outputs are no longer these
+        source = _for_inference(source, given)
+    main, graph = source.main, source.main.graph
+    roles = {**main.roles, **dict.fromkeys(ctc_labels(graph), Role("labels"))}
+    source = source.with_main(dataclasses.replace(main, roles=roles))
+    if any(node.op == "WarpCTC" for node in live_nodes(graph).values()):
+        source = source.with_notes("The training head WarpCTC gives the softmax of its scores.")
+    if all(graph.nodes[number].op in _REGRESSIONS for number, _ in graph.heads):
+        source = source.with_text_settings({"problem": "regression"})
+    return source

@@ -108,7 +108,6 @@ def served_inputs(
         except CheckFailed as error:
             failure = error
             continue
-        export.notes.append(f"From {export.served.file.name}: {' '.join(map(str, specs))}")
         return specs
     assert failure
     if not isinstance(failure, Unsupported) or attribute_problems(export.main.graph):

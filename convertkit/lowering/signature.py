@@ -68,13 +68,13 @@ def _check_weight(source: Source, node: Node) -> None:
     actual = source.weights[node.name].shape
     if not allows_shape(node, actual):
         raise BadInput(
-            f"{source.about['weights']}: the weight '{node.name}' is {actual}, "
+            f"{source.provenance.weights}: the weight '{node.name}' is {actual}, "
             f"and the graph needs {stored_shape(node)}"
         )
 
 
 def _lacking_weights(source: Source, absent: Sequence[str]) -> NeedsShapes:
-    file = source.about.get("weights")
+    file = source.provenance.weights
     if has_attribute_names(source.main.graph, source.weights):
         return NeedsShapes(
             f"{file} has the names of save_parameters, such as '{next(iter(source.weights))}', "
@@ -117,7 +117,10 @@ def _without_labels(graph: Graph, names: Sequence[str]) -> str:
     )
 
 
-def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[InputSpec]:
+def _inputs(
+    source: Source, given: Sequence[InputSpec], typed: str
+) -> tuple[list[InputSpec], list[str]]:
+    """The inputs in order, and notes for the user. An error repeats SOURCE as it was `typed`."""
     graph = source.main.graph
     variables = {node.name: node for node in graph.variables()}
     known = {spec.name: spec for spec in source.main.inputs}
@@ -126,7 +129,7 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
             raise unknown(
                 "input", spec.name, [x for x in (known | variables) if x not in source.weights]
             )
-        if "architecture" in source.about:
+        if source.card:
             raise BadInput(
                 "a catalog model has its own inputs; fix or bound their sizes with --dim"
             )
@@ -148,7 +151,7 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
     if saved and not (open_names or specs or known):
         first = min(saved, key=lambda name: is_parameter(live[name]))
         raise NeedsShapes(
-            f"{source.about['weights']} holds an array for every variable of the graph, "
+            f"{source.provenance.weights} holds an array for every variable of the graph, "
             "which leaves the model no input.\n"
             "  Name each input with --input, as in this guess:\n"
             f"  convertkit convert {shlex.quote(typed)} {_suggestion(source, first)}"
@@ -161,7 +164,8 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
             others = list((known | specs).values())
             found = served_inputs(source, open_names, others, functools.partial(_imported, source))
             described = {spec.name: spec for spec in (*found, *others)}
-            return [described[x] for x in dict.fromkeys([*order, *described]) if x in described]
+            inputs = [described[x] for x in dict.fromkeys([*order, *described]) if x in described]
+            return inputs, [f"From {source.served.file.name}: {' '.join(map(str, found))}"]
     if open_names:
         flags = [
             *(f"--input {shlex.quote(str(x))}" for x in given),
@@ -175,42 +179,43 @@ def _inputs(source: Source, given: Sequence[InputSpec], typed: str) -> list[Inpu
             f"{_without_labels(graph, open_names)}"
         )
     if specs.keys() >= known.keys() and not source.examples:
-        return list(specs.values())
+        return list(specs.values()), []
     merged = known | specs
-    return [
-        merged[name]
-        for name in (
-            merged
-            if source.examples or "architecture" in source.about
-            else sorted(merged, key=natural_order)
-        )
-    ]
+    is_ordered = source.examples or source.card
+    return [merged[x] for x in (merged if is_ordered else sorted(merged, key=natural_order))], []
 
 
-def _position_bounds(source: Source, signature: Signature) -> dict[str, int]:
-    """Imports the graph, if it looks anything up, to see which sizes its position table limits."""
-    graph, sizes = source.main.graph, signature.sizes()
-    if not any(_LOOKS_UP.search(node.op) for node in graph.all_nodes()):
-        return {}
+def _with_facts_of_graph(source: Source, signature: Signature) -> Source:
+    """Adds what only the imported graph shows: the bounds of sizes, and whether labels fit."""
+    graph, roles = source.main.graph, source.main.roles
+    looks_up = any(_LOOKS_UP.search(node.op) for node in graph.all_nodes())
+    if not (looks_up or (isinstance(source, Export) and source.text.labels)):
+        return source
+    sizes = signature.sizes()
+    inputs = [placeholder(spec, sizes) for spec in signature.inputs]
     outputs, checks = _imported(source, signature.inputs, sizes)
-    ids = [name for name, role in source.main.roles.items() if role.kind == "ids"]
-    ids_sizes = [
-        size for x in signature.inputs if x.name in ids for size in placeholder(x, sizes).shape
-    ]
-    return position_bounds(outputs, checks, sizes.keys(), ids_sizes)
+    if looks_up:
+        ids = [x for x in inputs if x.name in roles and roles[x.name].kind == "ids"]
+        ids_sizes = [size for x in ids for size in x.shape]
+        bounds = position_bounds(outputs, checks, sizes.keys(), ids_sizes)
+        source = dataclasses.replace(source, bounds=bounds)
+    if isinstance(source, Export) and source.text.labels:
+        return settle_labels(source, inputs, outputs)
+    return source
 
 
-def settle(source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: str) -> Signature:
-    """A card's block states its own bounds. Any other source gets them here, from its graph."""
-    inputs = _inputs(source, given, typed)
+def settle(
+    source: Source, given: Sequence[InputSpec], chosen: Bounds, typed: str
+) -> tuple[Source, Signature]:
+    """The source with what its inputs have shown about it, and those inputs with their bounds.
+
+    A card's block states its own bounds. Any other source gets them here, from its graph.
+    """
+    inputs, notes = _inputs(source, given, typed)
+    source = source.with_notes(*notes)
     if not source.card:
-        source.bounds = _position_bounds(source, _bounded(source, inputs, chosen))
-    signature = _bounded(source, inputs, chosen)
-    if isinstance(source, Export) and "labels" in source.text:
-        sizes = signature.sizes()
-        outputs, _ = _imported(source, inputs, sizes)
-        settle_labels(source, [placeholder(spec, sizes) for spec in inputs], outputs)
-    return signature
+        source = _with_facts_of_graph(source, _bounded(source, inputs, chosen))
+    return source, _bounded(source, inputs, chosen)
 
 
 def _bounded(source: Source, inputs: list[InputSpec], chosen: Bounds) -> Signature:

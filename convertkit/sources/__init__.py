@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from convertkit.config.settings import read_yaml
 from convertkit.errors import BadInput, nearest, unknown
 from convertkit.graph import limits
+from convertkit.runtime.format.schema import Head
 from convertkit.sources import archives, catalog, checkpoints, exported, huggingface, live, sockeye
 from convertkit.sources.cards import find_card, model_names
+from convertkit.sources.export_files import belongs_to_export, find_symbol
 from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Request, Source
-from convertkit.sources.text import attach_text
+from convertkit.sources.text import with_text
 from convertkit.sources.unpacking import Unpacked
 
-_HEADS_OF_EXPORTS = ("features", "classify", "tag", "qa", "embed", "lm")
+_HEADS_OF_EXPORTS: tuple[Head, ...] = ("features", "classify", "tag", "qa", "embed", "lm")
 
 
 def _traced_elsewhere(request: Request, path: Path) -> Source:
@@ -28,7 +31,7 @@ def _traced_elsewhere(request: Request, path: Path) -> Source:
         request.ledger.state(read_yaml(request.model_config), ground)
     if factory := re.fullmatch(r"(.+\.py)(?::(\w*))?", text):
         return live.from_factory(request, Path(factory[1]).expanduser(), factory[2])
-    if symbol := exported.find_symbol(path):
+    if symbol := find_symbol(path):
         return exported.load(request, symbol)
     hint = nearest(text, model_names()) or " `convertkit list` shows the catalog."
     raise BadInput(
@@ -61,18 +64,16 @@ def _load(request: Request) -> Source:
     path = Path(text).expanduser()
     if sockeye.is_model(path):
         return sockeye.load(request, path)
-    if checkpoints.is_checkpoint(path) and not exported.belongs_to_export(path):
+    if checkpoints.is_checkpoint(path) and not belongs_to_export(path):
         return checkpoints.load(request, path)
     if huggingface.is_model(text):
         return huggingface.load(request)
     source = _traced_elsewhere(request, path)
-    source.ledger = request.ledger
     if request.head:
         if request.head not in _HEADS_OF_EXPORTS:
             raise unknown("head of an export", request.head, _HEADS_OF_EXPORTS)
-        source.about["head"] = request.head
-    attach_text(source, request)
-    return source
+        source = replace(source, head=request.head)
+    return with_text(source, request)
 
 
 def resolve(request: Request) -> Source:
@@ -82,10 +83,10 @@ def resolve(request: Request) -> Source:
     with unpacked.naming_archives():
         source = _load(unpacked.request)
     if unpacked.name:
-        source.name, source.notes = unpacked.name, list(map(unpacked.shown, source.notes))
+        source = replace(source, name=unpacked.name, notes=tuple(map(unpacked.shown, source.notes)))
     if request.reads_text:
         request.ledger.refuse_unused()
-    if request.revision and "revision" not in source.about:
+    if request.revision and not source.provenance.revision:
         raise BadInput("--revision goes with a model that is downloaded from Hugging Face")
     return source
 

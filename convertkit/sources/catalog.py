@@ -7,7 +7,7 @@ from pathlib import Path
 from convertkit.errors import BadInput
 from convertkit.sources import checkpoints, tracing
 from convertkit.sources.cards import Card, Variant
-from convertkit.sources.source import Request, Source
+from convertkit.sources.source import Provenance, Request, Source
 from convertkit.sources.tracing import Checkpoint
 
 
@@ -16,7 +16,9 @@ def _checkpoint(card: Card, variant: Variant, request: Request, head: str) -> Ch
     if weights == "random" or (request.structure_only and not request.weights):
         changes = checkpoints.stated_settings(card, request.model_config, request.ledger)
         settings = card.settings(request.model_config or card.name, variant.config, changes)
-        return Checkpoint(tracing.shrunk(card, settings) if request.structure_only else settings)
+        if request.structure_only:
+            settings = tracing.shrunk(card, settings)
+        return Checkpoint("random", settings)
     if weights is None:
         raise BadInput(
             f"'{request.source}' is not on Hugging Face; name its checkpoint with --weights"
@@ -28,6 +30,5 @@ def load(request: Request, card: Card, variant: Variant) -> Source:
     head = tracing.chosen_head(card, request.head)
     weights = request.weights or variant.weights or "random"
     checkpoint = _checkpoint(card, variant, request, head)
-    source = tracing.trace(request.source, card, head, checkpoint, request, weights)
-    source.about["weights"] = Path(weights).name if Path(weights).exists() else weights
-    return source
+    checkpoint.provenance = Provenance(Path(weights).name if Path(weights).exists() else weights)
+    return tracing.trace(request.source, card, head, checkpoint, request, weights)

@@ -12,12 +12,12 @@ from convertkit.graph.params import Arrays, is_params_file, read_params
 from convertkit.runtime.format.schema import SettingOrigin
 from convertkit.sources import block_settings, evidence, prefixed_names, tracing
 from convertkit.sources.cards import Card
-from convertkit.sources.exported import only_one
+from convertkit.sources.export_files import only_one
 from convertkit.sources.ledger import Ground, Ledger, Question
 from convertkit.sources.model_settings import Settings, flattened
 from convertkit.sources.own_heads import DenseHead, dense_head, with_known_prefix
 from convertkit.sources.recognition import Match, candidates
-from convertkit.sources.source import Request, Source
+from convertkit.sources.source import Provenance, Request, Source, TextSide
 from convertkit.sources.text.labels import check_order, read_labels
 from convertkit.sources.tracing import Checkpoint
 from convertkit.sources.unknown_files import foreign_kind, refuse_foreign, unknown_checkpoint
@@ -81,16 +81,16 @@ def _stated(match: Match, file: Path, request: Request) -> tuple[Settings, objec
     return stated_settings(card, config, request.ledger, "file"), config
 
 
-def _labels(left: evidence.Evidence, request: Request) -> dict[str, list[str]]:
-    """The labels that the script's files give, for the bundle's text settings."""
+def _labels(left: evidence.Evidence, request: Request) -> tuple[str, ...]:
+    """The labels that the script's files give."""
     if not left.labels:
-        return {}
+        return ()
     labels, ground = left.labels
     if request.labels:
         check_order(read_labels(request.labels), labels, ground.detail)
     elif not request.ledger.is_known("labels"):  # --set labels=... stays unused, and is refused
         request.ledger.record("labels", labels, ground)
-    return {"labels": labels}
+    return tuple(labels)
 
 
 def _advice_on_names(match: Match) -> str:
@@ -118,12 +118,13 @@ def _checkpoint(
     arrays = match.arrays()
     if own_head:
         settings, arrays = settings | own_head.settings(head, ledger), arrays | own_head.arrays
-    text = _labels(left, request) if head == found.head else {}
+    labels = _labels(left, request) if head == found.head else ()
     return Checkpoint(
+        "checkpoint",
         settings,
         arrays,
         found.file.parent,
-        text=text,
+        text=TextSide(labels=labels),
         notes=left.notes,
         saved_head=found.head,
         misfit_advice=_advice_on_names(match),
@@ -199,11 +200,10 @@ def load(request: Request, path: Path) -> Source:
     head = tracing.chosen_head(match.card, request.head or found.head)
     checkpoint = _checkpoint(found, own_head, head, request)
     checkpoint.settings |= match.rules.as_source
+    classes = {"num_classes": own_head.shapes[-1][0]} if own_head else {}
+    checkpoint.provenance = Provenance(file.name, found=match.sizes | classes)
     source = tracing.trace(file.name, match.card, head, checkpoint, request, str(file), found.head)
     if not request.head and "generate" in match.card.heads:
-        source.notes.append(
-            "This bundle gives scores. For one that writes text, add --head generate."
-        )
-    classes = {"num_classes": own_head.shapes[-1][0]} if own_head else {}
-    source.about |= {"weights": file.name, "found": match.sizes | classes}
+        note = "This bundle gives scores. For one that writes text, add --head generate."
+        return source.with_notes(note)
     return source

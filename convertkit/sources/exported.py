@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convertkit.errors import BadInput
@@ -15,12 +15,9 @@ from convertkit.graph.specs import InputSpec, parse_input
 from convertkit.graph.symbol import Graph, Node, read_graph
 from convertkit.graph.variables import is_parameter
 from convertkit.sources.attribute_names import under_graph_names
-from convertkit.sources.export_files import belongs_to_export as belongs_to_export
-from convertkit.sources.export_files import find_symbol as find_symbol
 from convertkit.sources.export_files import find_weights
-from convertkit.sources.export_files import only_one as only_one
 from convertkit.sources.served_shapes import ServedShapes, find_shapes_file, read_served_shapes
-from convertkit.sources.source import Request, Role, Source, Traced
+from convertkit.sources.source import InMxnet, Provenance, Request, Role, Source, Traced
 from convertkit.sources.unpacked_cells import packed_cells
 
 SPEC_HINT = "__convertkit_input__"  # `convertkit trace` leaves each input's description here
@@ -32,7 +29,7 @@ _MOST_TYPES = 4
 _TAKES_LENGTHS = re.compile(r"(?i).*(sequence|softmax$|less|greater|rnn|subtract_scalar).*")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Export(Source):
     """A symbol and its weights, with what the files beside them say."""
 
@@ -124,16 +121,19 @@ def is_stored(node: Node, weights: Arrays) -> bool:
     return node.name in weights and not is_input
 
 
-def _read_shapes_beside(export: Export) -> None:
-    """A file that does not fit is no error yet, since --input may describe every input."""
+def _with_served_shapes(export: Export) -> Export:
+    """Reads the file of shapes beside the symbol.
+
+    A file that does not fit is no error yet, since --input may describe every input.
+    """
     if not (file := find_shapes_file(export.main.path)):
-        return
+        return export
     variables = {x.name for x in export.main.graph.variables() if not is_parameter(x)}
     try:
-        export.served = read_served_shapes(file, variables, export.main.roles)
+        return replace(export, served=read_served_shapes(file, variables, export.main.roles))
     except BadInput as error:
-        export.shapes_problem = f"{file.name} is not used: {error}."
-        export.notes.append(export.shapes_problem)
+        problem = f"{file.name} is not used: {error}."
+        return replace(export, shapes_problem=problem).with_notes(problem)
 
 
 def load(request: Request, symbol: Path) -> Export:
@@ -148,16 +148,16 @@ def load(request: Request, symbol: Path) -> Export:
     weights = renamed or saved | packed
     export = Export(
         symbol.name,
+        "export",
         {"main": traced(symbol, weights)},
         weights,
-        {"weights": params.name if params else None},
-        params_file=None if renamed or packed else params,
-        python=request.python,
+        provenance=Provenance(params.name if params else None),
+        in_mxnet=InMxnet(request.python, params_file=None if renamed or packed else params),
+        ledger=request.ledger,
     )
     if renamed:
-        export.notes.append(
+        export = export.with_notes(
             "The weights have the names of save_parameters. By their shapes, they fit the graph "
             "in only one way."
         )
-    _read_shapes_beside(export)
-    return export
+    return _with_served_shapes(export)

@@ -17,7 +17,7 @@ def settle_generation(source: Source) -> None:
     assert source.card, "only a catalog model has the generate head"
     rules, ledger = source.card.generation, source.ledger
     size = [int(role.bound) for role in source.main.roles.values() if role.kind == "ids"][-1]
-    special = source.text.get("target_special") or source.text.get("special") or {}
+    special = source.text.output_special
     token_id = Annotated[int, pydantic.Field(ge=0, lt=size)]
     for name, token in rules.special.items():
         usual = rules.defaults.get(name, size)

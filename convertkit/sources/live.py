@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from convertkit.sources.cards import cards, find_card
 from convertkit.sources.exported import traced
 from convertkit.sources.ledger import Ground
 from convertkit.sources.model_settings import Settings, flattened, merged, nested
-from convertkit.sources.source import Request, Source
+from convertkit.sources.source import InMxnet, Kind, Provenance, Request, Source
 from convertkit.sources.text import answers
 from convertkit.tracer.client import run_job
 from convertkit.tracer.environments import GLUONNLP_0
@@ -23,21 +24,22 @@ from convertkit.tracer.environments import GLUONNLP_0
 _FOR_TEXT = ("lower", "strip_accents", "template", "release", "vocab_order", *answers.SETTINGS)
 
 
-def _source(request: Request, answer: dict[str, Any], python: str | None) -> Source:
+def _source(request: Request, kind: Kind, answer: dict[str, Any], python: str | None) -> Source:
     params = Path(answer["params"])
     weights = read_params(params) if params.exists() else {}
-    main, examples = traced(Path(answer["symbol"]), weights), read_params(Path(answer["examples"]))
-    main.inputs = [InputSpec(name, x.shape, x.dtype.name) for name, x in examples.items()]
-    about = {"weights": request.weights and Path(request.weights).name}
+    examples = read_params(Path(answer["examples"]))
+    inputs = [InputSpec(name, x.shape, x.dtype.name) for name, x in examples.items()]
     return Source(
         Path(request.source).name,
-        {"main": main},
+        kind,
+        {"main": replace(traced(Path(answer["symbol"]), weights), inputs=inputs)},
         weights,
-        about,
-        params_file=params if weights else None,
+        provenance=Provenance(request.weights and Path(request.weights).name),
+        in_mxnet=InMxnet(
+            python, params_file=params if weights else None, factory=answer.get("factory")
+        ),
         examples=examples,
-        python=python,
-        factory=answer.get("factory"),
+        ledger=request.ledger,
     )
 
 
@@ -60,9 +62,8 @@ def from_factory(request: Request, path: Path, function: str | None) -> Source:
         "weights": _weights(request),
         "folder": request.folder,
     }
-    return _source(
-        request, run_job("factory", arguments, request.folder, request.python), request.python
-    )
+    answer = run_job("factory", arguments, request.folder, request.python)
+    return _source(request, "factory", answer, request.python)
 
 
 def get_model_keywords(name: str, given: Settings) -> Settings:
@@ -101,9 +102,10 @@ def from_gluonnlp(request: Request, name: str) -> Source:
         "folder": request.folder,
     }
     python = request.python or GLUONNLP_0.python()
-    source = _source(request, run_job("gluonnlp", arguments, request.folder, python), python)
-    source.main.inputs = [_with_named_sizes(spec) for spec in source.main.inputs]
-    return source
+    answer = run_job("gluonnlp", arguments, request.folder, python)
+    source = _source(request, "gluonnlp", answer, python)
+    inputs = [_with_named_sizes(spec) for spec in source.main.inputs]
+    return source.with_main(replace(source.main, inputs=inputs))
 
 
 def _with_named_sizes(spec: InputSpec) -> InputSpec:

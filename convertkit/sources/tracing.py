@@ -17,8 +17,18 @@ from convertkit.sources.cards import Card, cards
 from convertkit.sources.generation_settings import settle_generation
 from convertkit.sources.ledger import Ground, Ledger
 from convertkit.sources.model_settings import Settings
-from convertkit.sources.source import Request, Role, Source, Traced
-from convertkit.sources.text import attach_text
+from convertkit.sources.source import (
+    InMxnet,
+    Kind,
+    Provenance,
+    Request,
+    Role,
+    Source,
+    TextSide,
+    Traced,
+)
+from convertkit.sources.text import with_text
+from convertkit.sources.text.draft import Draft
 from convertkit.tracer.client import JobFailed, run_job
 
 FACTORY_ADVICE = (
@@ -35,11 +45,15 @@ _SMALL = dict.fromkeys(("units", "hidden_size", "d_model", "d_ff", "vocab_size")
 
 @dataclass
 class Checkpoint:
+    """What a card's block is built from, and what came with its weights."""
+
+    kind: Kind
     settings: Settings
     arrays: Arrays | None = None  # None means random
     folder: Path | None = None  # where a GluonNLP checkpoint's vocabulary may lie
     hub_folder: Path | None = None  # that of a Hugging Face model
-    text: dict[str, Any] = field(default_factory=dict)
+    provenance: Provenance = field(default_factory=Provenance)
+    text: TextSide = field(default_factory=TextSide)
     notes: list[str] = field(default_factory=list)
     saved_head: str | None = None  # that a GluonNLP checkpoint has
     misfit_advice: str = ""  # lines that end the error, if the weights do not fit
@@ -87,7 +101,9 @@ def _job(
     }
 
 
-def _source(name: str, card: Card, job: dict[str, Any], answer: dict[str, Any]) -> Source:
+def _source(
+    name: str, kind: Kind, card: Card, job: dict[str, Any], answer: dict[str, Any]
+) -> Source:
     functions = {
         function: Traced(
             Path(traced["symbol"]),
@@ -99,16 +115,35 @@ def _source(name: str, card: Card, job: dict[str, Any], answer: dict[str, Any]) 
         for function, traced in answer["functions"].items()
     }
     file = Path(job["weights"])
-    about = {
-        "family": card.name,
-        "architecture": card.architecture,
-        "head": job["head"],
-        "layout": answer["layout"],
-    }
-    source = Source(name, functions, read_params(file), about, answer["bounds"], file)
-    source.card, source.settings = card, job["config"]
-    source.least = answer["least"]
-    return source
+    return Source(
+        name,
+        kind,
+        functions,
+        read_params(file),
+        job["head"],
+        in_mxnet=InMxnet(weights_file=file),
+        bounds=answer["bounds"],
+        least=answer["least"],
+        card=card,
+        settings=job["config"],
+        layout=answer["layout"],
+    )
+
+
+def _without_text(source: Source, reason: str) -> Source:
+    draft = Draft(source)
+    draft.takes_no_text(reason)
+    return draft.finished()
+
+
+def _with_text(source: Source, card: Card, checkpoint: Checkpoint, request: Request) -> Source:
+    if tokenizer := card.text.foreign_tokenizer:
+        reason = f"Its script splits text with {tokenizer}, which a bundle lacks."
+        only_labels = replace(request, vocab=None, vocab_order=None, tokenizer=None)
+        return with_text(_without_text(source, reason), only_labels)
+    if card.checkpoint and source.head in card.checkpoint.joint_heads:
+        return _without_text(source, _ONE_HEAD_FOR_TEXT)
+    return with_text(source, request, checkpoint.folder, checkpoint.hub_folder)
 
 
 def trace(
@@ -137,19 +172,19 @@ def trace(
         if misfit:
             advice += checkpoint.misfit_advice
         raise BadInput(f"{where}: {error}{advice}") from None
-    source = _source(name, card, job, answer)
-    source.python, source.ledger = request.python, request.ledger
-    source.text, source.notes = checkpoint.text, checkpoint.notes
+    source = _source(name, checkpoint.kind, card, job, answer)
+    source = replace(
+        source,
+        provenance=checkpoint.provenance,
+        in_mxnet=replace(source.in_mxnet, python=request.python),
+        text=checkpoint.text,
+        ledger=request.ledger,
+        notes=tuple(checkpoint.notes),
+    )
     if answer["spare"]:
-        source.notes.append(f"Unused by the {head} head: {', '.join(answer['spare'])}")
-    if tokenizer := card.text.foreign_tokenizer:
-        source.takes_no_text(f"Its script splits text with {tokenizer}, which a bundle lacks.")
-        attach_text(source, replace(request, vocab=None, vocab_order=None, tokenizer=None))
-    elif card.checkpoint and head in card.checkpoint.joint_heads:
-        source.takes_no_text(_ONE_HEAD_FOR_TEXT)
-    else:
-        attach_text(source, request, checkpoint.folder, checkpoint.hub_folder)
-    if head == "generate" and checkpoint.folder:
+        source = source.with_notes(f"Unused by the {head} head: {', '.join(answer['spare'])}")
+    source = _with_text(source, card, checkpoint, request)
+    if head == "generate" and source.kind == "checkpoint":
         settle_generation(source)
     return source
 
@@ -157,7 +192,12 @@ def trace(
 def _small_jobs(among: Sequence[Card], folder: Path) -> Iterator[tuple[Card, dict[str, Any]]]:
     for card in among:
         for head in card.heads:
-            yield card, _job(card, head, Checkpoint(shrunk(card, card.settings(card.name))), folder)
+            yield (
+                card,
+                _job(
+                    card, head, Checkpoint("random", shrunk(card, card.settings(card.name))), folder
+                ),
+            )
 
 
 def every_model(folder: Path) -> list[Source]:
@@ -165,7 +205,7 @@ def every_model(folder: Path) -> list[Source]:
     pairs = list(_small_jobs(cards(), folder))
     answers = run_job("catalog", {"models": [job for _, job in pairs]}, folder)
     return [
-        _source(f"{card.name} --head {job['head']}", card, job, answer)
+        _source(f"{card.name} --head {job['head']}", "random", card, job, answer)
         for (card, job), answer in zip(pairs, answers, strict=True)
     ]
 

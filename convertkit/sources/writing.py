@@ -25,8 +25,9 @@ def _write(source: Source, symbol: Path, params: Path) -> None:
     used = dict.fromkeys(
         node.name for node in source.main.graph.variables() if node.name in source.weights
     )
-    if source.params_file:  # live code may run on MXNet 1.x, which reads only its own container
-        shutil.copyfile(source.params_file, params)
+    # Live code may run on MXNet 1.x, which reads only its own container.
+    if exported := source.in_mxnet.params_file:
+        shutil.copyfile(exported, params)
     else:
         write_arrays(params, ((f"arg:{name}", source.weights[name]) for name in used))
 

@@ -16,12 +16,11 @@ from convertkit.runtime.format.schema import Manifest, Origin
 from convertkit.runtime.verify.reference import Case
 from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed, MissingModule
-from convertkit.tracer.environments import GLUONNLP_0
 from convertkit.verify.choices import Outputs
 from convertkit.verify.diagnosis import first_nan
 from convertkit.verify.eager import check_against_block
 from convertkit.verify.inputs import InputMaker
-from convertkit.verify.running import Failure, run
+from convertkit.verify.oracle import Failure, Oracle
 from convertkit.verify.sizes import Sizer
 
 # MXNet has conditions on sizes that a bundle has not, so a case that it refuses is tried larger.
@@ -37,23 +36,22 @@ class NoReference(Exception):
 
 @dataclass
 class _Gatherer:
-    source: Source
+    oracle: Oracle
     manifest: Manifest
     sizer: Sizer
     maker: InputMaker
-    work: Path
 
     def answered(self, inputs: Sequence[Arrays], origins: Sequence[Origin]) -> list[Case | Failure]:
         if not inputs:
             return []
-        graph = self.source.main.graph
+        graph = self.oracle.source.main.graph
         outputs = Outputs(graph)
-        results = run(self.source, outputs.heads, inputs, self.work)
-        if self.source.factory:
+        results = self.oracle.run(outputs.heads, inputs)
+        if self.oracle.source.in_mxnet.factory:
             # `heads` lists an array once, though the block may return it twice.
             places = [outputs.heads.index(head) for head in graph.heads]
             traced = [x if isinstance(x, Failure) else [x[n] for n in places] for x in results]
-            check_against_block(self.source, inputs, traced, self.work)
+            check_against_block(self.oracle, inputs, traced)
         return [
             result if isinstance(result, Failure) else Case(given, outputs.expected(result), origin)
             for given, result, origin in zip(inputs, results, origins, strict=True)
@@ -125,40 +123,40 @@ def _needs_mxnet_2(source: Source) -> bool:
 
 def _in_either_release(gatherer: _Gatherer, samples: Sequence[Arrays]) -> list[Case]:
     """Tries MXNet 2.0, then 1.9.1, which still has the operators that older graphs use."""
-    source = gatherer.source
+    oracle, source = gatherer.oracle, gatherer.oracle.source
     try:
         return gatherer.gathered(samples)
     except (JobFailed, MissingModule) as error:
-        if "architecture" in source.about:
+        if source.card:
             raise
         reason = f"MXNet cannot run this graph: {error}"
-        if source.python or isinstance(error, MissingModule) or _needs_mxnet_2(source):
+        if oracle.python or isinstance(error, MissingModule) or _needs_mxnet_2(source):
             raise NoReference(reason) from None
     try:
-        source.python = GLUONNLP_0.python()
+        oracle.use_mxnet_1()
         cases = gatherer.gathered(samples)
     except (JobFailed, Unavailable) as error:
         raise NoReference(f"{reason}\n  Nor can MXNet 1.9.1: {error}") from None
-    source.notes.append("MXNet 2.0 cannot run this graph, so MXNet 1.9.1 gave the reference.")
+    oracle.notes.append("MXNet 2.0 cannot run this graph, so MXNet 1.9.1 gave the reference.")
     return cases
 
 
 def gather(
-    source: Source,
+    oracle: Oracle,
     folder: Path,
     manifest: Manifest,
     sizer: Sizer,
     samples: Sequence[Arrays],
-    work: Path,
 ) -> list[Case]:
     """MXNet's outputs for the bundle in `folder`. They have no tolerances yet."""
+    source = oracle.source
     if custom := [node for node in live_operators(source.main.graph) if node.op == "Custom"]:
         raise NoReference(
             f"MXNet cannot run {custom[0]} without the model's own Python code. "
             "Outputs that you recorded can be checked with --samples."
         )
     maker = InputMaker(folder, manifest, source.examples)
-    cases = _in_either_release(_Gatherer(source, manifest, sizer, maker, work), samples)
+    cases = _in_either_release(_Gatherer(oracle, manifest, sizer, maker), samples)
     if blank := _blank_output(cases, manifest):
         name, case = blank
         if case is None:
@@ -168,7 +166,7 @@ def gather(
             )
         raise CheckFailed(
             f"in MXNet itself the output '{name}' is all NaN, so nothing can be verified.\n"
-            f"  {first_nan(source, dict(case.inputs), work)}\n"
+            f"  {first_nan(oracle, dict(case.inputs))}\n"
             "  If the model needs particular inputs, give some with --samples."
         )
     return cases

@@ -17,11 +17,11 @@ from convertkit.runtime.format.schema import (
 from convertkit.runtime.model import Model, why_cannot_run
 from convertkit.runtime.verify.checking import Mismatch
 from convertkit.runtime.verify.reference import Case, precision_of
-from convertkit.sources.source import Source
 from convertkit.verify.answers import check_answers
 from convertkit.verify.cases import NoReference, gather
 from convertkit.verify.coverage import untried
 from convertkit.verify.diagnosis import InFp32, first_departure
+from convertkit.verify.oracle import Oracle
 from convertkit.verify.recorded import for_recorded
 from convertkit.verify.sizes import Sizer
 from convertkit.verify.stored import check_each_level, write_reference
@@ -49,12 +49,11 @@ def _is_clear_pass(result: Compared) -> bool:
 class _Checker:
     """Holds builds of one source to its cases. `cases` has the tolerances of the latest check."""
 
-    source: Source
+    oracle: Oracle
     gauge: Gauge
     in_fp32: InFp32
     cases: list[Case]
     recorded: Sequence[Case]
-    work: Path
 
     def _check(self, model: Model) -> Compared:
         recorded = for_recorded(self.recorded, self.cases, precision_of(model.manifest))
@@ -83,29 +82,28 @@ class _Checker:
         rows = (x for x in verification["outputs"] if not x["ok"] and x["origin"] != "recorded")
         if case := min((self.cases[x["case"]] for x in rows), key=lambda x: x.size, default=None):
             inputs = dict(case.inputs)
-            return first_departure(self.source, self.in_fp32, precision, inputs, self.work)
+            return first_departure(self.oracle, self.in_fp32, precision, inputs)
         return "They may have come from other weights or settings."
 
 
 def _against_mxnet(
     folder: Path,
     manifest: Manifest,
-    source: Source,
+    oracle: Oracle,
     in_fp32: InFp32,
     twin: Callable[[], Model],
     sizer: Sizer,
     samples: Samples,
-    work: Path,
 ) -> Verification:
     why_not, caveat = why_cannot_run(manifest["target"]), None
     try:
-        cases = gather(source, folder, manifest, sizer, samples.batches, work)
+        cases = gather(oracle, folder, manifest, sizer, samples.batches)
     except NoReference as reason:
         if why_not or not samples.recorded:
             return {"status": "unverified", "reason": str(reason)}
         cases, caveat = [], f"only the recorded outputs were used: {reason}"
-    gauge = Gauge(source, manifest, sizer, work)
-    checker = _Checker(source, gauge, in_fp32, cases, samples.recorded, work)
+    gauge = Gauge(oracle, manifest, sizer)
+    checker = _Checker(oracle, gauge, in_fp32, cases, samples.recorded)
     of_twin = checker.checked(twin()) if manifest["precision"] != "fp32" else None
     result: Verification
     if why_not:
@@ -128,18 +126,17 @@ def _against_mxnet(
 def verify(
     folder: Path,
     manifest: Manifest,
-    source: Source,
+    oracle: Oracle,
     in_fp32: InFp32,
     sizer: Sizer,
     samples: Samples,
-    work: Path,
 ) -> Verification:
     """Stores the reference in the bundle `folder`, and gives the manifest's `verification`.
 
     A lower precision's tolerance could hide a converter's fault. So its fp32 twin, the same model
     built in fp32 for this CPU, has to pass first, whether or not the bundle itself can run here.
     """
-    twin = functools.cache(lambda: in_fp32(source, manifest["skip_padding"]))
+    twin = functools.cache(lambda: in_fp32(oracle.source, manifest["skip_padding"]))
     answers = None
     if samples.answered:
         runs_here = not why_cannot_run(manifest["target"])
@@ -147,7 +144,7 @@ def verify(
             check_answers(twin(), samples.answered, has_twin=False)
         if runs_here:
             answers = check_answers(Model(folder, check=False), samples.answered, has_twin=True)
-    result = _against_mxnet(folder, manifest, source, in_fp32, twin, sizer, samples, work)
+    result = _against_mxnet(folder, manifest, oracle, in_fp32, twin, sizer, samples)
     if answers:
         result["recorded_answers"] = answers
     return result

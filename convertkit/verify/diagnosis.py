@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -16,7 +15,7 @@ from convertkit.runtime.model import Model
 from convertkit.runtime.verify.checking import described
 from convertkit.runtime.verify.comparison import Expected, compare
 from convertkit.sources.source import Source, Traced
-from convertkit.verify.running import Failure, run
+from convertkit.verify.oracle import Failure, Oracle
 
 
 class InFp32(Protocol):
@@ -28,16 +27,17 @@ def _operators(source: Source) -> dict[int, Node]:
     return {n: node for n, node in live_nodes(source.main.graph).items() if not node.is_variable}
 
 
-def _every_value(source: Source, inputs: Arrays, work: Path) -> list[np.ndarray]:
-    (values,) = run(source, [(number, 0) for number in _operators(source)], [inputs], work)
+def _every_value(oracle: Oracle, inputs: Arrays) -> list[np.ndarray]:
+    (values,) = oracle.run([(number, 0) for number in _operators(oracle.source)], [inputs])
     if isinstance(values, Failure):
         raise CheckFailed(values.reason)
     return values
 
 
-def first_nan(source: Source, inputs: Arrays, work: Path) -> str:
+def first_nan(oracle: Oracle, inputs: Arrays) -> str:
+    source = oracle.source
     try:
-        values = _every_value(source, inputs, work)
+        values = _every_value(oracle, inputs)
     except ConvertkitError as error:
         return f"The first node that gives NaN could not be found: {error}"
     for node, value in zip(_operators(source).values(), values, strict=True):
@@ -49,15 +49,14 @@ def first_nan(source: Source, inputs: Arrays, work: Path) -> str:
     return "The NaN comes straight from an input or a weight."
 
 
-def first_departure(
-    source: Source, in_fp32: InFp32, precision: str, inputs: Arrays, work: Path
-) -> str:
+def first_departure(oracle: Oracle, in_fp32: InFp32, precision: str, inputs: Arrays) -> str:
     """Converts the graph again for this CPU in fp32, with every node as an output."""
+    source = oracle.source
     nodes = _operators(source)
     graph = dataclasses.replace(source.main.graph, heads=tuple((number, 0) for number in nodes))
-    probe = Source(source.name, {"main": Traced(source.main.path, graph)}, source.weights)
+    probe = Source(source.name, "export", {"main": Traced(source.main.path, graph)}, source.weights)
     try:
-        expected = _every_value(source, inputs, work)
+        expected = _every_value(oracle, inputs)
         # Whole values are compared, so padded rows must be computed too.
         actual = in_fp32(probe, skip_padding=False)(*inputs.values())
     except ConvertkitError as error:

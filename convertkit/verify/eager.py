@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from convertkit.errors import CheckFailed
 from convertkit.graph.params import Arrays, read_params, write_arrays
 from convertkit.runtime.verify.comparison import Expected, compare
-from convertkit.sources.source import Source
-from convertkit.tracer.client import run_job
-from convertkit.verify.running import Failure, environment
+from convertkit.verify.oracle import Failure, Oracle
 
 
 def _agree(traced: list[np.ndarray] | Failure, eager: list[np.ndarray]) -> bool:
@@ -31,18 +28,17 @@ def _sizes(arrays: Arrays) -> str:
 
 
 def check_against_block(
-    source: Source,
+    oracle: Oracle,
     cases: Sequence[Arrays],
     traced: Sequence[list[np.ndarray] | Failure],
-    work: Path,
 ) -> None:
     """Raises if the block's outputs are not `traced`. Cases that the block refuses are skipped."""
-    assert source.factory, "only a factory's block can be run eagerly"
-    stems = [work / f"eager{n}" for n in range(len(cases))]
+    source = oracle.source
+    assert source.in_mxnet.factory, "only a factory's block can be run eagerly"
+    stems = [oracle.work / f"eager{n}" for n in range(len(cases))]
     for stem, arrays in zip(stems, cases, strict=True):
         write_arrays(stem.with_suffix(".inputs"), arrays.items())
-    job = source.factory | {"cases": stems}
-    ran = run_job("eager", job, work, source.python, environment(source))
+    ran = oracle.run_job("eager", {**source.in_mxnet.factory, "cases": stems})
     for stem, arrays, outputs, answered in zip(stems, cases, traced, ran, strict=True):
         if answered and not _agree(outputs, list(read_params(stem.with_suffix(".npz")).values())):
             raise CheckFailed(

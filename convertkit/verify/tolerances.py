@@ -12,7 +12,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -30,10 +29,9 @@ from convertkit.runtime.verify.tolerance import (
     least_tolerance,
     typical_magnitudes,
 )
-from convertkit.sources.source import Source
 from convertkit.tracer.client import JobFailed
 from convertkit.verify.choices import Outputs
-from convertkit.verify.running import Disturbance, Failure, run
+from convertkit.verify.oracle import Disturbance, Failure, Oracle
 from convertkit.verify.sizes import Sizer
 
 _MULTIPLE = 3  # a tolerance is this many times what the disturbance did
@@ -130,10 +128,9 @@ def _least(outputs: Sequence[Expected], precision: Precision) -> list[Tolerance]
 class Gauge:
     """Gives tolerances to the cases of one source."""
 
-    source: Source
+    oracle: Oracle
     manifest: Manifest
     sizer: Sizer
-    work: Path
 
     def with_least_tolerances(self, cases: Sequence[Case], precision: Precision) -> list[Case]:
         """The tolerances of a model that does not magnify rounding."""
@@ -153,7 +150,7 @@ class Gauge:
         return _with_tolerances(cases, columns)
 
     def _disturbance(self, precision: Precision, draws: list[int]) -> Disturbance:
-        weights, graph = self.source.weights, self.source.main.graph
+        weights, graph = self.oracle.source.weights, self.oracle.source.main.graph
         rounded = list(weights) if precision == "fp32" else _multiplied_weights(graph, weights)
         names = rounded + [spec["name"] for spec in self.manifest["inputs"]]
         by_row = rounded if precision.startswith("int8") else []
@@ -171,10 +168,13 @@ class Gauge:
         found: list[list[list[Expected]]] = [[] for _ in cases]
         if not cases:
             return found
-        outputs, inputs = Outputs(self.source.main.graph), [dict(cases[n].inputs) for _, n in runs]
+        outputs, inputs = (
+            Outputs(self.oracle.source.main.graph),
+            [dict(cases[n].inputs) for _, n in runs],
+        )
         disturbance = self._disturbance(precision, [draw for draw, _ in runs])
         try:
-            results = run(self.source, outputs.heads, inputs, self.work, disturbance)
+            results = self.oracle.run(outputs.heads, inputs, disturbance)
         except JobFailed as error:
             raise Unavailable(f"MXNet ran the model once, but not again: {error}") from None
         for (_, n), result in zip(runs, results, strict=True):

@@ -15,7 +15,7 @@ from tests.graphs import Graph
 def lowered(g, folder, dims=()):
     path = g.save(folder)
     source = exported.load(Request(str(path), folder), path)
-    signature = settle(source, parse_inputs(g.specs), parse_dims(dims), "net")
+    source, signature = settle(source, parse_inputs(g.specs), parse_dims(dims), "net")
     return source, signature, lower(source, signature)
 
 

@@ -47,7 +47,7 @@ def settled(folder, inputs=(), settings=None, **options):
     request = Request(str(folder), folder, **options)
     request.ledger.state(settings or {}, Ground("user", "--set"))
     source = sources.resolve(request)
-    signature = settle(source, parse_inputs(inputs), {}, "net")
+    source, signature = settle(source, parse_inputs(inputs), {}, "net")
     return source, [str(spec) for spec in signature.inputs]
 
 
@@ -56,21 +56,21 @@ def test_a_served_classifier_needs_no_flags(tmp_path, batch):
     pack(bag_of_words("data1"), tmp_path, {"data0": [batch, 9], "data1": [batch]})
     source, inputs = settled(tmp_path)
     assert inputs == ["data0=batch,seq", "data1=batch"]
-    assert (source.about["head"], source.text["labels"]) == ("classify", ["no", "yes"])
-    assert (source.text["max_len"], list(source.ledger.open_choices())) == (9, ["lower"])
+    assert (source.head, source.text.labels) == ("classify", ("no", "yes"))
+    assert (source.text.settings["max_len"], list(source.ledger.open_choices())) == (9, ["lower"])
 
 
 def test_flags_override_the_files(tmp_path):
     pack(bag_of_words("data1"), tmp_path, {"data0": [0, 9], "data1": [0]})
     source, inputs = settled(tmp_path, ["data0=batch,7"], {"max_len": 5}, labels=("a", "b"))
     assert inputs == ["data0=batch,7", "data1=batch"]
-    assert (source.text["max_len"], source.text["labels"]) == (5, ["a", "b"])
+    assert (source.text.settings["max_len"], source.text.labels) == (5, ("a", "b"))
 
 
 def test_padding_is_asked_for_where_the_model_would_read_it(tmp_path):
     pack(bag_of_words(), tmp_path, {"data0": [0, 9]})
     assert settled(tmp_path)[0].ledger.open_choices()["pad_to"] == [9, 0]
-    assert "pad_to" not in settled(tmp_path, settings={"pad_to": 0})[0].text
+    assert "pad_to" not in settled(tmp_path, settings={"pad_to": 0})[0].text.settings
 
 
 @pytest.mark.parametrize(("rows", "want"), [(-1, "data0=batch,9"), (2, "data0=2,9")])
@@ -109,15 +109,15 @@ def test_shapes_that_the_graph_refuses_are_traced_to_their_file(tmp_path):
 def test_a_synset_that_does_not_fit_names_no_score(tmp_path, synset):
     pack(bag_of_words(), tmp_path, {"data0": [0, 9]}, synset)
     source, _ = settled(tmp_path)
-    assert ("labels" in source.text, "head" in source.about) == (False, False)
+    assert (source.text.labels, source.head) == ((), None)
     assert any(note.startswith("synset.txt is not used") for note in source.notes)
 
 
 def test_a_vocabulary_of_another_size_is_not_used(tmp_path):
     pack(bag_of_words(), tmp_path, {"data0": [0, 9]}, words=WORDS[:-1])
     source, _ = settled(tmp_path)
-    assert source.tokenizer is None
-    assert "has 5 tokens" in source.text["missing"]
+    assert source.text.tokenizer is None
+    assert "has 5 tokens" in source.text.settings["missing"]
 
 
 def test_each_length_goes_with_the_text_that_it_masks(tmp_path):

@@ -129,7 +129,7 @@ def test_unsigned_codes_in_a_tile_of_dot_products():
 
 def test_mxnet_is_no_reference_where_its_int8_products_overflow(monkeypatch, tmp_path):
     without_vnni = SimpleNamespace(cpu_flags=lambda: {"sse2", "avx2"})
-    monkeypatch.setattr("convertkit.verify.running.host", without_vnni)
+    monkeypatch.setattr("convertkit.verify.oracle.host", without_vnni)
     g = Cases(mxnet_1=False)
     g.product("int8", "floats")
     with pytest.raises(convertkit.CheckFailed, match="lacks VNNI"):

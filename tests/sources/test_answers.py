@@ -7,29 +7,46 @@ import pytest
 import convertkit
 from convertkit.sources.cards import find_card
 from convertkit.sources.ledger import Ground, Ledger
-from convertkit.sources.source import Source, Traced
-from convertkit.sources.text.answers import settle_answers
+from convertkit.sources.source import Source, TextSide, Traced
+from convertkit.sources.text.answers import answer_settings
 
 THRESHOLD = "null_score_diff_threshold"
 WINDOWS = {"doc_stride": 128, "max_query_length": 64, "max_answer_length": 30}
 LOG = WINDOWS | {"max_seq_length": 96, "n_best_size": 20, "version_2": True, THRESHOLD: -2.0}
 
 
-def settled(family, head, stated=None, log=None, table=512, outputs=(), release=None, text=()):
+def settled(
+    family,
+    head,
+    stated=None,
+    log=None,
+    table=512,
+    outputs=(),
+    release=None,
+    text=(),
+    kind="checkpoint",
+):
     """The bundle's text settings. With no family, the source is an export."""
     ledger = Ledger()
     ledger.state(stated or {}, Ground("user", "--set"))
     for name, value in (log or {}).items():
         ledger.witness(name, value, Ground("file", "the log"))
-    ledger.record("units", 8, Ground("weights", "the weights"))
-    main = Traced(Path(), None, outputs=list(outputs))
-    source = Source("model", {"main": main}, {}, {"head": head}, {"seq": table}, ledger=ledger)
-    source.card, source.tokenizer = family and find_card(family)[0], Path("tokenizer.json")
-    source.settings, source.text = {"release": release}, dict(text)
-    settle_answers(source)
+    source = Source(
+        "model",
+        kind if family else "export",
+        {"main": Traced(Path(), None, outputs=list(outputs))},
+        {},
+        head,
+        text=TextSide(Path("tokenizer.json"), settings=dict(text)),
+        bounds={"seq": table},
+        card=family and find_card(family)[0],
+        settings={"release": release},
+        ledger=ledger,
+    )
+    found = answer_settings(source)
     ledger.refuse_unused()
     ledger.close([])
-    return source.text
+    return found
 
 
 def first_choices(*arguments, **options):
@@ -55,9 +72,13 @@ def test_a_tagger_or_an_export_is_cut_only_on_request(family, head):
 
 
 def test_a_hugging_face_model_is_not_asked_and_cuts_pairs_its_own_way():
-    hub = {"generation": {}}
-    assert settled("bert", "classify", text=hub) == settled("bert", "qa", text=hub) == hub
-    assert not settled("bert", "classify", {"max_len": 9}, text=hub)["odd_token_first"]
+    hub = {"kind": "huggingface"}
+    assert settled("bert", "classify", **hub) == settled("bert", "qa", **hub) == {}
+    assert not settled("bert", "classify", {"max_len": 9}, **hub)["odd_token_first"]
+
+
+def test_random_weights_had_no_script_to_ask_about():
+    assert settled("bert", "classify", kind="random") == settled("bert", "qa", kind="random") == {}
 
 
 def test_a_text_cnn_with_a_vocabulary_is_asked_for_its_padded_length():

@@ -75,7 +75,7 @@ def test_a_vocabulary_may_be_zipped_or_lie_in_the_archive(tmp_path, export):
         content = zipped(export | {"words.list": VOCABULARY})
         assert resolved(
             tmp_path / folder, "net.zip", content, vocab=vocab, settings={"lower": False}
-        ).tokenizer
+        ).text.tokenizer
 
 
 @pytest.mark.parametrize(

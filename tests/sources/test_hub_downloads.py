@@ -97,8 +97,8 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_catalog_model_takes_a_revision_and_records_its_commit(tmp_path):
     source = sources.resolve(Request("distilbert", tmp_path, revision="v1"))
-    assert (source.about["revision"], source.settings["num_heads"]) == (COMMITS["v1"], 4)
-    assert source.about["weights"] == MODELS[0]
+    assert (source.provenance.revision, source.settings["num_heads"]) == (COMMITS["v1"], 4)
+    assert source.provenance.weights == MODELS[0]
 
 
 def test_every_download_knows_its_commit():

@@ -87,7 +87,7 @@ def test_set_overrides_or_drops_a_key_and_the_ledger_says_so(tmp_path):
 )
 def test_one_logit_gets_the_sigmoid_that_a_file_states(tmp_path, config, want):
     distilbert(tmp_path, *SCORER, **config)
-    assert read(tmp_path)[0].text.get("problem") == want
+    assert read(tmp_path)[0].text.settings.get("problem") == want
 
 
 def test_a_cross_encoders_own_file_gives_its_activation(tmp_path):
@@ -96,7 +96,7 @@ def test_a_cross_encoders_own_file_gives_its_activation(tmp_path):
     with pytest.raises(convertkit.Unsettled) as asked:
         read(tmp_path)
     assert asked.value.settings == {"sigmoid": [False, True]}
-    assert read(tmp_path, sigmoid=True)[0].text["problem"] == MULTI
+    assert read(tmp_path, sigmoid=True)[0].text.settings["problem"] == MULTI
     write(tmp_path / "config_sentence_transformers.json", {"activation_fn": "torch.nn.Tanh"})
     with pytest.raises(convertkit.BadInput, match=r"activation_fn=torch\.nn\.Tanh"):
         read(tmp_path)
@@ -121,7 +121,7 @@ def test_sentence_transformers_cuts_at_its_limit_or_the_tokenizers(
     write(sentences / "sentence_distilbert_config.json", {"max_seq_length": own})
     write(sentences / "tokenizer_config.json", {"model_max_length": tokenizers})
     checkpoint, _ = read(sentences)
-    assert (checkpoint.text["max_len"], checkpoint.settings["pooling"]) == (want, ["cls"])
+    assert (checkpoint.text.settings["max_len"], checkpoint.settings["pooling"]) == (want, ["cls"])
 
 
 @pytest.mark.parametrize(

@@ -15,20 +15,25 @@ from convertkit.runtime.text.tokenizing import Text
 from convertkit.sources.ledger import Ground
 from convertkit.sources.source import Source
 from convertkit.sources.text import hub_tokenizers
+from convertkit.sources.text.draft import Draft
 from tests.sources import hub_folders
 from tests.sources.test_huggingface import TOKENS, write
 
 TRANSFORMERS = "transformers==5.27.1"
 
 
+def hub_draft(**block_settings):
+    return Draft(Source("", "huggingface", {}, {}, settings=block_settings))
+
+
 def reader(folder, **settings):
     """The text side of a bundle, without the model."""
-    source = Source("", {}, {})
-    source.ledger.state(settings, Ground("user", "--set"))
-    saved = hub_tokenizers.from_folder(folder, source).to_str().encode()
-    source.ledger.refuse_unused()
+    draft = hub_draft()
+    draft.source.ledger.state(settings, Ground("user", "--set"))
+    saved = hub_tokenizers.from_folder(folder, draft).to_str().encode()
+    draft.source.ledger.refuse_unused()
     ids = {"name": "ids", "role": "ids", "bound": 2**20}
-    manifest = {"text": source.text, "source": {}, "inputs": [ids], "checksums": {}}
+    manifest = {"text": draft.settings, "source": {}, "inputs": [ids], "checksums": {}}
     text = Text(folder, manifest)
     manifest["checksums"][TOKENIZER], text._files[TOKENIZER] = "", saved
     return text
@@ -77,7 +82,7 @@ def bert(tmp_path):
 def saved_as_json(folder, **config):
     """Writes the tokenizer of this config as tokenizer.json, and leaves no config."""
     write(folder / "tokenizer_config.json", config)
-    hub_tokenizers.from_folder(folder, Source("", {}, {})).save(folder / "tokenizer.json")
+    hub_tokenizers.from_folder(folder, hub_draft()).save(folder / "tokenizer.json")
     (folder / "tokenizer_config.json").unlink()
 
 
@@ -102,7 +107,7 @@ def test_token_types_that_the_block_cannot_take_are_refused(bert):
     config = {"model_type": "roberta", "tokenizer_class": "BertTokenizer", "type_vocab_size": 2}
     write(bert / "config.json", config)
     with pytest.raises(convertkit.BadInput, match="type_vocab_size=2"):
-        hub_tokenizers.from_folder(bert, Source("", {}, {}, settings={"num_token_types": 0}))
+        hub_tokenizers.from_folder(bert, hub_draft(num_token_types=0))
 
 
 def test_listed_tokens_stay_whole_and_a_blank_line_has_an_id(bert):

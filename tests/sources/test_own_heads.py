@@ -116,7 +116,7 @@ def test_intents_and_slots_together_and_apart(tmp_path, owners_model, head, part
     for got, part in zip(outputs, parts, strict=True):
         np.testing.assert_allclose(got, want[part], atol=1e-5)
     if head:  # the script adds neither [CLS] nor [SEP]
-        template = json.loads(source.tokenizer.read_text())["post_processor"]["single"]
+        template = json.loads(source.text.tokenizer.read_text())["post_processor"]["single"]
         assert template == [{"seq": "A", "type_id": 0}]
     else:
-        assert source.tokenizer is None
+        assert source.text.tokenizer is None

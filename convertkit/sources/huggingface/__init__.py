@@ -9,7 +9,7 @@ from convertkit.errors import BadInput
 from convertkit.sources import hub, tracing
 from convertkit.sources.cards import Card, Variant
 from convertkit.sources.huggingface.folder import Folder
-from convertkit.sources.source import Request, Source
+from convertkit.sources.source import Provenance, Request, Source
 
 __all__ = ["Folder", "catalog_weights", "is_model", "load", "load_into"]
 
@@ -36,16 +36,6 @@ def catalog_weights(request: Request, variant: Variant) -> str | None:
     return None if path.suffix in (".params", ".npz") or path.exists() else weights
 
 
-def _traced(
-    name: str, card: Card, head: str, folder: Folder, weights: str, request: Request
-) -> Source:
-    checkpoint = folder.checkpoint(card, head, request.ledger)
-    source = tracing.trace(name, card, head, checkpoint, request, weights)
-    if folder.commit:
-        source.about["revision"] = folder.commit
-    return source
-
-
 def load_into(card: Card, weights: str, request: Request) -> Source:
     """Loads a catalog model with the Hugging Face weights that `catalog_weights` found."""
     head = tracing.chosen_head(card, request.head)
@@ -54,9 +44,10 @@ def load_into(card: Card, weights: str, request: Request) -> Source:
             "--model-config goes with GluonNLP or random weights; Hugging Face ones bring their own"
         )
     folder = Folder.of(weights, "--weights", request.revision)
-    source = _traced(request.source, card, head, folder, weights, request)
-    source.about["weights"] = weights if folder.commit else Path(weights).name
-    return source
+    checkpoint = folder.checkpoint(card, head, request.ledger)
+    shown = weights if folder.commit else Path(weights).name
+    checkpoint.provenance = Provenance(shown, folder.commit)
+    return tracing.trace(request.source, card, head, checkpoint, request, weights)
 
 
 def load(request: Request) -> Source:
@@ -75,6 +66,6 @@ def load(request: Request) -> Source:
         )
     head = tracing.chosen_head(card, request.head or folder.head)
     name = request.source if folder.commit else folder.path.resolve().name
-    source = _traced(name, card, head, folder, request.source, request)
-    source.about |= {"weights": name, "found": {}}
-    return source
+    checkpoint = folder.checkpoint(card, head, request.ledger)
+    checkpoint.provenance = Provenance(name, folder.commit, found={})
+    return tracing.trace(name, card, head, checkpoint, request, request.source)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from convertkit.errors import BadInput
+from convertkit.runtime.format.schema import TextSettings
 from convertkit.runtime.generation import stored
 from convertkit.runtime.generation.options import GENERATION_KEYS, check_value
 from convertkit.sources import hub
@@ -27,6 +28,7 @@ from convertkit.sources.huggingface.weight_names import renamed
 from convertkit.sources.ledger import Ledger
 from convertkit.sources.model_settings import Settings, merged, nested
 from convertkit.sources.recognition import read_settings
+from convertkit.sources.source import TextSide
 from convertkit.sources.tracing import Checkpoint
 
 _ADAPTER = "adapter_config.json"
@@ -108,17 +110,16 @@ class Folder:
         read = stored.from_generation_config if own.is_file() else stored.from_model_config
         return read(values)
 
-    def _text(self, config: Keys, head: str, settings: Settings) -> dict[str, Any]:
+    def _text(self, config: Keys, head: str, settings: Settings) -> TextSide:
         """How texts are read and answered, beyond what the tokenizer's files say."""
         generation = self._generation(config.ledger, head, settings["vocab_size"])
-        text: dict[str, Any] = {"generation": generation}
+        text: TextSettings = {}
         classes = settings["num_classes"]
         if head != "generate" and self._rules.fixed.get("is_encoder_decoder"):
             start = config.setting("decoder_start_token_id", None, NonNegativeInt | None)
             if start is not None:
                 text["decoder_start"] = start
-        if head in _LABELLED:
-            text["labels"] = scores.labels(config, classes)
+        labels = scores.labels(config, classes) if head in _LABELLED else []
         whole = Keys.of(self.path / WHOLE_CONFIG, config.ledger)
         is_of_sentences = head in ("classify", "embed") and (self.path / MODULES).is_file()
         if head == "classify":
@@ -130,7 +131,7 @@ class Folder:
         if is_of_sentences:
             positions = settings.get("max_length") or settings["max_src_length"]
             text |= sentence_transformers.read_text_settings(self.path, whole, head, positions)
-        return text
+        return TextSide(labels=tuple(labels), generation=generation, settings=text)
 
     def _check_fits(self, card: Card, head: str) -> None:
         where = self.path / "config.json"
@@ -164,4 +165,4 @@ class Folder:
             arrays |= pooling.arrays
         settings = card.settings(config.path, changes) | rules.constants
         text = self._text(config, head, settings)
-        return Checkpoint(settings, arrays, hub_folder=self.path, text=text)
+        return Checkpoint("huggingface", settings, arrays, hub_folder=self.path, text=text)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from convertkit.sources.hub_keys import Keys
 from convertkit.sources.ledger import Question
 
-_SIGMOID = "multi_label_classification"
+_SIGMOID: Final = "multi_label_classification"
 _Problem = Literal["single_label_classification", "multi_label_classification", "regression"]
 _ACTIVATIONS = ("Sigmoid", "Identity")
 _OLD_ACTIVATION = "sbert_ce_default_activation_function"
@@ -45,7 +45,9 @@ def cross_encoder_activation(config: Keys, whole: Keys) -> str | None:
     return name
 
 
-def problem(config: Keys, activation: str | None, count: int) -> str | None:
+def problem(
+    config: Keys, activation: str | None, count: int
+) -> Literal["multi_label_classification", "regression"] | None:
     """The bundle's `problem`. With none, several logits get a softmax, and one stays as it is."""
     stated = config.setting("problem_type", None, _Problem | None)
     own = None if stated == "single_label_classification" else stated

@@ -10,6 +10,7 @@ import pydantic
 
 from convertkit.errors import BadInput
 from convertkit.graph.params import Arrays
+from convertkit.runtime.format.schema import TextSettings
 from convertkit.sources.hub import read_json
 from convertkit.sources.hub_keys import Keys
 from convertkit.sources.huggingface.weights import read_weights
@@ -137,12 +138,12 @@ def _max_len(reading: Keys, positions: int) -> int:
     return positions
 
 
-def read_text_settings(folder: Path, whole: Keys, head: str, positions: int) -> dict[str, Any]:
+def read_text_settings(folder: Path, whole: Keys, head: str, positions: int) -> TextSettings:
     """Where texts are cut, and whether they are lower-cased before the tokenizer reads them."""
     _check_whole(whole, head)
     ledger = whole.ledger
     reading = Keys.of(min(folder.glob(READING_CONFIG), default=folder / READING_CONFIG), ledger)
-    text: dict[str, Any] = {"max_len": _max_len(reading, positions)}
+    text: TextSettings = {"max_len": _max_len(reading, positions)}
     if reading.get("do_lower_case", False, bool):
         text["lower"] = reading.setting("do_lower_case")
     task, output, name = _TASKS[head]

@@ -13,9 +13,9 @@ from convertkit.sources.cards import Card, cards
 from convertkit.sources.ledger import Ground, Ledger, Question
 from convertkit.sources.model_settings import Settings, flattened, nested
 from convertkit.sources.sockeye.config import Config, read_config, read_version
-from convertkit.sources.sockeye.vocabularies import attach_vocabularies, read_vocabularies
+from convertkit.sources.sockeye.vocabularies import read_vocabularies, with_vocabularies
 from convertkit.sources.sockeye.weights import read_weights
-from convertkit.sources.source import Request, Source
+from convertkit.sources.source import Provenance, Request, Source, TextSide
 
 _TAG = b"!ModelConfig"  # how `config` starts, in every release
 _FROM_CONFIG = Ground("file", "config")
@@ -98,9 +98,10 @@ def load(request: Request, path: Path) -> Source:
     config = read_config(folder / "config", card)
     settings = _block_settings(card, config, request.ledger, folder / "config")
     file = _best_checkpoint(folder, request.ledger) if path.is_dir() else path
-    checkpoint = tracing.Checkpoint(settings, read_weights(file, settings))
+    checkpoint = tracing.Checkpoint("sockeye", settings, read_weights(file, settings))
+    checkpoint.provenance = Provenance(file.name, found={"sockeye_version": version})
     if head == "generate":
-        checkpoint.text["generation"] = _search_options(config, request.ledger)
+        checkpoint.text = TextSide(generation=_search_options(config, request.ledger))
     if config.dtype == "float16":
         checkpoint.notes.append(
             "Sockeye computes this model in float16, so where two translations score almost "
@@ -110,7 +111,4 @@ def load(request: Request, path: Path) -> Source:
     vocabularies = read_vocabularies(folder, settings) if request.reads_text else None
     without_text = replace(request, reads_text=False)
     source = tracing.trace(folder.resolve().name, card, head, checkpoint, without_text, str(file))
-    if vocabularies:
-        attach_vocabularies(source, *vocabularies, request.folder)
-    source.about |= {"weights": file.name, "found": {"sockeye_version": version}}
-    return source
+    return with_vocabularies(source, *vocabularies, request.folder) if vocabularies else source

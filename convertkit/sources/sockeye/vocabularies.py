@@ -9,6 +9,7 @@ from convertkit.errors import BadInput
 from convertkit.sources.model_settings import Settings
 from convertkit.sources.source import Source
 from convertkit.sources.text import building
+from convertkit.sources.text.draft import Draft
 from convertkit.sources.text.vocabulary import Vocabulary, read_vocabulary
 
 _SPECIAL = {"pad": "<pad>", "unk": "<unk>", "bos": "<s>", "eos": "</s>"}  # with the ids 0 to 3
@@ -36,26 +37,28 @@ def read_vocabularies(folder: Path, settings: Settings) -> tuple[Vocabulary, Voc
     )
 
 
-def attach_vocabularies(source: Source, read: Vocabulary, written: Vocabulary, out: Path) -> None:
-    """Gives the source tokenizers for the vocabularies that it reads and writes, saved in `out`."""
+def with_vocabularies(source: Source, read: Vocabulary, written: Vocabulary, out: Path) -> Source:
+    """The source with tokenizers for the vocabularies that it reads and writes, saved in `out`."""
     assert source.card, "a model folder is traced from its card"
-    source.tokenizer = out / "source-tokenizer.json"
+    draft = Draft(source)
+    draft.tokenizer = out / "source-tokenizer.json"
     reader = building.finished(building.words(read), read, source.card.text.single, None)
-    reader.save(source.tokenizer, pretty=False)
+    reader.save(draft.tokenizer, pretty=False)
 
     # Sockeye prints an <s> that the model produces, so that token is not special here.
     shown = replace(written, special={role: x for role, x in _SPECIAL.items() if role != "bos"})
-    source.target_tokenizer = out / "target-tokenizer.json"
+    draft.target_tokenizer = out / "target-tokenizer.json"
     writer = building.finished(building.words(shown), shown, "$A", None)
-    writer.save(source.target_tokenizer, pretty=False)
+    writer.save(draft.target_tokenizer, pretty=False)
 
-    source.text |= {
+    draft.settings |= {
         "special": read.special_ids,
         "target_special": written.special_ids,
         "literal_specials": True,
     }
     if mark := read.subword_mark or written.subword_mark:
-        source.notes.append(
+        draft.notes.append(
             f"The vocabulary holds subwords, marked with {mark}. Like Sockeye, the bundle takes "
             "and gives text that is split into them."
         )
+    return draft.finished()

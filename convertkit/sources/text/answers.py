@@ -7,10 +7,11 @@ asked for where no log gives them. Any other source takes the same settings, and
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import pydantic
 
+from convertkit.runtime.format.schema import TextSettings
 from convertkit.sources.ledger import Ledger, Question
 from convertkit.sources.source import Source
 
@@ -57,9 +58,9 @@ def _length_question(source: Source, default: int, meaning: str) -> Question:
     return Question(list(choices), f"{meaning} Any other number can be given too.")
 
 
-def _cutting(source: Source, is_script: bool) -> dict[str, Any]:
-    """Of the scripts, only the classifiers cut. The tagger's refuses a longer sentence."""
-    if is_script and source.about["head"] == "classify":
+def _cutting(source: Source) -> TextSettings:
+    """Where texts are cut. Only the classifiers' scripts cut; the tagger's refuses long texts."""
+    if (source.kind, source.head) == ("checkpoint", "classify"):
         reads_words = source.card and source.card.text.pieces == "words"
         default = _WORDS_LENGTH if reads_words else _CLASSIFIER_LENGTH
         meaning = "Where training cut its texts, in tokens, as with the script's --max_len."
@@ -67,7 +68,7 @@ def _cutting(source: Source, is_script: bool) -> dict[str, Any]:
         length = source.ledger.decide("max_len", question, _Length)
     elif (length := source.ledger.known("max_len", _Length | None)) is None:
         return {}
-    return {"max_len": length, "odd_token_first": not _is_from_hub(source)}
+    return {"max_len": length, "odd_token_first": source.kind != "huggingface"}
 
 
 def _stated_window(ledger: Ledger) -> int | None:
@@ -76,13 +77,13 @@ def _stated_window(ledger: Ledger) -> int | None:
     return length
 
 
-def _stated_squad(ledger: Ledger) -> dict[str, Any]:
-    """Each stated setting takes the place of one of the runtime's own rules."""
+def _stated_squad(ledger: Ledger) -> TextSettings:
+    """The SQuAD settings that the user states. The runtime has defaults for the others."""
     found = {name: ledger.known(name, _Count) for name in _SQUAD_FLAGS}
     found["max_seq_length"] = _stated_window(ledger)
     if ledger.known("version_2", bool):
         found[_THRESHOLD] = ledger.known(_THRESHOLD, _Threshold, otherwise=0.0)
-    return {name: value for name, value in found.items() if value is not None}
+    return cast(TextSettings, {name: x for name, x in found.items() if x is not None})
 
 
 def _threshold(ledger: Ledger, release: str | None, scores_no_answer: bool) -> float | None:
@@ -102,7 +103,8 @@ def _threshold(ledger: Ledger, release: str | None, scores_no_answer: bool) -> f
     return threshold if version_2 else None
 
 
-def _script_squad(source: Source) -> dict[str, Any]:
+def _script_squad(source: Source) -> TextSettings:
+    """The flags of the SQuAD script that trained the checkpoint."""
     assert source.card
     ledger, release = source.ledger, source.settings.get("release")
     ranks_spans = "answerable_logits" in source.main.outputs
@@ -117,28 +119,19 @@ def _script_squad(source: Source) -> dict[str, Any]:
         found["context_of_next"] = True
     if (threshold := _threshold(ledger, release, ranks_spans)) is not None:
         found[_THRESHOLD] = threshold
-    return found
+    return cast(TextSettings, found)
 
 
-def _is_from_hub(source: Source) -> bool:
-    """Only a Hugging Face model brings defaults for generation, whichever head it has."""
-    return "generation" in source.text
-
-
-def _is_checkpoint(source: Source) -> bool:
-    """Whether a script saved the weights. Only then are a block's sizes read from them."""
-    read_from_weights = any(x["origin"] == "weights" for x in source.ledger.entries())
-    return source.card is not None and read_from_weights and not _is_from_hub(source)
-
-
-def settle_answers(source: Source) -> None:
-    """Adds to `source.text` what shapes the answers, once the source has its tokenizer."""
-    is_script = _is_checkpoint(source)
+def answer_settings(source: Source) -> TextSettings:
+    """The settings that shape the answers, for a source that already has its tokenizer."""
+    is_checkpoint = source.kind == "checkpoint"
     if source.card and (width := source.card.text.pad_to):
-        # The block takes this setting itself. Without it, a vocabulary has made no tokenizer.
-        if is_script and "missing" in source.text and not source.settings.get(width):
+        # The padded length is a setting of the block. While it is open, there is no tokenizer.
+        if is_checkpoint and "missing" in source.text.settings and not source.settings.get(width):
             source.ledger.decide(width, _PADDED_LENGTH, _Count)
-    elif source.tokenizer and source.about.get("head") == "qa":
-        source.text |= _script_squad(source) if is_script else _stated_squad(source.ledger)
-    elif source.tokenizer:
-        source.text |= _cutting(source, is_script)
+        return {}
+    if not source.text.tokenizer:
+        return {}
+    if source.head == "qa":
+        return _script_squad(source) if is_checkpoint else _stated_squad(source.ledger)
+    return _cutting(source)

@@ -12,6 +12,7 @@ from convertkit.errors import BadInput
 from convertkit.sources.cards.card import Cleanup
 from convertkit.sources.source import Source
 from convertkit.sources.text import building, hub_tokenizers, sentence_piece, settling
+from convertkit.sources.text.draft import Draft
 from convertkit.sources.text.overriding import apply_stated
 from convertkit.sources.text.vocabulary import Vocabulary, is_piece_list, read_vocabulary
 
@@ -20,9 +21,16 @@ _SPARE_ROWS = 0.02  # subword models pad their tables to a round size
 
 @dataclass(frozen=True)
 class Chooser:
-    source: Source
+    draft: Draft
     rows: int  # of the model's table of tokens
-    from_hub: bool = False  # whether the weights are Hugging Face's, and not GluonNLP's
+
+    @property
+    def source(self) -> Source:
+        return self.draft.source
+
+    @property
+    def from_hub(self) -> bool:
+        return self.source.kind == "huggingface"
 
     def _pieces(self, vocabulary: Vocabulary) -> str:
         """The card's kind of pieces. An export has no card, so its vocabulary shows the kind."""
@@ -56,14 +64,14 @@ class Chooser:
         self, tokenizer: Tokenizer, vocabulary: Vocabulary, literal: bool = True
     ) -> Tokenizer:
         """`literal` is whether the original reads "[SEP]" in a text as ordinary text."""
-        style, text = settling.style(self.source, vocabulary), self.source.text
-        fills_masks = self.source.about.get("head") == "lm" and "mask" in vocabulary.special
+        style, text = settling.style(self.source, vocabulary), self.draft.settings
+        fills_masks = self.source.head == "lm" and "mask" in vocabulary.special
         text["literal_specials"] = literal and not fills_masks
         text["special"] = vocabulary.special_ids
         return building.finished(tokenizer, vocabulary, style.single, style.pair)
 
     def _word_pieces(self, vocabulary: Vocabulary) -> Tokenizer:
-        cleaning = settling.bert_cleaning(self.source, vocabulary, self.from_hub)
+        cleaning = settling.bert_cleaning(self.source, vocabulary)
         if cleaning.release not in (None, "v1.0"):
             return self._finished(building.old_word_pieces(vocabulary, cleaning), vocabulary)
         tokenizer = building.word_pieces(vocabulary, cleaning.lower, cleaning.strip_accents)
@@ -79,8 +87,8 @@ class Chooser:
             return self._finished(building.words(vocabulary, cleaning), vocabulary)
         if pieces == "wordpiece" and (not marked or vocabulary.has_word_pieces):
             return self._word_pieces(vocabulary)
-        self.source.text["special"] = vocabulary.special_ids
-        self.source.takes_no_text(
+        self.draft.settings["special"] = vocabulary.special_ids
+        self.draft.takes_no_text(
             "Its vocabulary is of subwords; convert it again with their SentencePiece model, "
             "BPE codes or merges as --tokenizer."
         )
@@ -146,7 +154,7 @@ class Chooser:
 
         One that the user `named` may be another model's, so it must also be about as large.
         """
-        tokenizer = hub_tokenizers.load(name, self.source)
+        tokenizer = hub_tokenizers.load(name, self.draft)
         own = Vocabulary.of(tokenizer.compile().get_vocab())
         self._check_size(own, name, _SPARE_ROWS if named else 1)
         if vocabulary and (moved := [x for x, n in own.ids.items() if vocabulary.ids.get(x) != n]):
@@ -156,5 +164,5 @@ class Chooser:
                 f"{name} has Google's order of special tokens, which may not be the checkpoint's. "
                 "Give --vocab instead, with the zoo's .vocab file or with a vocab.txt."
             )
-        self.source.text["special"] = own.special_ids
+        self.draft.settings["special"] = own.special_ids
         return apply_stated(tokenizer, self.source.ledger)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from convertkit.sources.source import Request, Source
+from convertkit.sources.text.draft import Draft
 from convertkit.sources.text.hub_tokenizers import is_tokenizer_json
 from convertkit.sources.text.vocabulary import is_piece_list, read_vocabulary
 
@@ -39,8 +40,9 @@ def _subword_models(
     return _matching(folder, _MODELS.get(pieces, ())) if has_ids else []
 
 
-def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | None, str | None]:
+def text_files(draft: Draft, request: Request, folder: Path) -> tuple[Path | None, str | None]:
     """Fills in --vocab and --tokenizer from the folder, where exactly one file fits each."""
+    source = draft.source
     vocab, tokenizer, found = request.vocab, request.tokenizer, []
     if not (vocab or tokenizer) and (folder / "tokenizer.json").is_file():
         found.append(folder / "tokenizer.json")
@@ -55,7 +57,7 @@ def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | N
             found.append(vocab := vocabularies[0])
         elif vocabularies and not tokenizer:
             names = ", ".join(file.name for file in vocabularies)
-            source.takes_no_text(f"Name its vocabulary with --vocab: {names}.")
+            draft.takes_no_text(f"Name its vocabulary with --vocab: {names}.")
     models = [] if tokenizer else _subword_models(source, folder, vocab, bool(vocabularies))
     if len(models) == 1:
         found.append(models[0])
@@ -63,5 +65,5 @@ def text_files(source: Source, request: Request, folder: Path) -> tuple[Path | N
     if found:
         names = " and ".join(file.name for file in found)
         model = "checkpoint" if source.card else "export"
-        source.notes.append(f"Text is read with {names}, from beside the {model}.")
+        draft.notes.append(f"Text is read with {names}, from beside the {model}.")
     return vocab, tokenizer

@@ -14,6 +14,7 @@ from convertkit.sources.hub_keys import Keys
 from convertkit.sources.ledger import Ground, Question
 from convertkit.sources.source import Source
 from convertkit.sources.text import hub_added_tokens
+from convertkit.sources.text.draft import Draft
 from convertkit.sources.text.hub_added_tokens import Tokens
 from convertkit.sources.text.hub_classes import CLASS_NAMES, GENERIC, TokenizerClass, find_class
 from convertkit.sources.text.hub_vocabularies import Part, Saved, read_saved
@@ -180,18 +181,18 @@ def _as_the_model_sees(
     return templates
 
 
-def _note_text_settings(saved: Saved, config: Keys, source: Source) -> None:
+def _note_text_settings(saved: Saved, config: Keys, draft: Draft) -> None:
     if config.get("split_special_tokens", False, bool):
-        source.text["literal_specials"] = config.setting("split_special_tokens")
+        draft.settings["literal_specials"] = config.setting("split_special_tokens")
     # Transformers spares byte pairs the clean-up, unless the second key insists.
     applies = config.get(_CLEAN_UP_BPE, False, bool) or saved.kind != "BPE"
     if config.get(_CLEAN_UP, False, bool | None) and applies:
-        source.text["clean_up_spaces"] = config.setting(_CLEAN_UP)
+        draft.settings["clean_up_spaces"] = config.setting(_CLEAN_UP)
 
 
-def _lower_first(tokenizer: Tokenizer, source: Source) -> Tokenizer:
+def _lower_first(tokenizer: Tokenizer, draft: Draft) -> Tokenizer:
     """Applies sentence-transformers' own do_lower_case, which comes before all other steps."""
-    if source.text.pop("lower", False):
+    if draft.settings.pop("lower", False):
         own = tokenizer.normalizer
         steps = [] if own is None else [own]
         if isinstance(own, normalizers.Sequence):
@@ -201,14 +202,14 @@ def _lower_first(tokenizer: Tokenizer, source: Source) -> Tokenizer:
     return tokenizer
 
 
-def from_folder(folder: Path, source: Source, is_for_transformers: bool = True) -> Tokenizer | None:
+def from_folder(folder: Path, draft: Draft, is_for_transformers: bool = True) -> Tokenizer | None:
     """The folder's tokenizer, or None if it has no vocabulary.
 
     One that is lent to a GluonNLP model keeps its token types, as GluonNLP's scripts pass them.
     """
     if not (found := read_saved(folder)):
         return None
-    config = Keys.of(folder / "tokenizer_config.json", source.ledger)
+    config = Keys.of(folder / "tokenizer_config.json", draft.source.ledger)
     kind, saved = _chosen_class(config, found)
     try:
         added = saved.document.get("added_tokens") or []
@@ -223,24 +224,24 @@ def from_folder(folder: Path, source: Source, is_for_transformers: bool = True) 
     tokens.check_ids(ids, folder)
     templates = _templates(kind, saved, config, tokens, ids)
     if is_for_transformers:
-        templates = _as_the_model_sees(templates, kind, config, source)
+        templates = _as_the_model_sees(templates, kind, config, draft.source)
     tokenizer.post_processor = processors.TemplateProcessing(*templates)
-    _note_text_settings(saved, config, source)
-    if mask := tokens.content("mask"):
-        source.text["special"] = {"mask": ids.token_to_id(mask)}
+    _note_text_settings(saved, config, draft)
+    if (mask := tokens.content("mask")) and (mask_id := ids.token_to_id(mask)) is not None:
+        draft.settings["special"] = {"mask": mask_id}
     config.pass_over("model_input_names")
     config.values.setdefault("truncation_side", side)
     config.refuse_others(_FIXED, _NO_EFFECT)
-    return _lower_first(tokenizer, source)
+    return _lower_first(tokenizer, draft)
 
 
-def load(name: str, source: Source) -> Tokenizer:
+def load(name: str, draft: Draft) -> Tokenizer:
     """Loads the tokenizer of a tokenizer.json, a folder or a model's id."""
     path = Path(name).expanduser()
     if is_tokenizer_json(path):
-        return _lower_first(_parsed(read_text(path), path), source)
+        return _lower_first(_parsed(read_text(path), path), draft)
     folder = path if path.is_dir() else hub.download(name, hub.TOKENIZER_FILES, "--tokenizer")
-    is_for_transformers = "generation" in source.text  # only Hugging Face weights bring that
-    if (tokenizer := from_folder(folder, source, is_for_transformers)) is None:
+    is_for_transformers = draft.source.kind == "huggingface"
+    if (tokenizer := from_folder(folder, draft, is_for_transformers)) is None:
         raise BadInput(f"{name} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt")
     return tokenizer

@@ -54,9 +54,9 @@ def _choices(graph: Graph, texts: list[str], companions: list[str]) -> list[str]
 
 def settle_pair_inputs(source: Source) -> None:
     """Settles which inputs take the pair, for a classifier that looks up two texts."""
-    head = source.about.get("head")
-    is_classifier = head == "classify" or (head is None and "labels" in source.text)
-    if source.card or not (source.tokenizer and is_classifier):
+    head = source.head
+    is_classifier = head == "classify" or (head is None and bool(source.text.labels))
+    if source.card or not (source.text.tokenizer and is_classifier):
         return
     graph, roles = source.main.graph, source.main.roles
     names = dict.fromkeys(

@@ -113,7 +113,7 @@ def _lowers_by_default(source: Source) -> bool:
     """Whether it may be from 0.x's finetune_squad.py, which lower-cases for any vocabulary."""
     card = source.card
     is_old_bert = card and card.release.startswith("0") and card.text.pieces == "wordpiece"
-    return bool(is_old_bert) and source.about.get("head") == "qa"
+    return bool(is_old_bert) and source.head == "qa"
 
 
 def _has_capitals(vocabulary: Vocabulary, kind: Kind) -> bool:
@@ -159,10 +159,10 @@ def cleaning(source: Source, vocabulary: Vocabulary, kind: Kind) -> Cleaning:
     return Cleaning(lower, source.ledger.known("strip_accents", bool, False))
 
 
-def bert_cleaning(source: Source, vocabulary: Vocabulary, from_hub: bool = False) -> Cleaning:
+def bert_cleaning(source: Source, vocabulary: Vocabulary) -> Cleaning:
     """The case and accents of BERT's tokenizer. For Hugging Face's weights it has no release."""
     lower = _lower(source, vocabulary, "wordpiece")
-    if from_hub:
+    if source.kind == "huggingface":
         return Cleaning(lower, _strips(source, lower, "the tokenizer of Transformers"))
     version = release(source, vocabulary)
     usual = {"v0.8": lower, "v1.0": False}.get(version, True)

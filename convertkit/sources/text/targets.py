@@ -38,7 +38,7 @@ def target_vocabulary(source: Source, sizes: list[int], can_share: bool) -> str 
     ledger, may_be_same = source.ledger, can_share and len(set(sizes)) == 1
     if may_be_same and not ledger.is_known("target_vocab") and _shares_table(source):
         ledger.witness("target_vocab", "source", Ground("weights", "the table that both share"))
-    if may_be_same and source.about.get("head") == "generate":
+    if may_be_same and source.head == "generate":
         value = ledger.decide("target_vocab", _QUESTION, str)
     else:
         value = ledger.known("target_vocab", str, "none")
