@@ -14,7 +14,7 @@ from convertkit.passes.attention import can_mask
 
 
 def normalizer(b: Builder, op: Attention, i: Dim, total: Expr) -> Expr:
-    """What the weights of query `i` are multiplied by, given their sum.
+    """The factor that normalises the softmax weights of query `i`, given their sum.
 
     The sum is 0 if the query sees no key, or only scores of minus infinity. `Softmax` says which of
     those rows are zeros and which are NaN.

@@ -24,6 +24,8 @@ _LONG_SUM, _SUM_BLOCK = 8192, 1024  # terms
 
 
 class Builder:
+    """Collects the statements of one kernel, and makes its TIR function."""
+
     def __init__(self, kernel: Kernel, on_gpu: bool = False) -> None:
         self.kernel, self.output = kernel, kernel.tensor
         self.emit, self.threaded = Emitter(on_gpu), False
@@ -37,7 +39,9 @@ class Builder:
             self.emit.variables[symbol] = tirx.Var("size", "int64")
 
     def finish(self, sizes_as_arrays: bool = False) -> Tir:
-        """With `sizes_as_arrays`, each size is the length of a dummy, as MetaSchedule needs."""
+        """The TIR function. MetaSchedule passes only arrays, so `sizes_as_arrays` gives each size
+        as the length of a dummy array.
+        """
         arrays = [self.emit.buffers[x] for x in (*self.kernel.reads, *self.kernel.writes)]
         sizes = [self.emit.variables[symbol] for symbol in self.kernel.symbols]
         if sizes_as_arrays:
@@ -117,7 +121,7 @@ class Builder:
             yield axis.index
 
     def scratch(self, shape: Sequence[Dim], dtype: str = "float32", scope: str = "local") -> Tensor:
-        """Small constant sizes go to registers or the stack, others to TVM's per-thread pool."""
+        """A temporary array. On a CPU, a large or symbolic one is in TVM's per-thread pool."""
         tensor = Tensor(shape, dtype, Input())
         size = dims.maximum(tensor.count, 1)
         if not self.emit.on_gpu and not (isinstance(size, int) and size <= 4096):
@@ -126,7 +130,7 @@ class Builder:
         return tensor
 
     def variable(self, value: Expr, lane: Axis | None = None) -> Load:
-        """A cell to `store` to, which starts as `value`."""
+        """A mutable local variable, initialised to `value`. Assign to it with `store`."""
         cell = self.scratch([lane.extent if lane else 1], value.dtype).load(
             [lane.dim if lane else 0]
         )
@@ -134,7 +138,7 @@ class Builder:
         return cell
 
     def hold(self, value: Expr, lane: Axis | None = None) -> Expr:
-        """Computes `value` here, once."""
+        """Binds `value` to a local here, so that later uses do not compute it again."""
         if isinstance(value, Const | Held):
             return value
         token = object()
@@ -142,6 +146,7 @@ class Builder:
         return Held(value.dtype, token, lane.dim if lane and lane in value.free else None)
 
     def hold_dim(self, value: Dim) -> Dim:
+        """Like `hold`, for a dim. Only its bounds stay known, and not its alignment."""
         if isinstance(value, int):
             return value
         lo, hi = dims.interval(value)
@@ -150,7 +155,7 @@ class Builder:
         return atom.dim
 
     def store(self, target: Expr, value: Expr, lane: Axis | None = None) -> None:
-        """`target` is the load that will give `value` afterwards."""
+        """Stores `value` at the element that the load `target` names."""
         assert isinstance(target, Load), target
         buffer = self.emit.buffers[target.tensor]
         if lane and dims.stride(offset(target), lane) != 1:
@@ -172,7 +177,7 @@ class Builder:
         return self.result(indices(op.axes) if op.place is None else op.place)
 
     def do(self, call: Callable[..., Tir], *args: Expr | Dim) -> None:
-        """A statement that `call` makes from TIR values. A load is passed as its address."""
+        """Emits `call(*args)` for its side effects. A load is passed as its address."""
 
         def convert(arg: Expr | Dim) -> Tir:
             if not isinstance(arg, Load):
@@ -183,7 +188,10 @@ class Builder:
         self.emit.statements.append(tirx.Evaluate(call(*map(convert, args))))
 
     def resolved(self, body: Expr, compute: Callable[[Reduce], Expr]) -> Expr:
-        """`body` with each reduction computed here. Nested ones go first where they can."""
+        """Emits each reduction in `body` with `compute`, and substitutes the results.
+
+        An inner reduction is hoisted out of an outer one if it does not depend on its axes.
+        """
         while body.reduces:
             ready = [x for x in find(Reduce, body) if x.free <= self.emit.variables.keys()]
             first = min(ready, key=lambda reduction: reduction.size)
@@ -196,7 +204,10 @@ class Builder:
         compute: Callable[[list[Reduce]], list[Expr]],
         lane: Axis | None = None,
     ) -> list[Expr]:
-        """Long sums over the same axes. `compute` sums a block, and blocks add up in float64."""
+        """Blocked summation of long sums over the same axes.
+
+        `compute` sums one block in float32, and the blocks are accumulated in float64.
+        """
         first, *others = sums[0].axes
         step = max(_SUM_BLOCK // max(_most_terms(others), 1), 1)
         totals = [self.variable(expr.const(0, "float64"), lane) for _ in sums]
@@ -233,12 +244,12 @@ def is_long_sum(reduction: Reduce, accumulators: int = 1) -> bool:
 
 
 def split_axes(op: Map) -> tuple[list[Axis], list[Axis]]:
-    """The axes that some reduction depends on, and the others."""
+    """A map's axes in two lists: those that some reduction depends on, and the others."""
     used = {atom for reduction in find(Reduce, op.body) for atom in reduction.free}
     moving = [axis for axis in op.axes if axis.extent != 1]
     return [axis for axis in moving if axis in used], [axis for axis in moving if axis not in used]
 
 
 def assigned(axes: Sequence[Axis], flat: Dim) -> dict[Axis, Dim]:
-    """The index on each axis, when one number counts through them all."""
+    """The index on each axis, for the row-major position `flat`."""
     return dict(zip(axes, dims.unflatten(flat, tuple(axis.extent for axis in axes)), strict=True))

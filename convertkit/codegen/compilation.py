@@ -22,7 +22,9 @@ _PIPELINE = "convertkit"
 
 
 def _lower_host(module: TvmModule, _: object) -> TvmModule:
-    """LowerIntrin is for TVM's own shape functions. Its analyser fails on our vector conditions."""
+    """Lowers the host code. LowerIntrin runs only on TVM's own shape functions, because its
+    analyser fails on the vector conditions in our kernels.
+    """
     module = tirx.transform.LowerTVMBuiltin()(module)
     module.update(
         tirx.transform.LowerIntrin()(
@@ -69,7 +71,7 @@ def compile_library(
 
 
 def compile_kernel(kernel: Kernel, backend: Backend, choices: Choices, path: Path) -> None:
-    """One kernel as a library of its own, to be measured. It is the same symbolic code."""
+    """Compiles one kernel as a library, for tuning. Its sizes stay symbolic, as in a bundle."""
     function = (
         backend.write(kernel, choices)
         .finish(sizes_as_arrays=True)

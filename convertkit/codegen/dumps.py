@@ -15,7 +15,9 @@ from convertkit.ir.verifier import InvalidProgram, verify
 
 
 class Dumps:
-    """With no folder it writes nothing. With one, or with CONVERTKIT_VERIFY_IR, it verifies."""
+    """Writes each stage to a folder, if given one. Verifies the IR then, or if
+    CONVERTKIT_VERIFY_IR is set.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder, self._count = folder, 0
@@ -44,7 +46,7 @@ class Dumps:
             self._write(stage, [function_text(function) for function in functions])
 
     def code(self, kernels: Mapping[str, Kernel], module: TvmModule) -> None:
-        """Each kernel's TIR follows the definition that it was written from."""
+        """Writes each kernel's definition and TIR, and then the Relax functions."""
         if not self._folder:
             return
         scripts = {

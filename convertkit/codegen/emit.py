@@ -46,11 +46,11 @@ _LOGIC = {"and": tirx.And, "or": tirx.Or}
 INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc", "nearbyint")
 
 
-def _troubles_analysis(value: Tir) -> bool:
-    """TVM's LLVM backend analyses the range of each value that is bound to a variable.
+def _breaks_range_analysis(value: Tir) -> bool:
+    """Whether `value` must be hidden from the range analysis of TVM's LLVM backend.
 
-    For integers that fails on vectors, and takes seconds on nested sizes. For floats it fails on a
-    division by zero, and on products of those that were cast from an integer.
+    That analyses each value that is bound to a variable. It fails on integer vectors, on a float
+    division by zero, and on products of floats cast from integers. Nested sizes take it seconds.
     """
     source = value.value if isinstance(value, tirx.Cast) else value
     return isinstance(value, tirx.Div) or not all(
@@ -62,13 +62,13 @@ def _constant(x: Const) -> Tir:
     if is_float(x.dtype):
         return tirx.FloatImm(x.dtype, x.value)
     value = int(x.value)
-    if not -(2**63) < value < 2**63:  # TVM has no literal for these, so it is one less than another
+    if not -(2**63) < value < 2**63:  # TVM has no such literal, so write (value + 1) - 1
         return tirx.Cast(x.dtype, tirx.Sub(int64((value + 2**63) % 2**64 - 2**63 + 1), int64(1)))
     return tirx.IntImm(x.dtype, value)
 
 
 def _checked_truncation(x: Cast) -> Expr:
-    """Out of range, LLVM's conversion is undefined. x86, and so MXNet, gives the least value."""
+    """A float to an integer. Out of range it gives the minimum as x86 does, not LLVM's poison."""
     wide = "int32" if expr.exact_range(x.dtype)[1] < 2**31 else "int64"
     least, _ = expr.exact_range(wide)
     fits = expr.absolute(x.source) < -float(least)
@@ -95,7 +95,7 @@ class Emitter:
 
     @contextmanager
     def statement(self, lane: Axis | None = None) -> Iterator[None]:
-        """Values are shared within one statement only, since the next may change scratch memory."""
+        """The scope of common subexpressions. The next statement may change scratch memory."""
         outer = self.lane, self._known
         self.lane, self._known = lane, ChainMap()
         yield
@@ -109,11 +109,12 @@ class Emitter:
         return buffer
 
     def named(self, value: Tir) -> Tir:
+        """Binds `value` to a variable, unless it is one already, or a literal."""
         if isinstance(value, tirx.Var | tirx.IntImm | tirx.FloatImm):
             return value
         dtype, _, lanes = str(value.ty.dtype).partition("x")
-        if _troubles_analysis(value) and not self.on_gpu:
-            # A trip through memory hides the value from TVM. LLVM undoes the trip.
+        if _breaks_range_analysis(value) and not self.on_gpu:
+            # A store and a load hide the value from TVM. LLVM optimises them away.
             cell = self.allocate(int64(int(lanes or 1)), dtype, "local")
             where = tirx.Ramp(int64(0), int64(1), int(lanes)) if lanes else int64(0)
             self.statements.append(tirx.BufferStore(cell, value, [where]))
@@ -153,6 +154,7 @@ class Emitter:
         return self.lane.extent
 
     def spread(self, x: Expr, vector: bool = True) -> Tir:
+        """The TIR of `x`, broadcast to all lanes if a vector is wanted and `x` is a scalar."""
         value = self.value(x)
         return tirx.Broadcast(value, self.lanes) if vector and not self.is_vector(x) else value
 
@@ -179,7 +181,7 @@ class Emitter:
         return tirx.Shuffle(parts, list(range(self.lanes)))
 
     def _convert(self, x: Expr) -> Tir | None:
-        """None for a vector that has to be put together from scalars."""
+        """The TIR of one node, or None for a vector that must be computed lane by lane."""
         vector = self.is_vector(x)
         dtype = f"{x.dtype}x{self.lanes}" if vector else x.dtype
         match x:

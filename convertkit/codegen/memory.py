@@ -41,7 +41,7 @@ class Slot:
 
     dtype: str
     sizes: list[Dim]  # any of which may be the largest
-    grows: bool  # a result's does not, because the caller keeps it
+    grows: bool  # false for the slot of a result, which the caller keeps
 
     @property
     def size(self) -> Dim:
@@ -60,7 +60,7 @@ class Slot:
 
 
 class _Lifetime(NamedTuple):
-    """The steps from `start` up to `stop`. Those that write and last read it are both within."""
+    """A tensor's live range: from its write, at `start`, to its last use, before `stop`."""
 
     start: int
     stop: int
@@ -77,7 +77,7 @@ class _Gap:
 
 
 def _tightest_first(gap: _Gap) -> tuple[int, int]:
-    """Of gaps that end together, the one that began last is the likeliest to be in cache."""
+    """Sorts gaps by their end. Ties go to the one freed last, the likeliest to be in cache."""
     return gap.stop, -gap.start
 
 
@@ -89,7 +89,7 @@ class _Slots:
         self._gaps: list[_Gap] = []
 
     def place(self, lifetimes: list[_Lifetime]) -> Iterator[tuple[Tensor, Slot]]:
-        """One sweep over the steps, for tensors of about one size in order of their starts."""
+        """Linear-scan allocation, for tensors of about one size, sorted by their starts."""
         coming, self._gaps = sorted(self._gaps), []
         begun: list[_Gap] = []
         for life in lifetimes:
@@ -118,7 +118,7 @@ class _Slots:
 
 
 def _magnitude(size: Dim) -> int:
-    """The number of bits in its typical value."""
+    """The base-2 logarithm of a size's typical value, which ranks it."""
     typical = {x: min(x.interval[1], _TYPICAL_SIZE) for x in dims.free(size)}
     return dims.interval(substitute(size, typical))[1].bit_length()
 
@@ -140,7 +140,7 @@ def plan(
     steps: list[Step], given: Container[Tensor], results: Container[Tensor]
 ) -> dict[Tensor, Slot]:
     """A slot for each tensor that the steps create. A result's is no larger than the result."""
-    # A slot is allocated at its first use, when a size that data decides may not be known yet.
+    # A slot is allocated at its first use, when a data-dependent size may not be known yet.
     measured = {step.symbol for step in steps if isinstance(step, Measure)}
     magnitude = functools.cache(_magnitude)
     groups: dict[tuple[str, frozenset[Atom]], dict[tuple[int, bool], list[_Lifetime]]]

@@ -45,7 +45,7 @@ def _external(name: str) -> Relax:
 
 
 def _rounded_up(size: Tir) -> Tir:
-    """To a power of two. TVM's pool keeps a block of every size that it was ever asked for."""
+    """Rounds up to a power of two: TVM's pool keeps a block of every size ever requested."""
     used_bits = int64(64) - tirx.Cast("int64", tirx.clz(tirx.Max(size, int64(1024)) - int64(1)))
     return int64(1) << used_bits
 
@@ -184,7 +184,7 @@ class ModuleWriter:
         return self._define(f"check_{len(self._definitions)}", function)
 
     def loop(self, step: Repeat, symbols: Sequence[Atom]) -> Relax:
-        """Relax loops by recursion. Halving the range keeps the depth logarithmic."""
+        """A loop as a recursive Relax function. Halving the range keeps the depth logarithmic."""
         lo, hi = tirx.Var("lo", "int64"), tirx.Var("hi", "int64")
         sizes = {symbol: tirx.Var("size", "int64") for symbol in symbols}
         span = relax.Var("span", relax.ShapeType([lo, hi, *sizes.values()]))

@@ -38,7 +38,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Measure:
-    """Reads a size that data decides."""
+    """Reads a data-dependent size back to the host."""
 
     symbol: Symbol
     source: Tensor
@@ -46,6 +46,8 @@ class Measure:
 
 @dataclass(frozen=True)
 class Repeat:
+    """Runs the steps of a loop's body once for each iteration."""
+
     loop: Loop
     body: list[Step]
     shared: tuple[Tensor, ...]  # what the body reads or writes of the block around it
@@ -64,6 +66,8 @@ class Choose:
 
 @dataclass(frozen=True)
 class Require:
+    """Raises unless the sizes pass these checks."""
+
     checks: tuple[Check, ...]
 
 
@@ -71,6 +75,7 @@ Step: TypeAlias = Launch | Measure | Repeat | Choose | Require
 
 
 def touched(step: Step) -> tuple[Tensor, ...]:
+    """The tensors that the step reads or writes."""
     match step:
         case Launch():
             return (*step.inputs, *step.outputs)
@@ -84,7 +89,7 @@ def touched(step: Step) -> tuple[Tensor, ...]:
 
 
 def written(step: Step) -> tuple[Tensor, ...]:
-    """What must have memory before the step runs."""
+    """The tensors that the step writes, which must be allocated before it runs."""
     if isinstance(step, Launch):
         return step.outputs
     return step.results if isinstance(step, Choose) else ()
@@ -108,7 +113,11 @@ def _copy(source: Tensor, into: Tensor | None = None, row: tuple[Dim, ...] = ())
 
 
 class Schedule:
-    """`steps` name tensors by their storage, and `outputs` pairs each result with its own."""
+    """The `steps` of one function, and its `outputs`, each paired with its storage.
+
+    A tensor's storage is the tensor whose memory it shares: itself, the source of a reshape, or
+    what it updates in place. Steps name only storage.
+    """
 
     def __init__(self, function: Function) -> None:
         self._regions, self._measured = Regions(function), function.measured()
@@ -129,7 +138,7 @@ class Schedule:
             self.outputs.append((output, held))
 
     def _check(self, steps: list[Step]) -> None:
-        """Each check comes as soon as its sizes are known."""
+        """Adds the checks whose sizes are now known."""
         if due := tuple(check for check in self._checks if check.symbols() <= self._known):
             steps.append(Require(due))
             self._checks = [check for check in self._checks if not check.symbols() <= self._known]
@@ -148,7 +157,7 @@ class Schedule:
         self._known = known
 
     def _from_outside(self, steps: Iterable[Step]) -> list[Tensor]:
-        """What a nested block that has just ended uses of the one around it."""
+        """The enclosing block's tensors that a nested one uses. Call it after `_scope` ends."""
         used = dict.fromkeys(x for step in steps for x in touched(step))
         return [x for x in used if x in self._storage or isinstance(x.op, Constant)]
 

@@ -26,13 +26,13 @@ def int64(value: int) -> Tir:
 def dim_to_tir(dim: Dim, atom: Callable[[Atom], Tir]) -> Tir:
     if isinstance(dim, int):
         return int64(dim)
-    parts = (
-        functools.reduce(
-            tirx.Mul, [*map(atom, atoms), *([int64(factor)] * (factor != 1 or not atoms))]
-        )
-        for atoms, factor in reversed(dim.ordered())
-    )
-    return functools.reduce(tirx.Add, parts)
+    terms = []
+    for atoms, coefficient in reversed(dim.ordered()):
+        factors = list(map(atom, atoms))
+        if coefficient != 1 or not atoms:
+            factors.append(int64(coefficient))
+        terms.append(functools.reduce(tirx.Mul, factors))
+    return functools.reduce(tirx.Add, terms)
 
 
 def derived_to_tir(atom: Derived, dim: Callable[[Dim], Tir]) -> Tir:

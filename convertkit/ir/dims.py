@@ -45,8 +45,8 @@ class Atom:
 class Symbol(Atom):
     """A size that kernels learn only at run time.
 
-    `source` is the tensor that holds it, if data decides it. `value` is what the kernel is passed,
-    if it stands for a constant so that one kernel can serve several.
+    A data-dependent size has a `source`: the tensor that holds it. A symbol with a `value` is a
+    constant that is passed as an argument, so that launches with different values share a kernel.
     """
 
     def __init__(
@@ -229,7 +229,7 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def fixed(shape: Iterable[Dim]) -> tuple[int, ...]:
-    """Sizes that are known to be constant, as plain numbers."""
+    """The sizes as ints. They must be constant."""
     sizes = []
     for size in shape:
         assert isinstance(size, int), f"the size {size} is not constant"
@@ -242,7 +242,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
 
 
 def interval(dim: Dim) -> tuple[int, int]:
-    """The least and the greatest value, or wider."""
+    """A lower and an upper bound, by interval arithmetic. They need not be tight."""
     least = most = 0
     for monomial, factor in terms(dim).items():
         lo = hi = factor
@@ -273,8 +273,8 @@ def _newest(poly: Poly) -> Atom:
 def nonnegative(dim: Dim, effort: int = 8) -> bool:
     """Whether `dim >= 0` can be proved.
 
-    An atom's bounds mention only older atoms. Putting the worst bound in place of the newest atom
-    therefore ends, and lets an index cancel against its own extent.
+    An atom's bounds mention only older atoms. Replacing the newest atom by its worst bound
+    therefore terminates, and lets an index cancel against its own extent.
     """
     lo, hi = interval(dim)
     if lo >= 0 or hi < 0 or not effort or isinstance(dim, int):
@@ -376,7 +376,7 @@ def clamp(value: Dim, lo: Dim, hi: Dim) -> Dim:
 
 
 def flatten(indices: Iterable[Dim], shape: Iterable[Dim]) -> Dim:
-    """The row-major offset, with `x // n` and `x % n` joined again where they meet."""
+    """The row-major offset. It simplifies `x // n * n + x % n` to `x`."""
     offset: Dim = 0
     for index, extent in zip(indices, shape, strict=True):
         offset = offset * extent + index

@@ -1,4 +1,4 @@
-"""The operations on scalars. These are all of them.
+"""The closed set of operations on scalars.
 
 An expression says what one element of a tensor is, in terms of other tensors' elements. Nodes are
 interned: equal expressions are one object, so `is` compares them. The classes build a node exactly
@@ -49,7 +49,7 @@ class _Interning(type):
 
 
 class Expr(metaclass=_Interning):
-    """What every node has. Python's operators build further nodes, as in `2 * x[i] + 1`."""
+    """The base class of nodes. Python's operators build further nodes, as in `2 * x[i] + 1`."""
 
     _name: ClassVar[str | None]
 
@@ -139,7 +139,7 @@ class Expr(metaclass=_Interning):
         return f"{self.op}({', '.join(map(repr, self.args))})"
 
 
-# The operators simplify as they build, and the module that does so is built on this one.
+# `expr.py` simplifies for the operators. It imports this module, so these import it late.
 def _binary(kind: BinaryKind, left: Operand, right: Operand) -> Expr:
     from convertkit.ir.expr import binary
 
@@ -195,7 +195,7 @@ class Load(Expr):
 
 @_operation("cast")
 class Cast(Expr):
-    """Converts as MXNet does on x86: a float that no integer type holds gives the least value."""
+    """A conversion, as MXNet's on x86: a float out of an integer's range gives its minimum."""
 
     dtype: str
     source: Expr
@@ -289,7 +289,7 @@ class Call(Expr):
     operands: tuple[Expr, ...]
 
 
-@_operation("fold")
+@_operation("fold")  # tuning records of format 1 hash this name
 class Reduce(Expr):
     """The sum, product, maximum or minimum of `term` over the axes, which it binds."""
 
@@ -350,7 +350,7 @@ class Rotated(Expr):
 
     It is the whole body of a map, and `column` is that map's last axis. Columns past the row are 0.
     In float32 `levels` is 0. Otherwise the element is a code from 0 to `levels`, which stands for
-    `least + code * step`, and the map has each row's `least` and `step` as its two `Result`s.
+    `minimum + code * scale`, and the map has each row's minimum and scale as its two `Result`s.
     """
 
     dtype: str
@@ -386,26 +386,14 @@ class Intrinsic(Expr):
     operands: tuple[Expr | Dim, ...]
 
 
-_VARIADIC = (
-    Load,
-    Call,
-    Reduce,
-    Convolve,
-    Winograd,
-    Intrinsic,
-)  # their last field is a tuple
+_VARIADIC = (Load, Call, Reduce, Convolve, Winograd, Intrinsic)  # their last field is a tuple
 
 
 def node(op: str, dtype: str, *args: object) -> Expr:
-    """The node that has this `op` and these `args`."""
-    if op not in OPERATIONS:
-        raise ValueError(f"there is no operation '{op}'. There are: {', '.join(OPERATIONS)}")
+    """Builds a node from its `op` and its flat `args`, for code that rewrites any kind of node."""
     cls = OPERATIONS[op]
     fields = [dtype, *args] if cls._name else [dtype, op, *args]
-    names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
     if cls in _VARIADIC:
-        fields[len(names) - 1 :] = [tuple(fields[len(names) - 1 :])]
-    if len(fields) != len(names):
-        wanted = ", ".join(names[1 if cls._name else 2 :]) or "nothing"
-        raise TypeError(f"after its dtype, the operation '{op}' takes: {wanted}")
+        last = len(dataclasses.fields(cls)) - 1  # type: ignore[arg-type]
+        fields[last:] = [tuple(fields[last:])]
     return cls(*fields)

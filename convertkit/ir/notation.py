@@ -97,7 +97,7 @@ class Names:
 
 
 def _mentions(parts: Iterable[object]) -> Iterator[Expr | Atom]:
-    """The nodes that these parts spell out directly, once for each time."""
+    """The top-level nodes of these parts, once for each occurrence."""
     for part in parts:
         if isinstance(part, Poly):
             yield from (atom for monomial in part.terms for atom in monomial)
@@ -125,7 +125,7 @@ def _literal(x: Const) -> str:
 
 
 class Notation:
-    """Writes the parts of one operation. What they share is named, and listed in `shared`."""
+    """Prints the parts of one operation. Large common subexpressions are named in `shared`."""
 
     def __init__(self, names: Names, parts: Iterable[object] = ()) -> None:
         self.names = names
@@ -181,7 +181,7 @@ class Notation:
         return _Text(f"held{atom.serial}")
 
     def _term(self, atoms: Monomial, factor: int) -> _Text:
-        """Without its sign."""
+        """One term of a polynomial, without its sign."""
         if len(atoms) == 1 and abs(factor) == 1:
             return self._node(atoms[0])
         factors = sorted(self._node(atom).within(_ATOMIC) for atom in reversed(atoms))
@@ -192,7 +192,7 @@ class Notation:
     def _dim(self, dim: Dim) -> _Text:
         if isinstance(dim, int):
             return _Text(str(dim))
-        # Sorted by what they say, and not by the order in which their atoms were made.
+        # Terms are sorted by their text, so that the order in which atoms were made has no effect.
         terms = sorted(
             (not atoms, factor < 0, -len(atoms), -abs(factor), self._term(atoms, factor))
             for atoms, factor in reversed(dim.ordered())
@@ -205,7 +205,7 @@ class Notation:
         return _Text(start + "".join(rest), _SUM)
 
     def _pair(self, a: Expr, b: Expr) -> tuple[_Text, _Text]:
-        """A constant needs no dtype beside an operand that shows one."""
+        """Two operands. A constant omits its dtype if the other operand shows it."""
         if isinstance(a, Const) == isinstance(b, Const):
             return self._node(a), self._node(b)
         left, right = (
@@ -268,7 +268,7 @@ class Notation:
                 return f"rotated<{x.dtype}>({row}, by {factors}{levels})[{self.dim(x.column)}]"
             case Product():
                 return "product"
-        return f"{x.op}<{x.dtype}>"  # those that only kernels have
+        return f"{x.op}<{x.dtype}>"  # `Held` and `Intrinsic`
 
 
 def _infix(left: _Text, sign: str, right: _Text, binding: int) -> _Text:

@@ -102,7 +102,10 @@ def _bounds(symbol: Symbol, names: Names) -> str:
 
 
 def _declarations(names: Names, tensors: int, symbols: int) -> Iterator[str]:
-    """Of all but the first so many tensors and symbols. A declaration can mention further ones."""
+    """Declares the named tensors and symbols, after skipping this many of each.
+
+    A declaration can name further symbols, which are then declared too.
+    """
     while tensors < len(names.tensors) or symbols < len(names.symbols):
         for read in list(names.tensors)[tensors:]:
             yield f"{names.tensor(read)}: {Notation(names).type(read)}"
@@ -113,7 +116,7 @@ def _declarations(names: Names, tensors: int, symbols: int) -> Iterator[str]:
 
 
 def standalone(tensor: Tensor) -> tuple[str, list[Tensor], list[Symbol]]:
-    """A definition with no names in it, then the tensors and symbols that it numbers, in order.
+    """A definition with numbers for names, and the tensors and symbols that the numbers mean.
 
     The text says all that a kernel depends on, so equal texts get equal code.
     """
@@ -124,7 +127,8 @@ def standalone(tensor: Tensor) -> tuple[str, list[Tensor], list[Symbol]]:
 
 def _loop_lines(op: Loop, names: Names, body: Iterable[str]) -> Iterator[str]:
     write, name = Notation(names), names.tensor
-    head = f"{'fused ' * op.fused}loop({names.symbol(op.step)} < {write.dim(op.count)})"
+    kind = "fused loop" if op.fused else "loop"
+    head = f"{kind}({names.symbol(op.step)} < {write.dim(op.count)})"
     yield f"{head} while {name(op.condition)}:" if op.condition else f"{head}:"
     for state, start in zip(op.states, op.initial, strict=True):
         yield f"  {name(state)}: {write.type(state)} = state from {name(start)}"

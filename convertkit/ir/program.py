@@ -52,7 +52,7 @@ class Function:
         return ordered(self.roots())
 
     def measured(self) -> dict[Tensor, Symbol]:
-        """The sizes that data decides, by the tensor that holds each."""
+        """The data-dependent sizes, by the tensor that holds each."""
         symbols = [symbol for tensor in self.tensors() for symbol in tensor.symbols()]
         symbols += [symbol for check in self.checks for symbol in check.symbols()]
         return {symbol.source: symbol for symbol in symbols if symbol.source}
@@ -61,7 +61,7 @@ class Function:
 def ordered(
     roots: Iterable[Tensor], operands: Callable[[Tensor], list[Tensor]] = Tensor.operands
 ) -> list[Tensor]:
-    """The roots and all they need, operands first."""
+    """The roots and all their operands, in topological order."""
     done: dict[Tensor, None] = {}
     for root in roots:
         path = [(root, iter(operands(root)))]
@@ -94,7 +94,7 @@ class Hole(Symbol):
 
 @dataclass
 class Conditions:
-    """What converters have asked of the sizes so far."""
+    """The run-time checks and the inferred sizes that converters have collected so far."""
 
     where: str = ""
     node: int = 0  # the identity of the node that is being converted
@@ -126,7 +126,7 @@ def require(slack: Dim, message: str) -> None:
 
 
 def same_size(a: Dim, b: Dim) -> Dim:
-    """One of two sizes that must be equal: the constant one, if there is one."""
+    """Requires two sizes to be equal, and returns one: the constant, if either is."""
     if a == b:
         return a
     for hole, size in ((dims.single_atom(a), b), (dims.single_atom(b), a)):

@@ -33,12 +33,12 @@ def varying(tensors: list[Tensor]) -> dict[Tensor, frozenset[Symbol]]:
 
 
 def _size_sources(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """What has to be measured before tensors of these shapes can be allocated."""
+    """The tensors that hold the data-dependent sizes in these tensors' shapes."""
     return [symbol.source for x in tensors for symbol in x.size_symbols() if symbol.source]
 
 
 def _sides(tensors: list[Tensor], roots: list[Tensor]) -> dict[Tensor, Sides]:
-    """Each tensor lies in the sides that all of its readers lie in."""
+    """For each tensor, the sides of conditionals that enclose all of its readers."""
     found: dict[Tensor, Sides] = dict.fromkeys(roots, ())
 
     def needed(operands: Iterable[Tensor], within: Sides) -> None:
@@ -81,6 +81,7 @@ class Regions:
         return [x for x in reached if not inside(x)]
 
     def _before(self, tensor: Tensor) -> list[Tensor]:
+        """What must precede `tensor` in its own block. A nested region counts as one step."""
         op = tensor.op
         if isinstance(op, Loop):
             counts = [symbol.source for symbol in tensor.symbols() if symbol.source]
@@ -95,7 +96,7 @@ class Regions:
         return tensor.operands()
 
     def body(self, loop: Loop) -> list[Tensor]:
-        """What each run computes, in order, less the regions of loops and conditionals."""
+        """The tensors of a loop's body, in order, without those inside nested regions."""
 
         def inside(x: Tensor) -> bool:
             return loop.step in self._varying[x] and x not in loop.states
@@ -106,6 +107,6 @@ class Regions:
         return list(filter(inside, needed))
 
     def block(self, results: Iterable[Tensor], done: Container[Tensor]) -> list[Tensor]:
-        """What to compute for `results`, in order, less the regions of loops and conditionals."""
+        """The tensors that `results` still need, in order, without those inside nested regions."""
         needed = ordered(results, lambda x: [] if x in done else self._before(x))
         return [x for x in needed if x not in done]

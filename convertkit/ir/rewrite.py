@@ -70,7 +70,7 @@ def find(operation: type[Node], *roots: object) -> list[Node]:
 
 
 class Rewriter:
-    """Replaces atoms by `values`, and each rebuilt expression by what `rule` makes of it."""
+    """A memoised, bottom-up rewrite: substitutes `values` for atoms, then applies `rule`."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class Rewriter:
         return self.expressions[value]
 
     def _rebuilt(self, old: Expr) -> Expr:
-        """With new operands, it may simplify."""
+        """`old` with its operands rewritten, simplified again."""
         match old:
             case Binary():
                 return expr.binary(old.kind, self(old.left), self(old.right))
@@ -156,7 +156,7 @@ def substitute(value: Dim, values: Mapping[AnyAtom, Dim]) -> Dim: ...
 
 
 def substitute(value: Expr | Dim, values: Mapping[AnyAtom, Dim]) -> Expr | Dim:
-    """`value` with dims in the place of some axes or symbols."""
+    """`value` with dims substituted for some axes or symbols."""
     return Rewriter(values)(value)
 
 
@@ -167,7 +167,7 @@ def replace(value: Dim, replacements: Mapping[Expr, Expr]) -> Dim: ...
 
 
 def replace(value: Expr | Dim, replacements: Mapping[Expr, Expr]) -> Expr | Dim:
-    """`value` with whole subexpressions exchanged."""
+    """`value` with whole subexpressions replaced."""
     rewriter = Rewriter(rule=lambda same: same)
     rewriter.expressions.update(replacements)
     return rewriter(value)

@@ -1,4 +1,4 @@
-"""Tensors, and the operations that define them. These are all of them."""
+"""Tensors, and the closed set of operations that define them."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ COLUMN_ALIGNMENT = 8
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """How a tensor gets its elements. Fields are found by reflection, so subclasses stay plain."""
+    """The definition of a tensor. The methods find a subclass's fields by reflection."""
 
     def parts(self) -> Iterator[object]:
-        """The values of all fields, with tuples spread out."""
+        """The values of all fields, with tuples flattened."""
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             yield from value if isinstance(value, tuple) else (value,)
@@ -200,7 +200,7 @@ class Result(Op):
 
 @dataclass(frozen=True)
 class _Uses:
-    """What one operation mentions. Every pass asks, so it is found once."""
+    """The symbols and tensors that one operation uses, cached because every pass asks."""
 
     op: Op
     symbols: list[Symbol]
@@ -230,11 +230,12 @@ class Tensor:
         return self.load(indices)
 
     def load(self, indices: Sequence[Dim]) -> Load:
-        """The element as it is stored, even if the tensor is a view."""
+        """A `Load` of one element. Unlike indexing, this does not inline a view."""
         at = (0 if size == 1 else index for index, size in zip(indices, self.shape, strict=True))
         return Load(self.dtype, self, tuple(at))
 
     def inlined(self, indices: Sequence[Dim]) -> Expr:
+        """The body of this map, at these indices."""
         assert isinstance(self.op, Map)
         return substitute(self.op.body, dict(zip(self.op.axes, indices, strict=True)))
 
@@ -252,7 +253,7 @@ class Tensor:
         return list(self._uses().symbols)
 
     def size_symbols(self) -> list[Symbol]:
-        """Those of the symbols that its shape has."""
+        """The symbols in its shape."""
         return [x for x in walk(*self.shape) if isinstance(x, Symbol)]
 
     def reads(self) -> list[Tensor]:
@@ -260,7 +261,7 @@ class Tensor:
         return list(self._uses().reads)
 
     def operands(self) -> list[Tensor]:
-        """Everything that must be computed first."""
+        """The tensors that it reads, and those that hold its data-dependent sizes."""
         sources = [symbol.source for symbol in self.symbols() if symbol.source is not None]
         return list(dict.fromkeys(self.reads() + sources))
 
@@ -273,7 +274,7 @@ def constant(array: Array, name: str = "") -> Tensor:
 
 
 def row_ranges(tensor: Tensor) -> list[Tensor]:
-    """The least value and the step of each row, if `tensor` is the codes of a `Rotated`."""
+    """The minimum and the scale of each row, if `tensor` is the codes of a `Rotated`."""
     match tensor.op:
         case Map(body=Rotated(levels=levels)) if levels:
             rows = tensor.shape[:-1]

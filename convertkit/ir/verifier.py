@@ -68,7 +68,7 @@ def _expect(holds: bool, problem: str) -> None:
 
 
 def _in_order(roots: Iterable[Tensor]) -> list[Tensor]:
-    """Like `program.ordered`, which would never finish on a cycle."""
+    """A topological order. Unlike `program.ordered`, this detects cycles."""
     finished: dict[Tensor, None] = {}
     started: set[Tensor] = set()
     pending = list(roots)
@@ -86,7 +86,7 @@ def _in_order(roots: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _dtype_problem(x: Expr) -> str | None:
-    """What the node's own dtype and its operands' fail to be."""
+    """The typing rule that the node breaks, if any."""
     match x:
         case Load() if x.dtype != x.tensor.dtype:
             return f"a load must have its tensor's dtype, {x.tensor.dtype}"
@@ -139,7 +139,7 @@ def _scoped(what: str, values: Iterable[Expr | Dim], *axes: Axis) -> None:
 
 
 def _has_type(tensor: Tensor, shape: Shape, dtype: str) -> None:
-    """Sizes may be spelt differently, where a run-time check makes them equal."""
+    """Checks dtype and shape. Symbolic sizes may differ, since run-time checks can equate them."""
     same = tensor.dtype == dtype and tensor.ndim == len(shape)
     differences = (a - b for a, b in zip(tensor.shape, shape, strict=False))
     same = same and not any(isinstance(n, int) and n != 0 for n in differences)

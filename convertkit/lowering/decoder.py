@@ -58,10 +58,10 @@ def _as_traced(
 
 
 def _stored(value: Expr, dtype: str) -> Expr:
-    """A key or a value as the cache holds it.
+    """Converts a key or a value to the cache's dtype.
 
-    What outgrows float16 in T5 is the residual stream, which stays in float32. Keys and values are
-    projections of normalised rows, and need precision more than range. Beyond it they saturate.
+    Keys and values are projections of normalised rows, so float16's range suits them; beyond it
+    they saturate. T5's residual stream does outgrow float16, but is not cached.
     """
     if dtype == "float16":
         value = expr.select(value > _LARGEST_HALF, _LARGEST_HALF, value)
@@ -85,6 +85,8 @@ def _storing_memory(encode: Function, dtype: str) -> Function:
 
 
 def _of_texts(texts: Tensor, memory: Tensor) -> Tensor:
+    """A view of the encoder's keys or values, with the rows of the listed texts."""
+
     def element(at: Shape) -> Expr:
         row = build.position(texts[at[0]], memory.shape[0])
         return expr.cast(memory[row, *at[1:]], "float32")
@@ -101,11 +103,13 @@ def _place(table: Tensor, at: Shape, pool: Tensor) -> Shape:
 
 
 def _past(table: Tensor, pool: Tensor) -> Tensor:
+    """A view of each beam's past keys or values, gathered from the pool."""
     shape = [table.shape[0] * table.shape[1], pool.shape[1], table.shape[2], pool.shape[3]]
     return build.view(shape, lambda at: expr.cast(pool[_place(table, at, pool)], "float32"))
 
 
 def _append(fresh: Tensor, places: Tensor, pool: Tensor) -> Tensor:
+    """Scatters new keys or values to the pool. `places` are free entries, which no past lists."""
     axes = tuple(map(Axis, fresh.shape))
     at = indices(axes)
     write = Map(axes, _stored(fresh[at], pool.dtype), place=_place(places, at, pool), into=pool)
@@ -140,6 +144,8 @@ def _step(
 
 
 def _inherited(parents: Tensor, state: Tensor) -> Tensor:
+    """A view of a recurrent state, in which each beam has the row of its parent."""
+
     def element(at: Shape) -> Expr:
         parent = parents[*dims.unflatten(at[0], parents.shape)]
         return state[build.position(parent, state.shape[0]), at[1]]

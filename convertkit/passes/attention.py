@@ -39,7 +39,7 @@ def sum_of_products(body: Expr) -> tuple[Axis, Expr, Expr] | None:
 
 
 def _expanded(body: Expr, wanted: Callable[[Load], bool]) -> Expr:
-    """`body`, with the elementwise tensors behind the wanted loads written out."""
+    """`body`, with the wanted loads of elementwise tensors inlined, transitively."""
     while body.size < _LARGEST_EXPRESSION:
         wider = inliner(lambda load: is_pointwise(load.tensor) and wanted(load))(body)
         if wider is body or wider.depth > expr.DEEPEST // 2:
@@ -49,6 +49,7 @@ def _expanded(body: Expr, wanted: Callable[[Load], bool]) -> Expr:
 
 
 def _only_scales(load: Load) -> bool:
+    """Whether the loaded tensor is another one times a constant."""
     match load.tensor.op:
         case Map(body=Binary(kind="mul" | "div", left=Load(), right=Const())):
             return True
@@ -73,7 +74,7 @@ def _conjuncts(mask: Expr) -> list[Expr]:
 
 
 def _solved(mask: Expr, j: Axis) -> tuple[Dim, Expr]:
-    """How many keys the mask can let through, and the part of it that is not of that form."""
+    """Splits a mask into a limit on the key's index `j`, and the conditions that remain."""
     limit, rest = j.extent, expr.const(True, "bool")
     for part in _conjuncts(mask):
         if j not in part.free:
@@ -99,7 +100,7 @@ def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
             i in shifted.free
             or PRODUCT in set(walk(part))
             or find(Branch, part)
-            or _strays(shifted, distance)
+            or _may_be_out_of_bounds(shifted, distance)
         ):
             pending.extend(children(part))
             continue
@@ -113,8 +114,8 @@ def _tabulated(score: Expr, i: Axis, j: Axis) -> Expr:
     return replace(score, tables)
 
 
-def _strays(part: Expr, distance: Axis) -> bool:
-    """Whether a load could leave its tensor at a distance that no query and key have."""
+def _may_be_out_of_bounds(part: Expr, distance: Axis) -> bool:
+    """Whether a load could be out of bounds in the table, which has some unused distances too."""
     return any(
         distance in dims.free(index)
         and not 0 <= dims.interval(index)[0] <= dims.interval(index)[1] < dims.interval(size)[0]
@@ -124,7 +125,7 @@ def _strays(part: Expr, distance: Axis) -> bool:
 
 
 def _weights(body: Expr) -> tuple[Load, Softmax, Expr] | None:
-    """The load of a softmax, that softmax, and what it is multiplied by."""
+    """Matches `softmax * gate`. Gives the load of the softmax, its operation, and the gate."""
     body = _expanded(body, lambda load: load.free >= {x for x in body.free if isinstance(x, Axis)})
     pairs = [(body, expr.const(1, body.dtype))]
     if isinstance(body, Binary) and body.kind == "mul":
@@ -136,6 +137,7 @@ def _weights(body: Expr) -> tuple[Load, Softmax, Expr] | None:
 
 
 def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
+    """The attention that `sum(j: weights * value)` is, if it is one."""
     features = [axis for axis in op.axes if axis in value.free and axis not in weights.free]
     if len(features) != 1 or not (found := _weights(weights)):
         return None
@@ -195,7 +197,7 @@ def _match(op: Map, j: Axis, weights: Expr, value: Expr) -> Attention | None:
 
 
 def _split_merged_axes(op: Attention, at: dict[Axis, Dim]) -> Attention:
-    """Takes an axis of batch * heads apart again. `at` learns where the new axes are."""
+    """Splits an axis of batch * heads in two, and adds the indices of the new axes to `at`."""
     for axis in op.outer:
         for atom in walk(op.query):
             if isinstance(atom, Derived) and atom.kind == "div" and atom.left == axis.dim:
@@ -211,7 +213,7 @@ def _split_merged_axes(op: Attention, at: dict[Axis, Dim]) -> Attention:
 
 
 def _stored(context: Tensor, op: Attention) -> Map:
-    """Lays the result out as the queries are, which is how the next dense layer will read it."""
+    """A view of the attention's result, stored in the queries' layout for the next dense layer."""
     assert isinstance(context.op, Map)
     at: dict[Axis, Dim] = {axis: axis.index for axis in (*context.op.axes, op.i)}
     op = _split_merged_axes(op, at)

@@ -84,7 +84,7 @@ _CALLS: dict[str, Callable[[Array], Array]] = {
 
 
 def _is_clamped(x: Expr, dtype: str) -> bool:
-    """Whether `x` is visibly within an integer type's range, where every cast gives the same."""
+    """Whether `x` is clamped to an integer type's range, where NumPy casts as kernels do."""
     match x:
         case Select(
             condition=Compare(kind="less", left=Const() as lo, right=value),
@@ -116,11 +116,12 @@ def _supported(part: Expr | Poly | Atom) -> bool:
 
 
 def is_constant(body: Expr) -> bool:
+    """Whether `body` reads weights and nothing else, and `evaluator` can compute it."""
     return all(map(_supported, walk(body))) and bool(find(Load, body))
 
 
 class _Evaluation:
-    """An expression for all values of its axes at once. Each axis is a sparse grid of indices."""
+    """Evaluates expressions with NumPy. Each axis is a sparse grid of indices, and broadcasts."""
 
     def __init__(self, grids: Mapping[Atom, Indices], sources: Mapping[Tensor, Array]) -> None:
         self.grids, self.sources = grids, sources
@@ -138,7 +139,7 @@ class _Evaluation:
         return np.asarray(sum(terms))
 
     def _largest(self, x: Reduce) -> Array:
-        """The reduced axes go in front of the others, so the rest broadcasts as before."""
+        """A maximum. Its axes go in front of the others, so that those broadcast as before."""
         rank = max((grid.ndim for grid in self.grids.values()), default=0)
         shape = (*dims.fixed(extents(x.axes)), *(1,) * rank)
         grids = dict(self.grids)
@@ -178,7 +179,7 @@ class _Evaluation:
 
 
 def evaluator(axes: tuple[Axis, ...], body: Expr) -> Callable[[], Array]:
-    """Gives the array of a body that `is_constant`, from the weights as they are now."""
+    """A function that computes a constant body. Later passes cannot change what it reads."""
     tensors = (load.tensor for load in find(Load, body))
     makers = {x: x.op.make for x in tensors if isinstance(x.op, Constant)}
     shape = dims.fixed(extents(axes))

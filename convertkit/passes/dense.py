@@ -3,7 +3,7 @@
     before:  %y[i, j] = sum(k < 8: %x[i, k] * %w[j, k]), with %w: float32[20, 8]
     after:   %y[i, j] = dot(k < 8: %x[i, k], %w column j), with %w: float32[2, 8, 16]
 
-Only these products run in a lower precision. Their sums stay in float32. In int8, each layer has a
+Only these products run in a lower precision. They accumulate in float32. In int8, each layer has a
 format of its own, which `_format_of_layer` chooses.
 """
 
@@ -36,7 +36,7 @@ _FEWEST_OUTPUTS_IN_INT8 = 16
 
 
 def _format_of_layer(usual: WeightFormat, outputs: int, inputs: int, in_loop: bool) -> WeightFormat:
-    """In int8 a layer is rotated or kept in float32, unless its input is very short.
+    """One layer's format. In int8 it is rotated or kept in float32, unless its input is short.
 
     The steps of a loop are left as they are, since its fused kernel has one format and no rotation.
     """
@@ -54,13 +54,13 @@ class _Packer:
     read_in_place: set[Tensor] = field(default_factory=set)  # as the rows of a dense layer
 
     def matrix(self, layout: WeightFormat, weight: Expr, x: Expr, n: Axis, k: Axis) -> Matrix:
-        """Written over shared axes, two uses of one matrix are one expression."""
+        """Packs a matrix, once for all its uses. Over shared axes, those are one expression."""
         shape = dims.fixed(extents([n, k]))
         axes = self.axes.setdefault(shape, (Axis(n.extent), Axis(k.extent)))
         weight = substitute(weight, {n: axes[0].index, k: axes[1].index})
         if (key := (layout, shape, weight)) not in self.matrices:
             name = find(Load, weight)[0].tensor.name
-            # Any gain keeps the product, so the first input's serves every use of the matrix.
+            # The gain cancels in the product, so that of the first input is right for every use.
             gain = rotation.norm_gain(x, k) if layout.rotated else None
             makers = evaluator(axes, weight), None if gain is None else evaluator((k,), gain)
             self.matrices[key] = packed_matrix(layout, shape, *makers, name)

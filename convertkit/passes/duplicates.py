@@ -15,14 +15,14 @@ from convertkit.ir.dims import Axis, Shape
 from convertkit.ir.nodes import Expr, Load
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import Rewriter
-from convertkit.ir.tensor import Map, Tensor, indices
-from convertkit.passes.inlining import held_whole
+from convertkit.ir.tensor import Tensor, indices
+from convertkit.passes.inlining import is_pointwise, pinned_tensors
 from convertkit.passes.options import Options
 
 
 def merge_duplicates(function: Function, options: Options) -> None:
     tensors = function.tensors()
-    whole = held_whole(function, tensors)
+    pinned = pinned_tensors(function, tensors)
     axes: dict[Shape, tuple[Axis, ...]] = {}  # over these, equal bodies are one expression
     first: dict[tuple[Shape, Expr], Tensor] = {}
     originals: dict[Tensor, Tensor] = {}
@@ -35,8 +35,8 @@ def merge_duplicates(function: Function, options: Options) -> None:
     for tensor in tensors:
         if any(source in originals for source in tensor.reads()):
             tensor.op = tensor.op.rewritten(Rewriter(rule=rule))
-        op, shape = tensor.op, tensor.shape
-        if isinstance(op, Map) and op.place is None and not op.body.reduces and tensor not in whole:
+        shape = tensor.shape
+        if is_pointwise(tensor) and tensor not in pinned:
             shared = axes.setdefault(shape, tuple(map(Axis, shape)))
             original = first.setdefault((shape, tensor.inlined(indices(shared))), tensor)
             if original is not tensor:

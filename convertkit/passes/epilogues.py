@@ -29,7 +29,7 @@ from convertkit.ir.tensor import (
     reshape_source,
 )
 from convertkit.passes.fusion import has_room
-from convertkit.passes.inlining import held_whole
+from convertkit.passes.inlining import pinned_tensors
 from convertkit.passes.layers import DenseLayer, loads_of
 from convertkit.passes.options import Options
 
@@ -85,12 +85,13 @@ def as_epilogue(reader: Tensor, layer: DenseLayer) -> Map | None:
 
 def store_results_directly(function: Function, options: Options) -> None:
     tensors = function.tensors()
-    users, whole, regions = consumers(tensors), held_whole(function, tensors), Regions(function)
+    users, regions = consumers(tensors), Regions(function)
+    pinned = pinned_tensors(function, tensors)
     # `skip_padded_rows` leaves out padding only if it sees that an output runs over positions.
     skips_outputs = options.skip_padding and not function.ignores_padding
     results = {*function.writes, *([] if skips_outputs else function.outputs)}
     for tensor in tensors:
-        if tensor in whole or len(users[tensor]) != 1 or not (layer := DenseLayer.of(tensor)):
+        if tensor in pinned or len(users[tensor]) != 1 or not (layer := DenseLayer.of(tensor)):
             continue
         (reader,) = users[tensor]
         if reader in results and regions.same_region(reader, tensor):

@@ -45,7 +45,7 @@ _MOVES = Load, Branch, Positive, Const, Cast, Number
 
 
 def _only_moves(body: Expr) -> bool:
-    """Whether it copies and converts elements, and computes only which."""
+    """Whether the body only copies, pads or casts elements, with no arithmetic on them."""
     return all(
         isinstance(x, _MOVES) or (isinstance(x, Binary) and x.kind == "and")
         for x in find(Expr, body)
@@ -53,7 +53,7 @@ def _only_moves(body: Expr) -> bool:
 
 
 def is_rounded_product(x: Expr) -> bool:
-    """Whether it multiplies floats, and neither is a power of two."""
+    """Whether `x` is a product of floats that may round: neither factor is a power of two."""
     if not isinstance(x, Binary) or x.kind != "mul" or not is_float(x.dtype):
         return False
     constants = (factor.value for factor in (x.left, x.right) if isinstance(factor, Const))
@@ -61,7 +61,7 @@ def is_rounded_product(x: Expr) -> bool:
 
 
 def _is_trivial(op: Map) -> bool:
-    """Whether it is cheaper to compute again than to store: a cast, or a mask made of lengths."""
+    """Whether a map is cheaper to recompute than to store: a cast, or a mask made of lengths."""
     if op.body.reduces or op.body.size > _LARGEST_TRIVIAL or find(Call, op.body):
         return False
     if is_rounded_product(op.body):
@@ -76,13 +76,14 @@ def _is_trivial(op: Map) -> bool:
 
 
 def _reads_each_once(reader: Map, load: Expr) -> bool:
+    """Whether the load depends on every loop around it, so that inlining it repeats no work."""
     around = [x for x in find(Reduce, reader.body) if load in set(walk(x))]
     axes: list[Axis] = [*reader.axes, *(axis for x in around for axis in x.axes)]
     return all(axis in load.free for axis in axes if axis.extent != 1)
 
 
 def has_room(reader: Tensor, tensor: Tensor) -> bool:
-    """Whether `reader` stays within the limits on a kernel if the map `tensor` goes into it."""
+    """Whether `reader` stays within the limits on a kernel if the map `tensor` is inlined."""
     assert isinstance(tensor.op, Map)
     body = tensor.op.body
     trees = [part for part in reader.op.parts() if isinstance(part, Expr | Poly | Atom)]
@@ -94,7 +95,7 @@ def has_room(reader: Tensor, tensor: Tensor) -> bool:
 
 
 def _fits(tensor: Tensor, op: Map, reader: Tensor, alone: bool) -> bool:
-    """Whether `tensor` can go into `reader`. `alone` says that nothing else reads it."""
+    """Whether to inline `tensor` into `reader`. `alone` says that nothing else reads it."""
     parts = list(reader.op.parts())
     if isinstance(reader.op, Loop) or any(part is tensor for part in parts):
         return False

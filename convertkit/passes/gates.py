@@ -25,7 +25,7 @@ from convertkit.ir.regions import Regions
 from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Array, Constant, Map, Tensor, extents
 from convertkit.passes.fusion import has_room
-from convertkit.passes.inlining import held_whole, inliner
+from convertkit.passes.inlining import inliner, pinned_tensors
 from convertkit.passes.layers import DenseLayer, readers_of
 from convertkit.passes.options import Options
 from convertkit.passes.packing import WeightFormat
@@ -94,7 +94,8 @@ def _gate(tensor: Tensor, op: Map, sources: list[Tensor]) -> _Gate | None:
 
 def _gates(function: Function) -> Iterator[_Gate]:
     tensors = function.tensors()
-    users, whole, regions = consumers(tensors), held_whole(function, tensors), Regions(function)
+    users, regions = consumers(tensors), Regions(function)
+    pinned = pinned_tensors(function, tensors)
     inlinable: defaultdict[Tensor, list[Tensor]] = defaultdict(list)  # by their only reader
     for tensor in tensors:
         op, sources = tensor.op, inlinable[tensor]
@@ -102,7 +103,7 @@ def _gates(function: Function) -> Iterator[_Gate]:
             continue
         if sources and (gate := _gate(tensor, op, sources)):
             yield gate
-        elif DenseLayer.of(tensor) and tensor not in whole and len(users[tensor]) == 1:
+        elif DenseLayer.of(tensor) and tensor not in pinned and len(users[tensor]) == 1:
             (reader,) = users[tensor]
             if regions.same_region(reader, tensor):
                 inlinable[reader].append(tensor)

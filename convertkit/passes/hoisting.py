@@ -41,7 +41,7 @@ def constant_product(tensor: Tensor) -> tuple[Expr, Expr] | None:
 
 
 def _movable(loop: Loop, body: list[Tensor]) -> set[Tensor]:
-    """The maps that depend on no state, and are small enough to keep."""
+    """The maps in `body` that depend on no state, and are small enough to store for all steps."""
     room = _LARGEST_RATIO * sum(x.count for x in (*loop.states, *loop.emits))
     staying = {*loop.states, *body}
     for tensor in body:

@@ -1,4 +1,4 @@
-"""Putting a tensor's definition in the place of its loads."""
+"""Inlining: replacing the loads of a tensor by its definition."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ def is_pointwise(tensor: Tensor) -> bool:
     return isinstance(tensor.op, Map) and not tensor.op.body.reduces and tensor.op.place is None
 
 
-def held_whole(function: Function, tensors: list[Tensor]) -> set[Tensor]:
-    """Those that are used other than through loads: as results, sizes, states or destinations."""
+def pinned_tensors(function: Function, tensors: list[Tensor]) -> set[Tensor]:
+    """The tensors that must be stored as they are: results, sizes, states and destinations."""
     named = (part for tensor in tensors for part in tensor.op.parts() if isinstance(part, Tensor))
     sizes = (symbol.source for tensor in tensors for symbol in tensor.symbols() if symbol.source)
     return {*function.roots(), *named, *sizes}

@@ -31,7 +31,7 @@ def _innermost_reductions(body: Expr) -> list[Expr]:
 
 
 def is_row_statistic(x: Expr) -> bool:
-    """Whether it reduces elements that no other result shares, as a mean or a maximum does."""
+    """Whether `x` reduces a row of its own, as a mean does. A matrix product shares its rows."""
     if not isinstance(x, Reduce):
         return False
     outer = {atom for atom in x.free if isinstance(atom, Axis)}
@@ -48,6 +48,7 @@ def _is_dense_layer(op: Map) -> bool:
 
 
 def _fits(tensor: Tensor, loop: Loop) -> bool:
+    """Whether the kernel of a fused loop can compute this tensor of its body."""
     op = tensor.op
     if not isinstance(op, Map) or op.place is not None or op.into is not None:
         return False

@@ -36,7 +36,7 @@ _UNBOUNDED = _Bound(math.inf, math.inf)
 
 
 def _checked(bound: float) -> float:
-    """A NaN among the weights, or zero times infinity, proves nothing."""
+    """Infinity in place of NaN, which a NaN weight or zero times infinity would give."""
     return math.inf if math.isnan(bound) else bound
 
 
@@ -79,7 +79,7 @@ def _normalised(x: Expr, along: Axis) -> float | None:
 
 
 class Magnitudes:
-    """Looks only at the tensors, and makes only the weights, on which an answer depends."""
+    """Computes bounds lazily, so it loads only the weights on which a requested bound depends."""
 
     def __init__(self) -> None:
         self._tensors: dict[Tensor, _Bound] = {}
@@ -88,7 +88,7 @@ class Magnitudes:
         self._missing: dict[Tensor, None] = {}
 
     def largest(self, tensor: Tensor) -> float:
-        """No element is further from 0."""
+        """An upper bound on the absolute value of the tensor's elements."""
         pending = [tensor]
         while pending:
             if pending[-1] in self._tensors:

@@ -19,13 +19,13 @@ _Maker = Callable[[], Array]
 @dataclass(frozen=True)
 class Matrix:
     packed: Tensor
-    scales: Tensor  # for int8: the step of each output channel
+    scales: Tensor  # for int8: the scale of each output channel
     sums: Tensor  # for int8: the sum of each channel's rounded weights
     factors: Tensor  # if it is rotated: what each block of the input is multiplied by
 
 
 class _Arrays:
-    """Makes a matrix's arrays on demand. It keeps the small ones, so as to rotate only once."""
+    """Makes a matrix's arrays on demand. Scales and sums are cached, to rotate only once."""
 
     def __init__(
         self, layout: WeightFormat, values: _Maker, gain: _Maker | None, name: str

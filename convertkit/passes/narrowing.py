@@ -29,33 +29,40 @@ from convertkit.ir.nodes import Binary, Branch, Cast, Const, Convolve, Dot, Load
 from convertkit.ir.program import Function, consumers
 from convertkit.ir.rewrite import Rewriter, find
 from convertkit.ir.tensor import Attention, Map, Tensor, offset
-from convertkit.passes.inlining import held_whole, inline_into
+from convertkit.passes.inlining import inline_into, pinned_tensors
 from convertkit.passes.magnitudes import Magnitudes
 from convertkit.passes.operands import rounded
 from convertkit.passes.options import Options
 from convertkit.passes.saturation import before_saturation
 
-# The bounds with which a tensor fits. The upper leaves a margin for rounding. Under the lower, most
-# elements would be subnormal in float16, and lose digits.
+# A tensor fits float16 if the bound on its magnitude lies between these. The upper leaves a margin
+# for rounding. Under the lower, most elements would be subnormal, and lose digits.
 _LEAST_BOUND, _GREATEST_BOUND = 2.0**-6, 60000.0
 
 
 class _Use(enum.Enum):
+    """What a reader does with a tensor's values."""
+
     SATURATED = enum.auto()  # stored as the nearest finite float16
     ATTENDED = enum.auto()  # a query, a key or a value
     RESIDUAL = enum.auto()  # added to a dense layer's result
-    EXACT = enum.auto()
+    EXACT = enum.auto()  # anything else, which needs float32
 
 
 _Uses = Iterator[tuple[Tensor, _Use]]
 
 
 def _exactly(*parts: object) -> _Uses:
+    """Marks every load in the parts as needing float32."""
     return ((load.tensor, _Use.EXACT) for load in find(Load, *parts))
 
 
-def _passed_on(x: Expr, use: _Use) -> _Uses:
-    """The loads that `x` only chooses among have its use. Those that choose are needed exactly."""
+def _propagated(x: Expr, use: _Use) -> _Uses:
+    """Propagates the use of `x` to the loads whose values flow into it.
+
+    It passes through both sides of a conditional, the scale of an attention's operand, and the
+    terms of a residual sum. Every other load, as in a condition or an index, needs float32.
+    """
     pending, seen = [x], set()
     while pending:
         if (x := pending.pop()) in seen:
@@ -77,7 +84,7 @@ def _passed_on(x: Expr, use: _Use) -> _Uses:
 
 
 def _adds_to_product(x: Expr) -> bool:
-    """Whether it is a sum, and one of its terms is a `Dot`."""
+    """Whether `x` is a sum, and one of its terms is a `Dot`."""
     terms = [x]
     for term in terms:
         if isinstance(term, Binary) and term.kind == "add":
@@ -89,13 +96,13 @@ def _uses(reader: Tensor) -> _Uses:
     match op := reader.op:
         case Attention():
             for operand in (op.query, op.key, op.value):
-                yield from _passed_on(operand, _Use.ATTENDED)
+                yield from _propagated(operand, _Use.ATTENDED)
             yield from _exactly(op.score, op.mask, op.gate, op.limit, op.queries, *op.place)
         case Map() if (value := before_saturation(op.body)) is not None:
-            yield from _passed_on(value, _Use.SATURATED)
+            yield from _propagated(value, _Use.SATURATED)
             yield from _exactly(*op.place or ())
         case Map() if _adds_to_product(op.body):
-            yield from _passed_on(op.body, _Use.RESIDUAL)
+            yield from _propagated(op.body, _Use.RESIDUAL)
             yield from _exactly(*op.place or ())
         case _:
             yield from _exactly(*op.parts())
@@ -106,7 +113,7 @@ def _chosen(function: Function, tensors: list[Tensor]) -> set[Tensor]:
     for reader in tensors:
         for tensor, use in _uses(reader):
             uses[tensor].add(use)
-    whole, magnitudes = held_whole(function, tensors), Magnitudes()
+    pinned, magnitudes = pinned_tensors(function, tensors), Magnitudes()
 
     def can_narrow(tensor: Tensor) -> bool:
         op, its_uses = tensor.op, uses[tensor]
@@ -118,7 +125,7 @@ def _chosen(function: Function, tensors: list[Tensor]) -> set[Tensor]:
             return False
         return _LEAST_BOUND <= magnitudes.largest(tensor) <= _GREATEST_BOUND
 
-    return {x for x in tensors if x.dtype == "float32" and x not in whole and can_narrow(x)}
+    return {x for x in tensors if x.dtype == "float32" and x not in pinned and can_narrow(x)}
 
 
 def _narrow(tensors: list[Tensor], chosen: set[Tensor]) -> None:
@@ -140,7 +147,7 @@ def _narrow(tensors: list[Tensor], chosen: set[Tensor]) -> None:
 
 
 def _is_needless_copy(tensor: Tensor, chosen: set[Tensor], alignment: int) -> bool:
-    """Whether the rows that it copies are already contiguous, and as well aligned as its own."""
+    """Whether `tensor` copies float16 rows that a dense layer could read in place."""
     match tensor.op:
         case Map(axes=(*_, last), body=Load() as load, place=None) if load.tensor in chosen:
             start = offset(load) - last.index
@@ -151,11 +158,11 @@ def _is_needless_copy(tensor: Tensor, chosen: set[Tensor], alignment: int) -> bo
 
 def narrow_activations(function: Function, options: Options) -> None:
     tensors = function.tensors()
-    chosen, whole = _chosen(function, tensors), held_whole(function, tensors)
+    chosen, pinned = _chosen(function, tensors), pinned_tensors(function, tensors)
     _narrow(tensors, chosen)
     users, alignment = consumers(tensors), options.weights.depth_multiple
     for tensor in tensors:
-        if tensor in whole or not _is_needless_copy(tensor, chosen, alignment):
+        if tensor in pinned or not _is_needless_copy(tensor, chosen, alignment):
             continue
         # A convolution needs fixed strides along the other axes too.
         if not any(find(Convolve, *user.op.parts()) for user in users[tensor]):

@@ -17,7 +17,7 @@ from convertkit.ir.regions import varying
 from convertkit.ir.rewrite import find
 from convertkit.ir.tensor import Map, Tensor, offset
 from convertkit.passes.fusion import has_room
-from convertkit.passes.inlining import held_whole, inline_into, is_pointwise
+from convertkit.passes.inlining import inline_into, is_pointwise, pinned_tensors
 from convertkit.passes.options import Options
 
 _NARROWEST_ROW = 32  # a warp; a block for each narrower row would leave most of its threads idle
@@ -35,9 +35,10 @@ def _row_reduction(tensor: Tensor) -> Reduce | None:
 
 
 def _computes_it_once(reader: Tensor, statistic: Tensor, reduction: Reduce) -> bool:
-    """Whether each of its rows reads a statistic of its own, and is as long as the reduction.
+    """Whether inlining `statistic` into `reader` still computes each reduction only once.
 
-    A row of one element is a further step of the statistic, such as the root of a mean.
+    Each row of `reader` must read a statistic of its own, and be as long as the reduction. Or
+    `reader` has one element for each statistic, as the root of a mean has.
     """
     op = reader.op
     if not isinstance(op, Map) or not is_pointwise(reader):
@@ -55,9 +56,9 @@ def _computes_it_once(reader: Tensor, statistic: Tensor, reduction: Reduce) -> b
 
 def fuse_norms(function: Function, options: Options) -> None:
     tensors = function.tensors()
-    users, loops, whole = consumers(tensors), varying(tensors), held_whole(function, tensors)
+    users, loops, pinned = consumers(tensors), varying(tensors), pinned_tensors(function, tensors)
     for tensor in tensors:
-        if tensor in whole or len(users[tensor]) != 1:
+        if tensor in pinned or len(users[tensor]) != 1:
             continue
         (reader,), reduction = users[tensor], _row_reduction(tensor)
         if reduction is None or loops[reader] != loops[tensor] or not has_room(reader, tensor):

@@ -1,4 +1,4 @@
-"""Lets kernels that differ only in where they read be one kernel, with the offsets as arguments.
+"""Turns constant offsets into arguments, so that kernels that differ only in them become one.
 
     before:  %step1[i] = tanh(%x[1, i])
              %step2[i] = tanh(%x[2, i])
@@ -20,7 +20,7 @@ from convertkit.ir.nodes import Expr, Load
 from convertkit.ir.printer import standalone
 from convertkit.ir.program import Function
 from convertkit.ir.rewrite import Rewriter
-from convertkit.ir.tensor import Map, Op, Tensor
+from convertkit.ir.tensor import Map, MultiMap, Op, Tensor
 from convertkit.passes.options import Options
 
 _FEWEST_VARIANTS = 8  # fewer are cheap to compile, and keep their constants
@@ -67,7 +67,7 @@ def _pass_as_arguments(tensor: Tensor, spans: list[tuple[int, int]]) -> None:
 def parameterize_offsets(function: Function, _: Options) -> None:
     alike: defaultdict[str, dict[Tensor, tuple[int, ...]]] = defaultdict(dict)
     for tensor in function.tensors():
-        if isinstance(tensor.op, Map) and (template := _template(tensor)):
+        if isinstance(tensor.op, Map | MultiMap) and (template := _template(tensor)):
             text, offsets = template
             alike[text][tensor] = offsets
     for group in alike.values():

@@ -17,7 +17,7 @@ from convertkit.passes.packing import Floats, WeightFormat, bfloat16_bits
 
 
 def computed(shape: Shape, element: Callable[[Shape], Expr], name: str) -> Tensor:
-    """A new tensor. Unlike a converter's, its sizes need no check."""
+    """A new map. Unlike `build.compute`, this adds no run-time check of its sizes."""
     axes = tuple(map(Axis, shape))
     body = element(indices(axes))
     return Tensor(shape, body.dtype, Map(axes, body), name)
@@ -35,7 +35,7 @@ def packed_weights(layout: WeightFormat, matrix: Floats, name: str) -> Array:
 
 
 def rounded(value: Expr, activations: str) -> Expr:
-    """`value` in a float format."""
+    """`value` rounded to the float format `activations`. Float16 saturates."""
     if activations == "bfloat16":
         return bfloat16_bits(value)
     if activations == "float16":
@@ -43,18 +43,18 @@ def rounded(value: Expr, activations: str) -> Expr:
     return value
 
 
-def quantized(value: Expr, least: Expr, step: Expr, dtype: str) -> Expr:
-    """The number of steps from `least` to `value`, rounded to the nearest."""
-    scaled = (value - least) * (1 / expr.binary("max", step, 1e-30)) + 0.5
+def quantized(value: Expr, least: Expr, scale: Expr, dtype: str) -> Expr:
+    """The nearest integer code of `value`, where a code stands for `least + code * scale`."""
+    scaled = (value - least) * (1 / expr.binary("max", scale, 1e-30)) + 0.5
     return cast(Truncate("int32", scaled), dtype)
 
 
 @dataclass(frozen=True)
 class Ranges:
-    """Each row of an input is quantized from its own least to its own greatest value."""
+    """Dynamic, asymmetric quantization: each row of an input has its own minimum and scale."""
 
     least: Tensor
-    step: Tensor
+    scale: Tensor
 
     @classmethod
     def measure(
@@ -66,8 +66,10 @@ class Ranges:
         )
 
     def quantized(self, value: Expr, row: Shape, dtype: str) -> Expr:
-        return quantized(value, self.least[row], self.step[row], dtype)
+        return quantized(value, self.least[row], self.scale[row], dtype)
 
-    def restored(self, total: Expr, row: Shape, scale: Expr, weight_sum: Expr) -> Expr:
-        """A sum of products of integers, as the sum of the products that they stand for."""
-        return cast(total, "float32") * self.step[row] * scale + self.least[row] * weight_sum
+    def restored(self, total: Expr, row: Shape, weight_scale: Expr, weight_sum: Expr) -> Expr:
+        """Dequantizes an int32 accumulator."""
+        return (
+            cast(total, "float32") * self.scale[row] * weight_scale + self.least[row] * weight_sum
+        )

@@ -83,11 +83,11 @@ class WeightFormat:
         return min(most, (2**31 - 1) // (127 * inputs))
 
     def scales(self, matrix: Floats) -> Floats:
-        """One int8 step of each output channel."""
+        """The int8 scale of each output channel."""
         largest: Floats = np.maximum(matrix.max(axis=1), -matrix.min(axis=1))
         if not (self.rotated and (products := self.products_in_int16)):
             return largest / np.float32(63 if self.narrow else 127)
-        # Rounding may add half a step to each weight of a sum.
+        # Rounding may add half a unit to each weight of a sum.
         room = (2**15 - 1) // _ROTATED_LEVELS[products] - products // 2
         parts = np.split(matrix, range(_ROWS_IN_CACHE, len(matrix), _ROWS_IN_CACHE))
         sums = np.concatenate([_largest_sums(part, products) for part in parts])

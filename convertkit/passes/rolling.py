@@ -7,10 +7,11 @@
                %state = state from %h0
                %h1[i, j] = tanh(sum(k: %state[i, k] * %w[j, k]) + %x[i, step + 1, j])
 
-Two consecutive inputs of one weight are compared, back through what they read, and that gives two
-steps. Each further step is looked up by the signatures that its tensors must have: the same forms,
-with offsets that keep their pace. So the loop computes exactly the tensors that it replaces. A step
-that differs stays outside, as the first does when its state is a constant.
+The pass takes two consecutive products with one weight, and walks back from their inputs in
+lockstep, which finds two isomorphic steps. Each further step is looked up by the signatures that
+its tensors must have: the same forms, with offsets that advance by a constant stride. So the loop
+computes exactly the tensors that it replaces. A step that differs stays outside, as the first does
+when its state is a constant.
 """
 
 from __future__ import annotations
@@ -47,12 +48,12 @@ class _Within:
 
 @dataclass
 class _Chain:
-    """Steps that compute alike. The lists have an entry for each position within a step."""
+    """Consecutive isomorphic steps. The other fields have an entry for each tensor of a step."""
 
     steps: list[list[Tensor]]
     first: list[Signature]
     sources: list[list[_Within | Tensor]]  # of each load
-    paces: list[list[int]]  # how far each offset moves in a step
+    strides: list[list[int]]  # how far each offset moves in a step
     initial: dict[int, Tensor]  # by the position of the tensor that is carried
 
     def outside(self) -> list[Tensor]:
@@ -61,7 +62,7 @@ class _Chain:
 
 
 def _can_be_fused(step: list[Tensor]) -> bool:
-    """Otherwise a loop would be slower than the kernels that it replaces."""
+    """Whether `fuse_loops` would take this step. An unfused loop is slower than unrolled steps."""
     products = [x for x in step if constant_product(x)]
     others = (part for x in step if x not in products for part in x.op.parts())
     on_rows = all(sum(size != 1 for size in x.shape[:-1]) <= 1 for x in products)
@@ -84,9 +85,9 @@ class _Graph:
         self.by_signature = {found: tensor for tensor, found in self.signatures.items()}
 
     def _paired(self, earlier: Tensor, later: Tensor) -> tuple[list[Tensor], dict[Tensor, Tensor]]:
-        """The step that ends in `later`, and the counterpart one step before of all that it reads.
+        """The step that ends in `later`, and each of its tensors' counterpart in the step before.
 
-        The step is empty if the two differ.
+        The step is empty if the two are not isomorphic.
         """
         step: list[Tensor] = []
         before, previous, pending = {later: earlier}, {earlier}, [(0, later)]
@@ -108,7 +109,7 @@ class _Graph:
         return sorted(step, key=self.order.__getitem__), before
 
     def chain(self, earlier: Tensor, later: Tensor) -> _Chain | None:
-        """The steps that end in these two tensors, and all that follow alike."""
+        """The two steps that end in these tensors, and all isomorphic steps that follow them."""
         second, before = self._paired(earlier, later)
         first = [before[tensor] for tensor in second]
         within = {x: _Within(n, carried=True) for n, x in enumerate(first)}
@@ -122,7 +123,7 @@ class _Graph:
         for old, new in zip(chain.first, map(self.signatures.__getitem__, second), strict=True):
             reads = zip(old.reads, new.reads, strict=True)
             chain.sources.append([b if a is b else within[b] for a, b in reads])
-            chain.paces.append([b - a for a, b in zip(old.offsets, new.offsets, strict=True)])
+            chain.strides.append([b - a for a, b in zip(old.offsets, new.offsets, strict=True)])
         taken = set(within)
         while (step := self._next_step(chain)) and taken.isdisjoint(step):
             chain.steps.append(step)
@@ -131,12 +132,14 @@ class _Graph:
 
     def _next_step(self, chain: _Chain) -> list[Tensor] | None:
         step: list[Tensor] = []
-        for first, sources, paces in zip(chain.first, chain.sources, chain.paces, strict=True):
+        for first, sources, strides in zip(chain.first, chain.sources, chain.strides, strict=True):
             reads = tuple(
                 x if isinstance(x, Tensor) else (chain.steps[-1] if x.carried else step)[x.position]
                 for x in sources
             )
-            offsets = (a + len(chain.steps) * b for a, b in zip(first.offsets, paces, strict=True))
+            offsets = (
+                a + len(chain.steps) * b for a, b in zip(first.offsets, strides, strict=True)
+            )
             found = self.by_signature.get(Signature(first.form, reads, tuple(offsets)))
             if found is None or found in step:
                 return None
@@ -145,13 +148,13 @@ class _Graph:
 
 
 def _one_step(chain: _Chain, number: Dim, states: dict[int, Tensor]) -> list[Tensor]:
-    """The first step's tensors, made general."""
+    """The loop's body: the first step's tensors, with offsets in terms of the counter `number`."""
     step: list[Tensor] = []
     for n, model in enumerate(chain.steps[0]):
-        rewriter, paces = Rewriter(rule=lambda same: same), iter(chain.paces[n])
+        rewriter, strides = Rewriter(rule=lambda same: same), iter(chain.strides[n])
         for load, x in zip(chain.first[n].loads, chain.sources[n], strict=True):
             source = x if isinstance(x, Tensor) else (states if x.carried else step)[x.position]
-            at = tuple(rewriter(index) + number * next(paces) for index in load.indices)
+            at = tuple(rewriter(index) + number * next(strides) for index in load.indices)
             rewriter.expressions[load] = Load(load.dtype, source, at)
         assert isinstance(model.op, Map)
         op = Map(model.op.axes, rewriter(model.op.body))
@@ -160,7 +163,7 @@ def _one_step(chain: _Chain, number: Dim, states: dict[int, Tensor]) -> list[Ten
 
 
 def _roll(chain: _Chain, graph: _Graph) -> bool:
-    """False if the loop would need its own results."""
+    """Replaces the chain by a loop. Returns False if the loop would depend on its own results."""
     rolled = {tensor for step in chain.steps for tensor in step}
     if not rolled.isdisjoint(ordered(chain.outside())):
         return False

@@ -1,9 +1,13 @@
 """Rotates both operands of an int8 dense layer, so that rounding them loses less.
 
 A few features of a transformer's activations are many times larger than the rest. They set the
-step with which a whole row is rounded, and they multiply the rounding errors of their weights. A
+scale with which a whole row is quantized, and they multiply the rounding errors of their weights. A
 Hadamard matrix H is orthogonal, so `x . w = (H x) . (H w)`, and it spreads each outlier evenly over
 a block of 256 features. That needs no sample of the data.
+
+    before:  %y[i, j] = sum(k: %x[i, k] * %w[j, k])
+    after:   %codes[i, k] = quantized (H (factors * %x[i]))[k]
+             %y[i, j] = dequantized dot(k: %codes[i, k], H (%w[j] / factors))
 
 Each block of the input is first multiplied by `factors`, and the weights are divided by them:
 
@@ -50,7 +54,7 @@ def blocks(inputs: int) -> tuple[int, int]:
 
 
 def norm_gain(x: Expr, k: Axis) -> Expr | None:
-    """The weights that last multiplied each feature `k` of `x`, as a norm's gamma does."""
+    """The constant that last multiplied each feature `k` of `x`, such as a norm's gamma."""
     for _ in range(_MOST_STEPS_BACK):
         match x:
             case Binary(kind="mul", right=gain) if gain.free == {k} and is_constant(gain):
@@ -80,7 +84,7 @@ def input_factors(matrix: Floats, gain: Array | None = None) -> Floats:
     balance = np.maximum(balance / (balance.max() or 1), _LEAST_BALANCE)
     # Where the last block overlaps the one before, that one has balanced the elements already.
     balance = np.insert(balance, (count - 1) * size, np.ones(count * size - inputs))
-    # The entries of a Hadamard matrix, as one row, have a transform that is flat.
+    # A flattened Hadamard matrix is a sign pattern whose own transform is flat.
     signs = _hadamard(16).reshape(-1)[:size]
     return np.asarray(balance.reshape(count, size) * signs / size**0.5, np.float32)
 

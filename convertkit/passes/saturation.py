@@ -10,7 +10,7 @@ LARGEST_HALF = 65504.0
 
 
 def _unclamped(x: Expr, limit: float) -> Expr | None:
-    """What `x` keeps on this side of `limit`, in either spelling that lets a NaN through."""
+    """The operand, if `x` clamps it at `limit` in either of the two spellings that keep NaN."""
     if not isinstance(x, Select):
         return None
     nearer = expr.minimum if limit > 0 else expr.maximum
@@ -21,7 +21,7 @@ def _unclamped(x: Expr, limit: float) -> Expr | None:
 
 
 def before_saturation(x: Expr) -> Expr | None:
-    """The float32 value of which `x` is the nearest finite float16, if it is that."""
+    """The float32 operand, if `x` is a saturating cast to float16."""
     if not isinstance(x, Cast) or (x.source.dtype, x.dtype) != ("float32", "float16"):
         return None
     for limit in (LARGEST_HALF, -LARGEST_HALF):

@@ -1,4 +1,4 @@
-"""What a map computes, apart from which tensors it reads and at which constant offsets.
+"""A map's structure, with the tensors that it reads and its constant offsets factored out.
 
 `tanh(%a[2, i])` and `tanh(%b[3, i])` have one form. Maps with equal signatures have equal values.
 """
@@ -27,7 +27,7 @@ def _constant_term(index: Dim) -> int:
 
 
 class _Numbering:
-    """Gives each distinct node a line, which names its operands by the numbers of theirs."""
+    """Value numbering: each distinct node gets a line, which refers to its operands by number."""
 
     def __init__(self) -> None:
         self.lines: list[Hashable] = []

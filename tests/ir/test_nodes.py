@@ -17,16 +17,13 @@ X = placeholder("x", 4)[AXIS.index]
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: node("mull", "float32", X, X), "no operation 'mull'"),
-        (lambda: node("mul", "float32", X), "'mul' takes: left, right"),
-        (lambda: node("fold", "float32", "sum"), "'fold' takes: kind, term, axes"),
         (lambda: expr.binary("mull", X, X), "'mull' is not one of: add"),
         (lambda: expr.compare("greater", X, X), "'greater' is not one of: less"),
         (lambda: expr.reduce("mean", X, AXIS), "'mean' is not one of: sum"),
     ],
 )
 def test_what_is_not_an_operation_is_refused(build, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises(ValueError, match=message):
         build()
 
 

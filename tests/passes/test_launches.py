@@ -13,7 +13,14 @@ from convertkit.ir.verifier import verify
 from convertkit.passes.packing import WeightFormat
 from tests.graphs import Graph
 from tests.programs import imported
-from tests.projection_graphs import CASES, DEPTH, graph_of, packed_with_copies, recurrent_siblings
+from tests.projection_graphs import (
+    CASES,
+    DEPTH,
+    graph_of,
+    packed_with_copies,
+    recurrent_siblings,
+    times,
+)
 
 
 def optimized(function, listed=cuda.PASSES, **options):
@@ -53,6 +60,16 @@ def test_many_siblings_form_groups_that_share_a_kernel():
     g = graph_of(lambda g, x: [g.dense(x, DEPTH, 8) for _ in range(12)])
     first, second = launches(Schedule(optimized(imported(g))).steps)
     assert (first.kernel.key, len(first.outputs)) == (second.kernel.key, 6)
+
+
+def test_the_siblings_of_unrolled_steps_share_a_kernel():
+    g = Graph()
+    x, weights = g.input(g.normal(10, 2, DEPTH)), [g.weight(8, DEPTH) for _ in range(2)]
+    for step in range(1, 10):
+        rows = g.slice_axis(x, axis=0, begin=step, end=step + 1)
+        g.returning(*(times(g, rows, weight, 8) for weight in weights))
+    found = list(launches(Schedule(optimized(imported(g))).steps))
+    assert (len(found), len({launch.kernel.key for launch in found})) == (9, 1)
 
 
 def test_a_reshape_of_a_layer_is_not_stored_again():
@@ -95,3 +112,9 @@ def test_only_a_plain_lookup_goes_into_its_norm(change, expected):
     words, types = (g.Embedding(ids, g.weight(9, 64), input_dim=9, output_dim=64) for _ in "ab")
     x = change(g, g.elemwise_add(words, types))
     assert kinds(g.returning(g.LayerNorm(x, g.weight(64), g.weight(64)))) == expected
+
+
+def test_a_map_of_indices_goes_into_its_gather():
+    g = Graph()
+    last = g._minus_scalar(g.input(np.int32([2, 3]), "batch"), scalar=1)
+    assert kinds(g.returning(g.take(g.input(g.normal(3, 8), "seq,8"), last))) == ["map"]

@@ -1,4 +1,4 @@
-"""Folds what scales and shifts each filter's output, such as a BatchNorm, into its convolution.
+"""Folds a scale and a shift for each filter, such as a BatchNorm's, into the convolution.
 
     before:  %sum[f, i] = sum(c, t: %x[c, i + t] * %w[f, c, t])
              %y[f, i] = (%sum[f, i] - %mean[f]) * %scale[f] + %beta[f]
@@ -46,12 +46,14 @@ def _per_filter(x: Expr, filter_: Axis) -> NDArray[np.float64] | None:
 
 
 def _through(x: Expr, source: Load, before: _Affine, filter_: Axis) -> _Affine | None:
-    """`x` in terms of the sum, if it only scales and shifts `source`, which is `before`."""
+    """`x` as an affine function of the convolution, given that `source` is `before`."""
     if x is source:
         return before
     if not isinstance(x, Binary) or x.dtype != "float32":
         return None
-    orders = [(x.left, x.right), *[(x.right, x.left)] * (x.kind in ("add", "mul"))]
+    orders = [(x.left, x.right)]
+    if x.kind in ("add", "mul"):
+        orders.append((x.right, x.left))
     for inner, operand in orders:
         value = _per_filter(operand, filter_)
         if value is None or not (known := _through(inner, source, before, filter_)):

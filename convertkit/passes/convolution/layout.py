@@ -40,7 +40,7 @@ def _is_copy(tensor: Tensor) -> bool:
 
 
 def _read_in_place(x: Convolve) -> Load:
-    """Looks through copies, to the earliest tensor that the kernel can read just as well."""
+    """The convolution's input, read through as many copies as keep its strides fixed."""
     best = load = x.pixel
     wanted = dims.stride(offset(load), x.axes[-1])
     while _is_copy(load.tensor):
@@ -57,7 +57,7 @@ class _Layout:
     constants: dict[tuple[Tensor, int], Tensor] = field(default_factory=dict)
 
     def _channel_axis(self, op: Map) -> Axis | None:
-        """The one axis of a map that runs along the channels of what it reads."""
+        """The one axis of a map that indexes the channels of its channels-last operands."""
         along = {
             axis
             for load in find(Load, op.body)
@@ -71,7 +71,7 @@ class _Layout:
         return axis if dims.interval(axis.extent)[0] >= _FEWEST_CHANNELS else None
 
     def _along(self, x: Expr, channel: Axis) -> Expr:
-        """A load of weights, such as a depthwise layer's, from a copy with the channels last."""
+        """Redirects a load of weights, such as a depthwise layer's, to a channels-last copy."""
         if not isinstance(x, Load) or not isinstance(op := x.tensor.op, Constant):
             return x
         if channel.index not in x.indices or dims.stride(offset(x), channel) == 1:

@@ -45,7 +45,7 @@ class _Filters:
     """A packed matrix for each group."""
 
     packed: Tensor
-    scales: Tensor  # for int8: the step of each filter
+    scales: Tensor  # for int8: the scale of each filter
     sums: Tensor  # for int8: the sum of each filter's rounded weights
 
 
@@ -73,10 +73,11 @@ def _without(values: Shape, position: int) -> Shape:
 def _converted_input(
     found: Convolution, layout: WeightFormat, channel: Axis, name: str
 ) -> tuple[Load, Ranges | None, Shape]:
-    """A load from a copy with channels last, each group's padded to the extent of `channel`.
+    """Copies the input to channels last, in the layout's dtype, and gives a load from the copy.
 
-    If the copy is quantized, its ranges and this pixel's place in them come too. All that one
-    window covers must share a range, so each pixel has its own only if windows are single pixels.
+    Each group's channels are padded to the extent of `channel`. For a quantized copy, this also
+    gives the ranges and the pixel's indices in them. All pixels of a window must share a range, so
+    each pixel has its own only if windows are single pixels.
     """
     assert found.position is not None
     source, position = found.pixel.tensor, found.position
@@ -125,7 +126,7 @@ class _Packer:
         summed: tuple[Axis, ...],
         arrange: Callable[[Floats], Floats],
     ) -> _Filters:
-        """Shared filters are packed once. `arrange` is given them by filter, then by `summed`."""
+        """Packs filters, once for all their uses. `arrange` gets them as `[filter][*summed]`."""
         own = (found.filter, *summed)
         axes = self.axes.setdefault(extents(own), own)
         weight = substitute(found.weight, dict(zip(own, indices(axes), strict=True)))
