@@ -394,6 +394,6 @@ def node(op: str, dtype: str, *args: object) -> Expr:
     cls = OPERATIONS[op]
     fields = [dtype, *args] if cls._name else [dtype, op, *args]
     if cls in _VARIADIC:
-        last = len(dataclasses.fields(cls)) - 1  # type: ignore[arg-type]
+        last = len(dataclasses.fields(cls)) - 1
         fields[last:] = [tuple(fields[last:])]
     return cls(*fields)
