@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import logging
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
-import uv
 
 from convertkit.config.scratch import check_room
 from convertkit.config.settings import cache, cache_path
 from convertkit.errors import Unavailable
+from convertkit.tracer import installer
 
 _FOLDER = "environments"
 _OLDEST = 10  # minor version of Python
@@ -49,21 +48,18 @@ class Environment:
         shutil.rmtree(home, ignore_errors=True)
         suits = sys.version_info[1] <= self.newest
         base = sys.executable if suits else f"cpython>=3.{_OLDEST},<3.{self.newest + 1}"
-        for command in (
-            # uv downloads an interpreter only if the machine has none that suits.
-            ["venv", "--no-project", "--python-preference", "system", "--python", base, str(home)],
-            ["pip", "install", "--python", str(home / "bin" / "python"), *self.packages],
-        ):
-            done = subprocess.run(
-                [uv.find_uv_bin(), *command], capture_output=True, text=True, check=False
+        # uv downloads an interpreter only if the machine has none that suits.
+        options = ["--no-project", "--python-preference", "system", "--python", base]
+        done = installer.run_uv(["venv", *options, str(home)])
+        if not done.returncode:
+            done = installer.install(home / "bin" / "python", self.packages)
+        if done.returncode:
+            check_room(done.stderr, home.parent)
+            raise MissingModule(
+                f"cannot install {self.name}, which needs {self.needs}, and Python "
+                f"3.{_OLDEST} to 3.{self.newest}. --python can name an interpreter that has "
+                f"it.\n{done.stderr[-600:]}"
             )
-            if done.returncode:
-                check_room(done.stderr, home.parent)
-                raise MissingModule(
-                    f"cannot install {self.name}, which needs {self.needs}, and Python "
-                    f"3.{_OLDEST} to 3.{self.newest}. --python can name an interpreter that has "
-                    f"it.\n{done.stderr[-600:]}"
-                )
         (home / "ready").touch()
 
 
