@@ -25,7 +25,13 @@ from convertkit.runtime.format.documents import finite
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Bundle = Annotated[Path, typer.Argument(help="The bundle's folder.")]
-Threads = Annotated[int | None, typer.Option(help="Default: every core.")]
+Threads = Annotated[
+    int | None,
+    typer.Option(
+        help="CPU threads for each call, up to the cores that the process may use. "
+        "Default: TVM_NUM_THREADS, or else those cores, within any CPU quota."
+    ),
+]
 Samples = Annotated[
     Path | None,
     typer.Option(help="Your own inputs to verify on: an .npz, or texts with any old answers."),

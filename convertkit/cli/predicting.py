@@ -29,7 +29,7 @@ _SHOWN = 5
 def _print_answers(model: "Model", rows: Sequence[Row], name: str, **options: Any) -> None:
     for row, answer in answered(model, rows, name, **options):
         known = {"row": row.number} if row.id is None else {"row": row.number, "id": row.id}
-        line = json.dumps(finite(known | answer), ensure_ascii=False, default=str)
+        line = json.dumps(finite(known | answer), ensure_ascii=False)
         sys.stdout.buffer.write(line.encode(errors="backslashreplace") + b"\n")
     sys.stdout.buffer.flush()
 

@@ -21,7 +21,7 @@ class Row:
     place: str  # for an error, as in "line 7"
     text: str
     pair: str | None = None
-    id: object = None
+    id: object = None  # a value that JSON can hold
     gold: object = None
     recorded: dict[str, Any] = field(default_factory=dict)  # under the keys of `predict`'s answers
 
@@ -56,6 +56,13 @@ def _parsed(key: str, value: object) -> object:
         return float(value.replace(",", ".")) if key in _NUMBERS else json.loads(value)
     except (ValueError, RecursionError):
         raise ValueError(f"its {key} is not {'a number' if key in _NUMBERS else 'JSON'}") from None
+
+
+def _as_json(value: object) -> object:
+    """Parquet has types that JSON lacks, such as dates, decimals and UUIDs. They become text."""
+    if isinstance(value, str | int | float | None):
+        return value
+    return json.loads(json.dumps(value, default=str))
 
 
 class Layout:
@@ -107,4 +114,4 @@ class Layout:
             (key, record[x] if key == "answer" else cell(x)) for key, x in self._answers.items()
         )
         recorded = {key: _parsed(key, x) for key, x in given if x is not None}
-        return Row(number, place, text, pair, cell(self._id), cell(self._gold), recorded)
+        return Row(number, place, text, pair, _as_json(cell(self._id)), cell(self._gold), recorded)

@@ -1,11 +1,14 @@
 """`convertkit compare`, and `bench --against`."""
 
 import csv
+import datetime
+import decimal
 import json
 import re
 from html.parser import HTMLParser
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 import convertkit
@@ -50,6 +53,23 @@ def test_predict_gives_each_answer_its_row_and_id(cli, bundles, tmp_path):
     code, out, _ = cli("predict", bundles[0], table(tmp_path / "rows.csv", "????"))
     found = [(x["row"], x["id"], x["label"]) for x in map(json.loads, out.splitlines())]
     assert (code, found) == (0, [(1, "a", "yes"), (2, "b", "no"), (3, "c", "yes"), (4, "d", "yes")])
+
+
+@pytest.mark.parametrize(
+    ("stored", "shown"),
+    [
+        (datetime.date(2020, 1, 2), "2020-01-02"),
+        (decimal.Decimal("1.50"), "1.50"),
+        ({"day": [datetime.date(2020, 1, 2)]}, {"day": ["2020-01-02"]}),
+    ],
+)
+def test_an_id_that_json_cannot_hold_is_given_as_text(cli, bundles, tmp_path, stored, shown):
+    rows = tmp_path / "rows.parquet"
+    columns = {"id": [stored], "text": ["good"], "label": ["no"], "score": [decimal.Decimal("0.5")]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), rows)
+    code, report, _ = cli("compare", rows, bundles[0], "--json")
+    assert (code, report["bundles"][0]["changes"][0]["id"]) == (1, shown)
+    assert json.loads(cli("predict", bundles[0], rows)[1])["id"] == shown
 
 
 def test_bundles_are_compared_with_the_first_and_with_true_answers(cli, bundles, tmp_path):
