@@ -20,21 +20,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.gpu import contents
-from benchmarks.gpu.contents import Builder, Plan
+from benchmarks.gpu.builder import Builder, Plan
 from convertkit.bundle.writing import write_runtime
 
 HERE = Path(__file__).resolve().parent
 MOST_BYTES = 50 * 2**20
 MODULES = ("worker.py", "steps.py", "timing.py", "device_time.py", "peer.py")
-TVM_FFI, NUMPY = "apache-tvm-ffi>=0.1.14.post0,<0.1.15", "numpy>=1.26"
+WHEELS = ("apache-tvm-ffi>=0.1.14.post0,<0.1.15", "typing-extensions", "tokenizers>=1")
+NUMPY = "numpy>=1.26"
 
 
 def wheels(folder: Path, python: str, with_numpy: bool) -> Iterator[Path]:
     command = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
+    command.append("--no-deps")  # tokenizers needs its own only to download models
     command += ["--python-version", python, "--dest", str(folder)]
     for platform in ("manylinux2014", "manylinux_2_24", "manylinux_2_27", "manylinux_2_28"):
         command += ["--platform", f"{platform}_x86_64"]
-    subprocess.run([*command, TVM_FFI, *([NUMPY] if with_numpy else [])], check=True)
+    subprocess.run([*command, *WHEELS, *([NUMPY] if with_numpy else [])], check=True)
     return folder.glob("*.whl")
 
 
@@ -154,7 +156,7 @@ def main() -> None:
     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
     add("--python", default=ours, help="the GPU machine's Python version")
     add("--with-numpy", action="store_true", help="for a machine without NumPy; 16 MiB more")
-    add("--no-wheels", action="store_true", help="for one that has apache-tvm-ffi too")
+    add("--no-wheels", action="store_true", help="for one that has all that the runtime needs")
     options = vars(parser.parse_args())
     if options.pop("no_wheels"):
         options["python"] = None

@@ -62,13 +62,17 @@ def installed(package: str) -> str:
         return ""
 
 
+def version_of(package: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", installed(package))[:3]))
+
+
 def unpack_wheels(pack: zipfile.ZipFile, python: str | None, site: Path) -> None:
     """Only those that this Python lacks, since its PyTorch may depend on its own NumPy."""
-    numpy = tuple(map(int, re.findall(r"\d+", installed("numpy"))[:2]))
     present = {
-        "numpy": numpy >= (1, 26),
-        "apache_tvm_ffi": installed("apache-tvm-ffi").startswith("0.1.14."),
+        "numpy": version_of("numpy") >= (1, 26),
+        "apache_tvm_ffi": version_of("apache-tvm-ffi") == (0, 1, 14),
         "typing_extensions": bool(installed("typing-extensions")),
+        "tokenizers": version_of("tokenizers") >= (1,),
     }
     ours = f"{sys.version_info.major}.{sys.version_info.minor}"
     for package in (name for name, is_there in present.items() if not is_there):
@@ -76,8 +80,8 @@ def unpack_wheels(pack: zipfile.ZipFile, python: str | None, site: Path) -> None
         if wheel is None or (python != ours and package != "typing_extensions"):
             raise SystemExit(
                 f"the pack has no {package} for Python {ours}. Build it with --python {ours}"
-                f"{' --with-numpy' if package == 'numpy' else ''}, or "
-                "run: pip install 'numpy>=1.26' 'apache-tvm-ffi>=0.1.14.post0,<0.1.15'"
+                f"{' --with-numpy' if package == 'numpy' else ''}, or run: pip install "
+                "'numpy>=1.26' 'apache-tvm-ffi>=0.1.14.post0,<0.1.15' 'tokenizers>=1'"
             )
         with zipfile.ZipFile(pack.open(wheel)) as files:
             files.extractall(site)

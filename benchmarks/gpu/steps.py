@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import importlib
 import json
+import math
 import runpy
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,24 @@ import numpy as np
 Result = dict[str, Any]
 
 BATCHES, LENGTH = (1, 32), 128
+_REQUEST_SIZES = 17, 32
 _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 
 
 def require(condition: Any, message: str) -> None:
     if not condition:
         raise SystemExit(message)
+
+
+def score_error(got: Any, want: Any) -> float:
+    """The largest difference between two answers' scores, or infinity if anything else differs."""
+    if isinstance(got, dict) and isinstance(want, dict) and got.keys() == want.keys():
+        return max((score_error(got[key], want[key]) for key in want), default=0)
+    if isinstance(got, list) and isinstance(want, list) and len(got) == len(want):
+        return max(map(score_error, got, want), default=0)
+    if isinstance(got, float) and isinstance(want, float) and math.isfinite(got - want):
+        return abs(got - want)
+    return 0 if got == want else math.inf
 
 
 class Steps:
@@ -40,6 +54,9 @@ class Steps:
         cases = self._runtime("verify.reference").read_reference(self.model.folder, self.manifest)
         require(cases, "the bundle has no reference")
         rows = self._runtime("verify.checking").check(self.model, cases)["outputs"]
+        # A conversion excuses a few rows that rounding tips over. A race would look the same.
+        excused = [f"{x['outliers']} of {x['output']} {x['shape']}" for x in rows if x["outliers"]]
+        require(not excused, f"rows are beyond their tolerance, as outliers: {', '.join(excused)}")
         return max(row.get("max_error", 0) for row in rows)
 
     def _against_cases(self) -> float:
@@ -58,11 +75,15 @@ class Steps:
                     np.testing.assert_array_equal(got, want, err_msg=where)
         return worst
 
-    def _graphs(self) -> dict[str, int]:
+    def _counts(self) -> dict[str, int]:
         counts = self.library.graphs.counts
         require(not counts["failed_captures"], "a CUDA graph could not be captured")
-        require(counts["replays"] or not self.manifest["replayable"], "no graph was replayed")
         return dict(counts)
+
+    def _graphs(self) -> dict[str, int]:
+        counts = self._counts()
+        require(counts["replays"] or not self.manifest["replayable"], "no graph was replayed")
+        return counts
 
     def verify(self) -> Result:
         """MXNet's outputs, from kernels that are launched one by one, and then from graphs."""
@@ -132,6 +153,53 @@ class Steps:
             got = self.peer.call_on_busy_stream(self.model.dlpack, inputs)
             self._require_close(got, self.model(*inputs), f"call {seed}")
         return {}
+
+    def _answer(self, chosen: Sequence[int]) -> float:
+        """Holds the answers to these texts to the recorded ones, and gives the largest error."""
+        recorded, worst = self.plan["recorded"], 0.0
+        texts = [recorded["texts"][n] for n in chosen]
+        for n, got in zip(chosen, self.model.predict(texts, **recorded["options"]), strict=True):
+            want = recorded["answers"][n]
+            worst = max(worst, score_error(got, want))
+            require(
+                worst <= recorded["tolerance"],
+                f"text {n} is off by {worst:.2g}, where {recorded['tolerance']:.2g} is allowed: "
+                f"{recorded['texts'][n]!r} gave {got} on the GPU, and {want} on the CPU",
+            )
+        return worst
+
+    def answers(self) -> Result:
+        """From text to answer, as on the CPU: in batches, again from graphs, and a text alone."""
+        recorded = self.plan["recorded"]
+        every = range(len(recorded["texts"]))
+        worst = max(map(self._answer, (every, every, [0])))
+        return {
+            "texts": len(every),
+            "score_error": worst,
+            "tolerance": recorded["tolerance"],
+            "graphs": self._counts(),
+        }
+
+    def predict(self) -> Result:
+        """A server's requests, of many sizes, twice. The second time the texts are dealt anew."""
+        random, run, replayed = np.random.default_rng(0), self.library.run, []
+
+        def counted_run(*arguments: Any) -> Any:
+            before = self._counts()
+            outputs = run(*arguments)
+            replayed.append(self._counts() == before | {"replays": before["replays"] + 1})
+            return outputs
+
+        self.library.run = counted_run
+        for _ in range(2):
+            replayed.clear()
+            waiting = random.permutation(len(self.plan["recorded"]["texts"])).tolist()
+            while len(waiting) >= (size := random.integers(*_REQUEST_SIZES, endpoint=True)):
+                self._answer(waiting[:size])
+                del waiting[:size]
+        share = sum(replayed) / len(replayed)
+        figures = {"second pass": {"batches": len(replayed), "replayed_share": share}}
+        return {"figures": figures, "graphs": self._counts()}
 
     def generate(self) -> Result:
         """Replayed steps give the tokens of single launches, and in fp32 those of the CPU."""
