@@ -21,13 +21,13 @@ from convertkit.ops.registry import Attributes, at_least, converter
 from convertkit.ops.tensor.pad import padded
 
 
-def check_window(values: Attributes) -> None:
+def check_pooling_window(values: Attributes) -> None:
     at_least(1, "stride", *([] if values["global_pool"] else ["kernel"]))(values)
     at_least(0, "pad")(values)
 
 
 def _check_pooling(values: Attributes) -> None:
-    check_window(values)
+    check_pooling_window(values)
     if values["pool_type"] == "lp" and values["p_value"] not in (1, 2, 3):
         raise Refusal(f"pool_type='lp' with p_value={values['p_value']} is not supported")
 
@@ -95,7 +95,7 @@ def pooling(
     return in_layout(build.compute([*data.shape[:2], *space], element), layout)
 
 
-@converter("Pooling_v1", check=check_window)
+@converter("Pooling_v1", check=check_pooling_window)
 def old_pooling(
     data: Tensor,
     *,
@@ -106,7 +106,7 @@ def old_pooling(
     stride: Ints = (),
     pad: Ints = (),
 ) -> Tensor:
-    """The padding of `Pooling_v1` is zeros, which count in a maximum and in an average."""
+    """Pads with zeros, which count in a maximum. An average divides by the whole window."""
     if global_pool:
         return pooling(data, pool_type=pool_type, global_pool=True)
     build.expect_ndim(data, 3, 4, 5)

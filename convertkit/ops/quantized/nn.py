@@ -23,7 +23,7 @@ from convertkit.ops.common.int8 import (
 )
 from convertkit.ops.common.shapes import window_positions
 from convertkit.ops.nn.fully_connected import fully_connected as plain_fully_connected
-from convertkit.ops.nn.pooling import check_window, pooling
+from convertkit.ops.nn.pooling import check_pooling_window, pooling
 from convertkit.ops.quantized._shared import both_names, in_same_range
 from convertkit.ops.registry import at_least, converter
 from convertkit.ops.tensor.pad import padded
@@ -81,7 +81,7 @@ def activation(data: Tensor, lo: Tensor, hi: Tensor, *, act_type: Literal["relu"
     return in_same_range(build.elementwise(lambda x: expr.maximum(x, 0), data), lo, hi)
 
 
-@converter(*both_names("pooling"), ignore=["cudnn_off", "p_value"], check=check_window)
+@converter(*both_names("pooling"), ignore=["cudnn_off", "p_value"], check=check_pooling_window)
 def pool(
     data: Tensor,
     lo: Tensor,
