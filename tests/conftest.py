@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import re
@@ -61,7 +62,8 @@ def convert_stock(source, settings=None, **options):
 
 
 def python(*arguments, **options):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), **options.pop("env", {})}
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = {**os.environ, "PYTHONPATH": paths, **options.pop("env", {})}
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
         command, capture_output=True, text=True, env=environment, check=False, **options
@@ -111,6 +113,19 @@ def cli(capfd, monkeypatch):
         return stopped.value.code, json.loads(out) if "--json" in arguments else out, err
 
     return run
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("emulator", marks=pytest.mark.slow),
+        pytest.param("card", marks=pytest.mark.gpu),
+    ]
+)
+def on_gpu(request):
+    """Runs a module of CUDA checks, with its arguments, in a process of its own."""
+    from tests.backends.gpus import run_checks
+
+    return functools.partial(run_checks, request.param)
 
 
 @pytest.fixture(scope="session")

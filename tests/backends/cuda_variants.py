@@ -12,7 +12,7 @@ import numpy as np
 
 import convertkit
 from convertkit.runtime.verify import tiles
-from tests.backends.emulator.emulation import install
+from tests.backends.gpus import open_gpu
 from tests.graphs import Graph, assert_close, launches
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
@@ -151,6 +151,6 @@ def infinities(precision):
 
 if __name__ == "__main__":
     folder, precision, *checks = sys.argv[1:]
-    install(Path(folder))
+    open_gpu(folder, one_multiprocessor=True)
     for check in checks:
         globals()[check](precision)

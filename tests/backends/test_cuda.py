@@ -1,14 +1,12 @@
 """CUDA with no GPU: NVIDIA's compiler takes the kernels, and an emulator runs them."""
 
-import shutil
-
 import pytest
 
 import convertkit
 from convertkit.backends.cuda import toolchain
 from convertkit.runtime.cuda.driver import local_gpu
 from tests.attention_graphs import gluonnlp_1
-from tests.conftest import python
+from tests.backends.gpus import run_checks
 from tests.graphs import Graph
 from tests.ops.operator_table import ROWS
 
@@ -17,22 +15,21 @@ pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
 FAT_BINARY, CUDA_ELF = b"\x50\xed\x55\xba", b"\x7fELF\x02\x01\x01\x41"
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-@pytest.mark.parametrize(
-    "check", "bart bert generation operators layers edges runtime second_gpu fork".split()
-)
+@pytest.mark.parametrize("check", "bart bert generation operators layers edges fork".split())
+def test_kernels_match_mxnet(on_gpu, tmp_path, check):
+    on_gpu("tests.backends.emulator.checks", check, tmp_path)
+
+
+@pytest.mark.parametrize("check", ["runtime", "second_gpu"])
 @pytest.mark.slow
-def test_emulated_kernels_match_mxnet(tmp_path, check):
-    done = python("-m", "tests.backends.emulator.checks", check, tmp_path)
-    assert done.returncode == 0, done.stderr[-3000:]
+def test_the_runtime_on_cards_that_change(tmp_path, check):
+    """These swap the card and read the driver's counters, which only the emulator allows."""
+    run_checks("emulator", "tests.backends.emulator.checks", check, tmp_path)
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.mark.parametrize("check", ["reductions", "top_k"])
-@pytest.mark.slow
-def test_emulated_blocks_match_numpy(tmp_path, check):
-    done = python("-m", "tests.backends.emulator.block_checks", check, tmp_path)
-    assert done.returncode == 0, done.stderr[-3000:]
+def test_blocks_match_numpy(on_gpu, tmp_path, check):
+    on_gpu("tests.backends.emulator.block_checks", check, tmp_path)
 
 
 @pytest.mark.skipif(local_gpu() is not None, reason="is about machines with no GPU")

@@ -4,15 +4,14 @@ The emulator needs a process of its own, so the test runs this file as a program
 """
 
 import ctypes
-import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 import convertkit
-from tests.conftest import convert_tiny, python, tiny_config
+from tests.backends.gpus import open_gpu
+from tests.conftest import convert_tiny, tiny_config
 from tests.float16_graphs import WIDTH, attend, layer_norm, rows
 from tests.graphs import Graph, assert_close
 
@@ -29,6 +28,8 @@ def verified(folder, name, changes, **options):
 
 def twelve_layers_of_bert(folder, driver):
     result = verified(folder, "bert", STACK | {"num_layers": 12}, dims=["batch=1", "seq=3"])
+    if driver is None:
+        return  # only the emulator counts launches
     model, counts = convertkit.load(result), (ctypes.c_int * 2).in_dll(driver, "emulator_launches")
     ids, before = np.int32([[5, 6, 7]]), counts[0]
     model(ids, 0 * ids, np.int32([3]))
@@ -96,19 +97,13 @@ CHECKS = (
 )
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-@pytest.mark.slow
-def test_on_the_emulator(tmp_path):
-    pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
-    done = python("-m", "tests.backends.test_cuda_float16", tmp_path)
-    assert done.returncode == 0, done.stderr[-3000:]
+def test_beside_mxnet(on_gpu, tmp_path):
+    on_gpu("tests.backends.test_cuda_float16", tmp_path)
 
 
 if __name__ == "__main__":
-    from tests.backends.emulator.emulation import install
-
     root = Path(sys.argv[1])
-    emulated = install(root)
+    emulated = open_gpu(root)
     for check in CHECKS:
         (root / check.__name__).mkdir()
         check(root / check.__name__, emulated)

@@ -3,7 +3,6 @@
 The emulator needs a process of its own, so the test runs this file as a program.
 """
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import pytest
 
 from convertkit.backends.cuda import toolchain
 from tests import projection_graphs as graphs
-from tests.conftest import convert_tiny, python
+from tests.backends.gpus import open_gpu
+from tests.conftest import convert_tiny
 from tests.graphs import assert_close, launches
 
 pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
@@ -54,7 +54,6 @@ def gated_decoder(folder, precision):
     assert launches(result.manifest)["dense"] == 4 + 1 + 6 + 1
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.mark.parametrize(
     ("gpu", "precision", "checks"),
     [
@@ -63,11 +62,8 @@ def gated_decoder(folder, precision):
         (90, "fp16", "every_tile gated_decoder"),
     ],
 )
-@pytest.mark.slow
-def test_on_the_emulator(tmp_path, gpu, precision, checks):
-    arguments = "-m", "tests.backends.test_cuda_results", tmp_path, precision, *checks.split()
-    done = python(*arguments, env={"EMULATED_GPU": str(gpu)})
-    assert done.returncode == 0, done.stderr[-3000:]
+def test_beside_mxnet(on_gpu, tmp_path, gpu, precision, checks):
+    on_gpu("tests.backends.test_cuda_results", tmp_path, precision, *checks.split(), emulated=gpu)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -84,9 +80,7 @@ def test_no_register_is_spilled(tmp_path, monkeypatch, precision):
 
 
 if __name__ == "__main__":
-    from tests.backends.emulator.emulation import install
-
     root, chosen, *names = sys.argv[1:]
-    install(Path(root))
+    open_gpu(root, one_multiprocessor=True)
     for check in names:
         globals()[check](Path(root), chosen)

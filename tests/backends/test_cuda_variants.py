@@ -1,17 +1,13 @@
 """Each variant of the GPU's dense, convolution and attention kernels."""
 
-import shutil
-
 import pytest
 
 from convertkit.backends.cuda import toolchain
 from tests.backends.cuda_variants import attention_graph
-from tests.conftest import python
 
 pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.mark.parametrize(
     ("gpu", "precision", "checks"),
     [
@@ -20,11 +16,8 @@ pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
         (80, "fp32", "dense convolutions gated_attention infinities"),
     ],
 )
-@pytest.mark.slow
-def test_each_variant_matches_mxnet(tmp_path, gpu, precision, checks):
-    arguments = "-m", "tests.backends.cuda_variants", tmp_path, precision, *checks.split()
-    done = python(*arguments, env={"EMULATED_GPU": str(gpu)})
-    assert done.returncode == 0, done.stderr[-3000:]
+def test_each_variant_matches_mxnet(on_gpu, tmp_path, gpu, precision, checks):
+    on_gpu("tests.backends.cuda_variants", tmp_path, precision, *checks.split(), emulated=gpu)
 
 
 @pytest.mark.slow

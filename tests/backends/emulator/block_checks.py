@@ -2,12 +2,11 @@
 
 import itertools
 import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
-from tests.backends.emulator.emulation import install
+from tests.backends.gpus import is_emulated, open_gpu
 from tests.graphs import Graph, assert_close
 
 
@@ -40,6 +39,8 @@ def reductions():
     g = Graph()
     x = g.input(g.normal(4, 300))
     g.returning(g.LayerNorm(x, g.weight(300), g.weight(300))).check(target="cuda")
+    if not is_emulated():
+        return  # a card may well win the race that the emulator always loses
     with mock.patch.object(GpuBuilder, "barrier"):
         (without_barriers,) = g.model(target="cuda")(**g.inputs)
     assert not np.allclose(without_barriers, g.expected()[0], atol=0.01)
@@ -94,5 +95,5 @@ def top_k():
 
 
 if __name__ == "__main__":
-    install(Path(sys.argv[2]))
+    open_gpu(sys.argv[2])
     globals()[sys.argv[1]]()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import convertkit
-from tests.backends.emulator.emulation import install
+from tests.backends.gpus import open_gpu
 from tests.graphs import Graph, assert_close, small_net
 
 
@@ -153,4 +153,4 @@ def fork(folder, driver):
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](Path(sys.argv[2]), install(Path(sys.argv[2])))
+    globals()[sys.argv[1]](Path(sys.argv[2]), open_gpu(sys.argv[2]))
