@@ -13,13 +13,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import filelock
-import uv
 
 from convertkit.codegen.tir import TvmModule
 from convertkit.config.scratch import check_room
 from convertkit.config.settings import cache
 from convertkit.config.targets import Profile
 from convertkit.errors import Unavailable
+from convertkit.tracer.installer import install
 
 _PACKAGES = {
     "apache-tvm": "tvm/lib/libtvm_runtime.so",
@@ -87,25 +87,9 @@ def _foreign_packages(architecture: str) -> Path:
     with filelock.FileLock(f"{home}.lock"):
         if not (home / "ready").exists():
             shutil.rmtree(home, ignore_errors=True)
-            options = [
-                "--no-deps",
-                "--only-binary",
-                ":all:",
-                "--python-platform",
-                f"{architecture}-manylinux_2_28",
-            ]
-            command = [
-                uv.find_uv_bin(),
-                "pip",
-                "install",
-                "--python",
-                sys.executable,
-                "--target",
-                str(home),
-                *options,
-                *pins,
-            ]
-            done = subprocess.run(command, capture_output=True, text=True, check=False)
+            options = ["--no-deps", "--only-binary=:all:", f"--target={home}"]
+            options.append(f"--python-platform={architecture}-manylinux_2_28")
+            done = install(Path(sys.executable), [*options, *pins])
             if done.returncode:
                 check_room(done.stderr, home.parent)
                 raise Unavailable(

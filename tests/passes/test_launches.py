@@ -5,8 +5,10 @@ import pytest
 
 from convertkit import passes
 from convertkit.backends import cuda
+from convertkit.backends.cuda.epilogue import Epilogue
 from convertkit.codegen.schedule import Choose, Repeat, Schedule, launches
-from convertkit.ir import build
+from convertkit.ir import build, expr
+from convertkit.ir.dims import Axis
 from convertkit.ir.printer import function_text
 from convertkit.ir.tensor import Constant
 from convertkit.ir.verifier import verify
@@ -16,6 +18,7 @@ from tests.programs import imported
 from tests.projection_graphs import (
     CASES,
     DEPTH,
+    gated,
     graph_of,
     packed_with_copies,
     recurrent_siblings,
@@ -54,6 +57,22 @@ def test_several_results_are_printed_under_their_kernel():
         "stored at [i, k // 8, j, k % 8]",
     ]
     assert sum("= result" in line for line in lines) == 3
+
+
+def test_eight_aligned_columns_give_whole_elements():
+    (launch,) = launches(Schedule(optimized(imported(graph_of(gated)))).steps)
+    epilogue, row, vector = Epilogue(launch.kernel), Axis(2), Axis(18)
+    asked = []
+
+    def accumulator(column):
+        asked.append(column - 8 * vector.dim)
+        return expr.const(1, "float32")
+
+    stores = [
+        x for n in range(8) for x in epilogue.stores(row.dim, 8 * vector.dim + n, accumulator)
+    ]
+    assert asked == list(range(8))
+    assert [x.target.indices[-1] - 4 * vector.dim for x in stores] == [0, 1, 2, 3]
 
 
 def test_many_siblings_form_groups_that_share_a_kernel():
