@@ -29,6 +29,14 @@ class Check:
         return {atom for atom in dims.free(self.slack) if isinstance(atom, Symbol)}
 
 
+@dataclass(frozen=True)
+class Paddable:
+    """A size that a caller may pad, as `passes/paddable.py` proves."""
+
+    largest: int
+    lengths: Tensor | None  # the input of valid lengths, if the proof needs one
+
+
 @dataclass
 class Function:
     name: str
@@ -42,6 +50,7 @@ class Function:
     skips_rows: bool = False
     # For outputs whose padded positions are skipped: the input of lengths, and the batch axis.
     padded: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
+    paddable: dict[Symbol, Paddable] = field(default_factory=dict)
 
     def roots(self) -> list[Tensor]:
         symbols = [symbol for check in self.checks for symbol in check.symbols()]

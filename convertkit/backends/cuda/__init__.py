@@ -10,7 +10,7 @@ import tvm
 
 from convertkit.backends.cpu.machine import Machine, llvm_target
 from convertkit.backends.cuda import attention, dense, maps, sorting, stand_in, toolchain
-from convertkit.backends.cuda.grid import GpuBuilder
+from convertkit.backends.cuda.grid import GpuBuilder, upper_bound
 from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.callbacks import original_errors
 from convertkit.codegen.kernel import Kernel
@@ -28,7 +28,8 @@ from convertkit.passes.narrowing import narrow_activations
 from convertkit.passes.norms import fuse_norms
 from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.packing import WeightFormat
-from convertkit.passes.padding import skip_padded_rows
+from convertkit.passes.paddable import find_paddable_sizes
+from convertkit.passes.padding import skip_padded_rows_on_device
 from convertkit.runtime.cuda.driver import local_gpu
 
 _OLDEST = 75  # for CUDA 13
@@ -37,6 +38,7 @@ _OLDEST = 75  # for CUDA 13
 _FUSING = (
     on_each(fold_constants),
     *LAYER_PASSES,
+    on_each(find_paddable_sizes),
     on_each(merge_duplicates),
     on_each(fuse_norms),
 )
@@ -44,7 +46,7 @@ _FINISHING = (
     on_each(inline_lookups),
     Pass("fuse_gated_layers", fuse_gated_layers),
     on_each(store_results_directly),
-    on_each(skip_padded_rows),
+    on_each(skip_padded_rows_on_device),
     Pass("merge_dense_layers", merge_dense_layers),  # the passes above do not know `MultiMap`
     on_each(parameterize_offsets),
 )

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from convertkit.backends.cuda.calls import returned, run, unspilled
 from convertkit.backends.cuda.epilogue import Epilogue, ResultColumns
-from convertkit.backends.cuda.grid import GpuBuilder
+from convertkit.backends.cuda.grid import GpuBuilder, upper_bound
 from convertkit.backends.cuda.multiprocessors import multiprocessors
 from convertkit.codegen.backend import Choices, Knobs, Match
 from convertkit.codegen.builder import assigned
@@ -113,18 +113,18 @@ class _Layer:
         return dims.ceil_div(self.rows, tile.height) * across * self.groups
 
     def write(self, choices: Choices) -> None:
-        b = self.b
+        b, rows = self.b, upper_bound(self.rows)
         *larger, smallest = self._tiles(choices)
         wanted = multiprocessors(b) * choices.get("busy", 100)
         options = [
             (
-                expr.below(self.rows, _VECTOR_ROWS + 1),
+                expr.below(rows, _VECTOR_ROWS + 1),
                 _matrix_vector(self.weights.dtype, choices["vector_warps"]),
             )
         ]
         for tile in larger:
-            is_busy = expr.below(wanted, self._blocks(tile) * 100 + 1)
-            options.append((expr.below(tile.height, self.rows) & is_busy, tile))
+            is_busy = expr.below(wanted, upper_bound(self._blocks(tile)) * 100 + 1)
+            options.append((expr.below(tile.height, rows) & is_busy, tile))
 
         def first_of(rest: list[tuple[Expr, _Tile]]) -> None:
             if rest:

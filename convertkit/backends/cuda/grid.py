@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tvm import tirx
 
@@ -12,10 +12,10 @@ from convertkit.codegen.emit import Emitter
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.tir import Tir
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Dim
+from convertkit.ir.dims import Axis, DataIndex, Dim
 from convertkit.ir.expr import Expr
 from convertkit.ir.nodes import Intrinsic, Load, Reduce, ReduceKind
-from convertkit.ir.rewrite import substitute
+from convertkit.ir.rewrite import find, replace, substitute, walk
 from convertkit.ir.tensor import extents
 
 THREADS = 128
@@ -30,19 +30,52 @@ def promoted(dtype: str) -> str:
     return dtype if dtype.endswith(("32", "64")) else "int32"
 
 
+def upper_bound(count: Dim) -> Dim:
+    """The most that a count can be, for host code, which cannot read the device's memory.
+
+    With skipped padding, a kernel's number of rows is data. `count` must not fall as that grows.
+    """
+    largest: dict[Expr, Expr] = {
+        x.value: expr.const(x.interval[1], x.value.dtype)
+        for x in walk(count)
+        if isinstance(x, DataIndex) and isinstance(x.value, Load)
+    }
+    return replace(count, largest) if largest else count
+
+
 class GpuBuilder(Builder):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel, on_gpu=True)
         self.thread: Dim = 0
         self.width = THREADS
+        self._on_device = False
+
+    @contextmanager
+    def threads(self, tag: str, extent: Dim) -> Iterator[Dim]:
+        outer = self._on_device
+        with super().threads(tag, extent) as index:
+            self._on_device = True
+            yield index
+        self._on_device = outer
+
+    def _tir(self, value: Dim | Expr, lane: Axis | None = None) -> Tir:
+        if not self._on_device:
+            loads = [x for x in find(Load, value) if x.tensor in self.kernel.reads]
+            assert not loads, f"host code reads {loads[0]} from the device; use upper_bound"
+        return super()._tir(value, lane)
 
     @contextmanager
     def blocks(self, count: Dim, threads: int = THREADS) -> Iterator[Dim]:
-        """One launch. CUDA refuses an empty grid."""
+        """One launch. CUDA refuses an empty grid.
+
+        If only the device knows `count`, the grid is its upper bound, and spare blocks do nothing.
+        """
+        grid = upper_bound(count)
         with (
-            self.when(expr.below(0, count)),
-            self.threads("blockIdx.x", count) as block,
+            self.when(expr.below(0, grid)),
+            self.threads("blockIdx.x", grid) as block,
             self.threads("threadIdx.x", threads) as thread,
+            nullcontext() if grid == count else self.when(expr.below(block, count)),
         ):
             self.thread, self.width = thread, threads
             yield block
