@@ -10,7 +10,12 @@ from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.compilation import kernel_table
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.graph.quantization import multiplies_codes
-from convertkit.lowering.program import Program, describe_inputs, describe_outputs
+from convertkit.lowering.program import (
+    Program,
+    describe_inputs,
+    describe_outputs,
+    describe_paddable,
+)
 from convertkit.lowering.signature import Signature
 from convertkit.runtime.format.manifest import FORMAT
 from convertkit.runtime.format.schema import (
@@ -81,6 +86,8 @@ def describe_model(
         "outputs": describe_outputs(source, program),
         "dims": {name: [lo, hi] for name, (lo, hi) in signature.bounds.items() if lo != hi},
     }
+    if paddable := describe_paddable(program):
+        description["paddable"] = paddable
     if program.generation:
         description["generation"] = program.generation
     return description

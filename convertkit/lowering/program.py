@@ -97,6 +97,15 @@ def describe_inputs(source: Source, program: Program) -> list[schema.Input]:
     return inputs
 
 
+def describe_paddable(program: Program) -> dict[str, schema.Paddable]:
+    described: dict[str, schema.Paddable] = {}
+    for size, paddable in program.main.paddable.items():
+        described[size.name] = {"largest": paddable.largest}
+        if paddable.lengths:
+            described[size.name]["lengths"] = paddable.lengths.name
+    return described
+
+
 def describe_outputs(source: Source, program: Program) -> list[schema.Output]:
     main = program.main
     outputs: list[schema.Output] = []

@@ -8,6 +8,7 @@ import importlib.metadata
 import numbers
 import os
 import platform
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,10 @@ os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "5000")
 
 _ARM_FLAGS = {"asimd": 1, "asimdhp": 10, "asimddp": 20, "sve": 22, "sve2": 65, "i8mm": 77}
 _HWCAP, _HWCAP2 = 16, 26
+
+# TVM has native locks that a fork must not copy while they are held. A fork takes this, so that no
+# new work starts, and then waits for the work in progress. Loading holds it too.
+FORK_GATE = threading.RLock()
 
 
 @functools.cache

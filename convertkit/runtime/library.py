@@ -1,9 +1,9 @@
-"""A bundle's compiled functions with its weights, on the CPU."""
+"""A bundle's compiled functions with its weights. `cpu/` and `cuda/` each have a subclass."""
 
 from __future__ import annotations
 
-import math
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,38 +13,19 @@ import numpy as np
 import tvm_ffi
 
 from . import host
-from .cpu.replicas import FORK_GATE, Replicas
-from .cpu.threads import thread_count
 from .errors import BadInput, Unavailable
 from .format.manifest import LIBRARY, WEIGHTS
 from .format.schema import Level, Manifest
-from .format.weights import ALIGNMENT, map_weights
-from .shared_object import SharedObject, open_shared_object
+from .format.weights import map_weights
+from .shared_object import SharedObject, loader_path, open_shared_object
 
 T = TypeVar("T")
 Work = Callable[..., list[Any]]  # calls compiled functions on tensors, and gives tensors
+# Called as `observer(function, name, before, result, *arguments)` around each call of the VM.
+Observer = Callable[..., int]
 
-_CPU, _POOLED = 1, 2
-_MOST_REPLICAS = 1024
-
-
-class _Memory:
-    """Exposes a TVM tensor's memory to NumPy as writable, which DLPack would not."""
-
-    def __init__(self, tensor: Any) -> None:
-        self.tensor = tensor
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": tuple(tensor.shape),
-            "typestr": np.dtype(str(tensor.dtype)).str,
-            "data": (tensor.data_ptr(), False),
-        }
-
-
-def aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
+CPU, CUDA = 1, 2  # DLPack's numbers for the kinds of device
+POOLED = 2  # TVM's number for its allocator that reuses freed blocks
 
 
 def magnitude(count: int) -> int:
@@ -52,11 +33,20 @@ def magnitude(count: int) -> int:
     return count.bit_length()
 
 
-class _Machine(dict[str, Any]):
+def bucket(size: int, least: int = 1, largest_step: int = 2**30) -> int:
+    """The next power of two, or for large sizes the next multiple of `largest_step`.
+
+    A size is padded to this, so that the shapes of calls recur and `replay` finds their graphs.
+    """
+    step = min(max(1 << max(size - 1, 0).bit_length(), least), largest_step)
+    return max(-(-size // step), 1) * step
+
+
+class VirtualMachine(dict[str, Any]):
     """The functions of one Relax virtual machine, which runs one call at a time."""
 
     def __init__(self, code: SharedObject, devices: tuple[int, ...]) -> None:
-        with FORK_GATE:
+        with host.FORK_GATE:
             self._machine = code.module["vm_load_executable"]()
             self._code = code
             self["vm_initialization"](*devices)
@@ -67,125 +57,108 @@ class _Machine(dict[str, Any]):
         return function
 
 
-class _ThreadState(threading.local):
-    machine: _Machine | None = None  # while the thread runs an action of `on_replica`
-    observed: _Machine | None = None  # while it is inside `observed`
+class ThreadsMachine(threading.local):
+    """A virtual machine, or none, for each thread."""
+
+    machine: VirtualMachine | None = None
 
 
-class Library:
-    """Calls a bundle's compiled functions on TVM tensors, which stay on the device between calls.
+class Library(ABC):
+    """Calls a bundle's compiled functions on tensors, which stay on the device between calls."""
 
-    Up to `replicas` calls run at once, each on `threads` threads. Further calls wait their turn.
-    """
+    device: int  # the GPU's number, or 0
+    threads: int  # of one call on the CPU
 
-    def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        threads: int | None,
-        replicas: int = 1,
-        device: int = 0,
-        level: Level | None = None,
-    ) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, level: Level | None = None) -> None:
         file = level["library"] if level else LIBRARY
         self.kernels = (level or manifest)["kernels"]
-        self.replicas = host.whole_number("replicas", replicas, 1, _MOST_REPLICAS)
-        self.device = host.whole_number("device", device, 0)
-        self.threads = thread_count(threads, self.replicas)
-        self._this_thread = _ThreadState()
-        with FORK_GATE:
+        self._observed = ThreadsMachine()  # set while a thread is inside `observed`
+        with host.FORK_GATE:
             host.load_runtime(
                 folder, manifest["tvm"], "libtvm_runtime.so", "vm.builtin.alloc_storage"
             )
-            self.devices = self._open_device(folder, manifest)
+            self._devices = self._open_device(folder, manifest)
             on_gpu = manifest["target"]["device"] != "cpu"  # which may still be running the code
             path = loader_path(folder / file, manifest["checksums"][file])
             self._code = open_shared_object(path, for_good=on_gpu)
-        self._machines = [_Machine(self._code, self.devices) for _ in range(self.replicas)]
-        self._replicas = Replicas(self._machines, self.threads)
         arrays = map_weights(folder / WEIGHTS, manifest)
         if level:
             arrays = [arrays[number] for number in level["weights"]]
         self.weights = tvm_ffi.Array([self._resident(array) for array in arrays])
 
+    @abstractmethod
     def _open_device(self, folder: Path, manifest: Manifest) -> tuple[int, ...]:
-        if self.device:
-            raise BadInput(
-                f"device={self.device} selects a GPU, and {folder} is built for the CPU. "
-                "Leave it out, or convert the model with --target cuda."
-            )
-        return _CPU, 0, _POOLED
+        """Gives a virtual machine's devices: the kind, the number and the allocator of each."""
 
+    @abstractmethod
     def _resident(self, array: np.ndarray) -> Any:
-        return tvm_ffi.from_dlpack(array)
+        """A weight as a tensor on the device."""
 
-    def _observed_machine(self, observer: Callable[..., int]) -> _Machine:
-        machine = _Machine(self._code, self.devices)
-        machine["set_instrument"](observer)
-        return machine
-
-    @contextmanager
-    def observed(self, observer: Callable[..., int]) -> Iterator[None]:
-        """Calls `observer(function, name, before, result, *arguments)` around each VM call.
-
-        It sees the calls that this thread makes, but may itself be called on another thread.
-        """
-        machine, outer = self._observed_machine(observer), self._this_thread.observed
-        try:
-            self._this_thread.observed = machine
-            yield
-        finally:
-            self._this_thread.observed = outer
-
+    @abstractmethod
     def tensor(self, array: np.ndarray) -> Any:
-        copy = aligned(array.shape, array.dtype)
-        copy[...] = array
-        return tvm_ffi.from_dlpack(copy)
+        """A copy of the array on the device."""
 
+    @abstractmethod
     def empty(self, shape: Sequence[int], dtype: str = "float32") -> Any:
-        return tvm_ffi.from_dlpack(aligned(shape, dtype))
+        """A new tensor on the device."""
 
+    @abstractmethod
     def array(self, tensor: Any) -> np.ndarray:
-        return np.asarray(_Memory(tensor))
+        """The tensor's values on the host."""
 
-    def settled(self, tensor: Any) -> Any:
-        """A result that `replay` will read, at an address that equal requests get again."""
-        return tensor
+    @abstractmethod
+    def call(self, name: str, *tensors: Any) -> list[Any]:
+        """Calls one of the compiled functions."""
 
-    def wait(self) -> None:
-        """Returns once the device has finished."""
-
-    def on_replica(self, action: Callable[[], T], size: Hashable) -> T:
-        """Runs `action` once a replica is free. All the calls in it then share one hand-over.
+    @abstractmethod
+    def reserved(self, action: Callable[[], T], size: Hashable) -> T:
+        """Runs `action` with a virtual machine reserved, so that its calls queue only once.
 
         Actions of equal `size` should take about equally long.
         """
-        state = self._this_thread
-        if state.machine is not None:
-            return action()
-        observed = state.observed
 
-        def work(machine: _Machine) -> T:
-            try:
-                state.machine = machine if observed is None else observed
-                return action()
-            finally:
-                state.machine = None
+    @abstractmethod
+    def run_on_device(self, arrays: Sequence[Any]) -> list[Any]:
+        """Calls `main` on checked inputs, and gives tensors."""
 
-        return self._dispatch(work, size)
+    def run(self, arrays: Sequence[Any], recurs: bool = False) -> list[np.ndarray]:
+        """Calls `main` on checked inputs. `recurs` says that these shapes will come again."""
+        return [self.array(result) for result in self.run_on_device(arrays)]
 
-    def _dispatch(self, work: Callable[[_Machine], T], size: Hashable) -> T:
-        return self._replicas.run(work, size)
+    def replay(
+        self, work: Work, arrays: Sequence[np.ndarray], key: Hashable, recurs: bool
+    ) -> list[np.ndarray]:
+        """`work` on these arrays. A GPU may repeat the launches of an earlier call instead.
 
-    def call(self, name: str, *tensors: Any) -> list[Any]:
-        if self._this_thread.machine is not None:
-            return self._call_here(name, tensors)
-        size = name, *(magnitude(math.prod(x.shape)) for x in tensors)
-        return self.on_replica(lambda: self._call_here(name, tensors), size)
+        With the arrays' shapes, `key` must therefore settle all that `work` does, down to the
+        addresses of the other tensors that it uses. `recurs` says that the call will come again.
+        """
+        return [self.array(x) for x in work(*map(self.tensor, arrays))]
 
-    def _call_here(self, name: str, tensors: Sequence[Any]) -> list[Any]:
-        machine = self._this_thread.machine
-        assert machine is not None
+    def pooled(self, tensor: Any) -> Any:
+        """A result that `replay` will read, at an address that equal requests get again."""
+        return tensor
+
+    def wait(self) -> None:  # noqa: B027  (a CPU has finished when a call returns)
+        """Returns once the device has finished."""
+
+    @contextmanager
+    def observed(self, observer: Observer) -> Iterator[None]:
+        """Shows `observer` the calls that this thread makes. It may run on another thread."""
+        machine, outer = self._new_machine(observer), self._observed.machine
+        try:
+            self._observed.machine = machine
+            yield
+        finally:
+            self._observed.machine = outer
+
+    def _new_machine(self, observer: Observer | None = None) -> VirtualMachine:
+        machine = VirtualMachine(self._code, self._devices)
+        if observer:
+            machine["set_instrument"](observer)
+        return machine
+
+    def _call_on(self, machine: VirtualMachine, name: str, tensors: Sequence[Any]) -> list[Any]:
         try:
             return list(machine[name](*tensors, self.weights))
         except ValueError as error:
@@ -197,30 +170,3 @@ class Library:
                 else str(error).strip().splitlines()[-1]
             )
             raise Unavailable(f"the model could not run: {cause}") from None
-
-    def replay(
-        self, work: Work, arrays: Sequence[np.ndarray], key: Hashable, at_once: bool
-    ) -> list[np.ndarray]:
-        """`work` on these arrays. A GPU may repeat the launches of an earlier call instead.
-
-        With the arrays' shapes, `key` must therefore settle all that `work` does, down to the
-        addresses of the other tensors that it uses. `at_once` says that the call will recur.
-        """
-        return [self.array(x) for x in work(*map(self.tensor, arrays))]
-
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray]:
-        return [self.array(result) for result in self.run_on_device(arrays)]
-
-    def run_on_device(self, arrays: Sequence[Any]) -> list[Any]:
-        tensors = [self.tensor(x) for x in arrays]
-        size = tuple([magnitude(x.size) for x in arrays])
-        return self.on_replica(lambda: self._call_here("main", tensors), size)
-
-
-def loader_path(path: Path, checksum: str) -> str:
-    """Names the library, even if an older one was loaded from the same path.
-
-    The dynamic loader caches libraries by path, so the path is spelt differently for each checksum.
-    """
-    detour = "".join("./" if int(digit, 16) % 2 else ".//" for digit in checksum[:48])
-    return f"{path.resolve().parent}/{detour}{path.name}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,10 @@ import numpy as np
 
 from . import host, inputs
 from .cpu.levels import runnable
+from .cpu.library import CpuLibrary
+from .cpu.threads import thread_count
+from .cuda.driver import gpu_obstacle
+from .cuda.library import CudaLibrary
 from .errors import BadInput, Unavailable
 from .format.manifest import LIBRARY, damage, read_manifest
 from .format.schema import Level, Platform
@@ -20,13 +24,13 @@ from .text import Text, predicting
 from .verify import checking, levels
 from .verify.reference import read_reference
 
+_MOST_REPLICAS = 1024
+
 
 def why_cannot_run(target: Platform, device: int = 0) -> str | None:
     """Why this machine cannot run code for the target, or None if it can."""
     if (reason := host.cpu_obstacle(target)) or target["device"] == "cpu":
         return reason
-    from .cuda.driver import gpu_obstacle
-
     return gpu_obstacle(target, device)
 
 
@@ -53,22 +57,35 @@ class Model:
         code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
         if problems := damage(self.folder, self.manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
-        if reason := why_cannot_run(
-            self.manifest["target"], host.whole_number("device", device, 0)
-        ):
+        device = host.whole_number("device", device, 0)
+        if reason := why_cannot_run(self.manifest["target"], device):
             raise Unavailable(f"{self.folder} cannot run here: {reason}")
         self.text = Text(self.folder, self.manifest)
         chosen = self._choose_level(level)
         self.level = chosen["name"] if chosen else None
-        arguments = self.folder, self.manifest, threads, replicas, device
-        if self.manifest["target"]["device"] == "cuda":
-            from .cuda.library import CudaLibrary
-
-            self.library: Library = CudaLibrary(*arguments)
-        else:
-            self.library = Library(*arguments, chosen)
+        self._inputs = inputs.InputChecker(self.manifest)
+        self.library = self._open_library(threads, replicas, device, chosen)
         if check and levels.awaits_check(self.manifest["verification"], self.level):
             self._check()
+
+    def _open_library(
+        self, threads: int | None, replicas: int, device: int, level: Level | None
+    ) -> Library:
+        replicas = host.whole_number("replicas", replicas, 1, _MOST_REPLICAS)
+        threads = thread_count(threads, replicas)
+        if self.manifest["target"]["device"] == "cuda":
+            if replicas > 1:
+                raise BadInput(
+                    f"replicas={replicas} is for CPU bundles: a GPU runs one call at a time. "
+                    "Leave it out, and batch the inputs instead."
+                )
+            return CudaLibrary(self.folder, self.manifest, threads, device)
+        if device:
+            raise BadInput(
+                f"device={device} selects a GPU, and {self.folder} is built for the CPU. "
+                "Leave it out, or convert the model with --target cuda."
+            )
+        return CpuLibrary(self.folder, self.manifest, threads, replicas, level)
 
     def _choose_level(self, name: str | None) -> Level | None:
         offered = [x for x in runnable(self.manifest) if name in (None, x["name"])]
@@ -87,7 +104,7 @@ class Model:
             self.manifest["verification"] = levels.merged(self.manifest["verification"], result)
 
     def __call__(self, /, *arrays: Any, **arrays_by_name: Any) -> tuple[np.ndarray, ...]:
-        values = self._checked(arrays, arrays_by_name)
+        values = self._inputs.checked(arrays, arrays_by_name)
         if "generation" in self.manifest:
             return (decoding.teacher_forced(self.library, self.manifest["generation"], values),)
         return tuple(self.library.run(values))
@@ -96,13 +113,10 @@ class Model:
         """Like a call, but the results stay on the device, as DLPack tensors."""
         if "generation" in self.manifest:
             raise BadInput("a bundle with the generate head gives NumPy arrays only")
-        return tuple(self.library.run_on_device(self._checked(arrays, arrays_by_name)))
+        return tuple(self.library.run_on_device(self._inputs.checked(arrays, arrays_by_name)))
 
-    def _checked(self, arrays: Sequence[Any], named: dict[str, Any]) -> list[Any]:
-        on_cpu = self.manifest["target"]["device"] == "cpu" or "generation" in self.manifest
-        if on_cpu and any(map(inputs.on_gpu, [*arrays, *named.values()])):
-            raise BadInput("this bundle takes its inputs from the CPU, and one is on a GPU")
-        return inputs.checked(self.manifest, arrays, named)
+    def _run_batch(self, arrays: dict[str, np.ndarray], recurs: bool) -> list[np.ndarray]:
+        return self.library.run(self._inputs.checked((), arrays), recurs)
 
     def predict(
         self,
@@ -118,7 +132,9 @@ class Model:
         A text is a string, or a dict with "text" and perhaps "pair". A pair is a second sentence,
         or a question's passage. `options` are those of `generate`.
         """
-        return predicting.predict(self, texts, pairs, batch_size, truncate, options)
+        return predicting.predict(
+            self.text, self._run_batch, self.generate, texts, pairs, batch_size, truncate, options
+        )
 
     def generate(self, text: Any, *, truncate: bool = False, **options: Any) -> Any:
         """Text gives text, token ids give token ids, and a list of either gives a list.
@@ -127,8 +143,8 @@ class Model:
         model's result starts with its prompt. With num_return_sequences above 1, each text gives
         a list of that many.
         """
-        return results.generate(self, text, truncate, options)
+        return results.generate(self.text, self.library, text, truncate, options)
 
     def stream(self, text: str, *, truncate: bool = False, **options: Any) -> Iterator[str]:
         """Yields the text of `generate` in pieces. Beam search yields it whole, at the end."""
-        return results.stream(self, text, truncate, options)
+        return results.stream(self.text, self.library, text, truncate, options)

@@ -10,8 +10,18 @@ from __future__ import annotations
 import ctypes
 import os
 import weakref
+from pathlib import Path
 
 import tvm_ffi
+
+
+def loader_path(path: Path, checksum: str) -> str:
+    """Names the library, even if an older one was loaded from the same path.
+
+    The dynamic loader caches libraries by path, so the path is spelt differently for each checksum.
+    """
+    detour = "".join("./" if int(digit, 16) % 2 else ".//" for digit in checksum[:48])
+    return f"{path.resolve().parent}/{detour}{path.name}"
 
 
 def _is_mapped(path: str) -> bool:

@@ -38,7 +38,7 @@ class Samples:
 
 def _checked(manifest: Manifest, arrays: Arrays) -> Arrays:
     in_order = [arrays.pop(f"arr_{n}") for n in range(len(arrays)) if f"arr_{n}" in arrays]
-    values = inputs.checked(manifest, in_order, arrays)
+    values = inputs.InputChecker(manifest).checked(in_order, arrays)
     return {spec["name"]: x for spec, x in zip(manifest["inputs"], values, strict=True)}
 
 

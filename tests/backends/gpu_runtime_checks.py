@@ -10,6 +10,7 @@ from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tvm_ffi
 
 import convertkit
@@ -21,6 +22,7 @@ COUNTERS = "kernels replays captures pageable_copies waits device_waits".split()
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
 STACK = {"units": 8, "hidden_size": 8, "num_heads": 1, "num_layers": 1}
 ONE_LAYER = {"bart": {"ENCODER": STACK, "DECODER": STACK}, "gpt2": STACK}
+WORDS = "the old bridge was built in stone by a baker who".split()
 GLOBAL, RELAXED = 0, 2
 UNSUPPORTED, INVALIDATED, IMPLICIT = 900, 901, 906
 
@@ -92,15 +94,15 @@ def a_call_waits_once(driver, bundle):
 
 
 def arrays_too_large_to_pin(driver, bundle):
-    from convertkit.runtime.cuda import graphs
+    from convertkit.runtime.cuda import frames
 
-    model, most = convertkit.load(bundle), graphs.MOST_PINNED
-    graphs.MOST_PINNED = 256
+    model, most = convertkit.load(bundle), frames.MOST_PINNED
+    frames.MOST_PINNED = 256
     for seed in range(3):
         with counting(driver) as counts:
             assert_close(model(*rows(40, seed)[:, ::2]), expected(*rows(40, seed)[:, ::2]))
         assert counts["pageable_copies"] == 4
-    graphs.MOST_PINNED = most
+    frames.MOST_PINNED = most
 
 
 def dlpack_inputs_are_ordered_by_stream(driver, bundle):
@@ -138,11 +140,11 @@ def graphs_are_evicted(driver, bundle):
     model = convertkit.load(bundle)
     assert all(replayed(count, 2) for count in range(1, MOST_GRAPHS + 1))
     assert replayed(1)
-    assert (replayed(50, 7), replayed(50)) == (False, True)
+    assert (replayed(MOST_GRAPHS + 1, 7), replayed(MOST_GRAPHS + 1)) == (False, True)
     assert (replayed(1), replayed(2), replayed(3)) == (True, False, True)
     assert counter(driver, "live_graphs") == MOST_GRAPHS
     model.library.graphs.most_bytes = 40_000
-    assert replayed(51, 8)
+    assert replayed(MOST_GRAPHS + 2, 8)
     assert 1 < counter(driver, "live_graphs") < 5
 
 
@@ -174,7 +176,7 @@ def a_broken_capture_falls_back(driver, bundle):
 def gpus_share_no_lock(driver, bundle):
     first, second = (convertkit.load(bundle, device=n) for n in (0, 1))
     with ThreadPoolExecutor(2) as threads:
-        with first.library.gpu.turn():
+        with first.library.gpu.lock:
             for seed in range(3):
                 result = threads.submit(second, *rows(3, seed)).result(60)
                 assert_close(result, expected(*rows(3, seed)))
@@ -274,6 +276,50 @@ def bart(folder, driver):
 
 def gpt2(folder, driver):
     _check_decoding(folder, driver, "gpt2")
+
+
+def _sentences(count, random):
+    """As many words as reviews' sentences have: about 20, and seldom over 45."""
+    lengths = np.clip(random.gamma(4, 5, count).astype(int), 1, 55)
+    return [" ".join(random.choice(WORDS, n)) for n in lengths]
+
+
+def tiny_classifier(folder, target, words=WORDS, **options):
+    from tests.conftest import convert_tiny
+
+    vocabulary = folder / "vocab.txt"
+    vocabulary.write_text("\n".join(["[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]", *words]))
+    changes = STACK | {"max_length": 60, "vocab_size": 5 + len(words)}
+    options |= {"target": target, "output": folder / target, "force": True, "vocab": vocabulary}
+    return convertkit.load(
+        convert_tiny(folder, "bert", changes, head="classify", settings={"lower": True}, **options)
+    )
+
+
+def _shuffled_calls(texts, random):
+    """Every text once, in calls of 1 to 32."""
+    texts = random.permutation(texts).tolist()
+    while texts:
+        count = random.integers(1, 33)
+        yield texts[:count]
+        del texts[:count]
+
+
+def buckets(folder, driver):
+    random = np.random.default_rng(0)
+    texts = _sentences(150, random)
+    on_cpu = tiny_classifier(folder, "cpu", verify=False)
+    alone = {text: on_cpu.predict(text)["scores"] for text in texts}
+    for skip_padding in (False, True):
+        model = tiny_classifier(folder, "cuda", verify=False, skip_padding=skip_padding)
+        model.predict(texts[0])  # makes the staging buffers
+        for call in (*_shuffled_calls(texts, random), *([text] for text in texts[:20])):
+            with counting(driver) as counts:
+                answers = model.predict(call)
+            assert (counts["replays"], counts["waits"], "kernels" in counts) == (1, 1, False)
+            for text, answer in zip(call, answers, strict=True):
+                assert answer["scores"] == pytest.approx(alone[text], abs=1e-6)
+        assert model.library.graphs.counts["captures"] <= 14  # seven batch sizes, two lengths
 
 
 def pack(folder, driver):

@@ -11,7 +11,7 @@ pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")]
 
 
-@pytest.mark.parametrize("check", ["calls", "bart", "gpt2"])
+@pytest.mark.parametrize("check", ["calls", "bart", "gpt2", "buckets"])
 def test_what_the_runtime_asks_of_the_driver(tmp_path, check):
     done = python("-m", "tests.backends.gpu_runtime_checks", check, tmp_path)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -10,7 +10,7 @@ import tvm
 
 from convertkit.backends.cpu.machine import Machine, llvm_target
 from convertkit.backends.cuda import attention, dense, maps, sorting, stand_in, toolchain
-from convertkit.backends.cuda.grid import GpuBuilder, upper_bound
+from convertkit.backends.cuda.grid import GpuBuilder
 from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.callbacks import original_errors
 from convertkit.codegen.kernel import Kernel

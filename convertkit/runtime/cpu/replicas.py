@@ -22,6 +22,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
+from ..host import FORK_GATE
 from .routing import Route
 from .threads import use_threads
 
@@ -29,10 +30,6 @@ Work = Callable[[Any], Any]  # takes a virtual machine
 
 _MOST_ROUTES = 1024
 _GRACE = 0.5  # seconds, at exit, for daemon threads to free their tensors
-
-# TVM has native locks that a fork must not copy while they are held. A fork takes this, so that no
-# new work starts, and then waits for the work in progress. Loading holds it too.
-FORK_GATE = threading.RLock()
 
 
 class _Caller:
@@ -152,7 +149,7 @@ class Replicas:
         return result
 
     def _idle(self) -> _Replica | None:
-        """A replica that is free. None while calls are queued, so that they keep their turn."""
+        """A replica that is free. None while calls are queued, so that none is overtaken."""
         if self._jobs.empty():
             for replica in self._replicas:
                 if not replica.busy:

@@ -13,17 +13,20 @@ import itertools
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_int, c_size_t, c_void_p
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tvm_ffi
 
 from ..errors import Unavailable
+from ..library import CUDA
+from . import driver
 
-CUDA = 2  # DLPack's number for the kind of device
+T = TypeVar("T")
+
 TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
 MOST_PINNED = 2**26  # bytes in each direction. Pinned memory cannot be paged out.
 
@@ -53,10 +56,6 @@ def _described(capsule: object) -> _DLTensor:
     return _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
 
 
-def byte_count(array: Any) -> int:
-    return math.prod(array.shape) * np.dtype(str(array.dtype)).itemsize
-
-
 class Block:
     """Device memory, which joins the `idle` blocks of its size when nothing refers to it."""
 
@@ -70,47 +69,65 @@ class Block:
 class _Span:
     """Describes memory to NumPy, and keeps its owner alive."""
 
-    def __init__(self, owner: object, address: int, shape: Sequence[int], dtype: Any) -> None:
+    def __init__(self, owner: object, address: int, shape: Sequence[int], dtype: np.dtype) -> None:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
             "shape": tuple(shape),
-            "typestr": np.dtype(str(dtype)).str,
+            "typestr": dtype.str,
             "data": (address, False),
         }
 
 
+class Pinned:
+    """A staging buffer in page-locked host memory, which copies can use without waiting."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.address, self.bytes = address, size
+        self.memory = np.asarray(_Span(None, address, [size], np.dtype(np.uint8)))
+
+
 class Gpu:
-    """What the models on one GPU share. All but `turn` must be called during a turn."""
+    """What the models on one GPU share. Its methods must be called through `locked`."""
 
     def __init__(self, number: int) -> None:
         self.number, self.device = number, tvm_ffi.device("cuda", number)
         self.cudart, self._driver = ctypes.CDLL("libcudart.so.13"), ctypes.CDLL("libcuda.so.1")
-        self._lock, self._taken = threading.RLock(), False
+        self.lock, self._selected = threading.RLock(), False
+        self._current = (c_int * 1)()  # receives the number of the thread's current GPU
+        self._stream: c_void_p | None = None  # where copies go; None is the legacy stream
+        self._memcpy = self.cudart.cudaMemcpyAsync
+        self._memcpy.argtypes = c_void_p, c_void_p, c_size_t, c_int, c_void_p
         self._idle: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         self._serials = itertools.count()
-        self._pinned: dict[int, np.ndarray] = {}
+        self._pinned: dict[int, Pinned] = {}
         self._capture_stream, self._event = c_void_p(), c_void_p()
 
     def check(self, name: str, *args: Any) -> None:
         if code := getattr(self.cudart, name)(*args):
-            self.cudart.cudaGetLastError()
-            self.cudart.cudaGetErrorString.restype = ctypes.c_char_p
-            reason = self.cudart.cudaGetErrorString(code).decode()
-            raise Unavailable(f"{name} failed with CUDA error {code}: {reason}")
+            raise self._failure(name, code)
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Takes this GPU's lock and selects it, then restores the thread's context and stream."""
-        with self._lock:
-            if self._taken:
-                yield
-                return
-            current, context = c_int(), c_void_p()
-            self.check("cudaGetDevice", byref(current))
+    def _failure(self, name: str, code: int) -> Unavailable:
+        self.cudart.cudaGetLastError()
+        self.cudart.cudaGetErrorString.restype = ctypes.c_char_p
+        reason = self.cudart.cudaGetErrorString(code).decode()
+        return Unavailable(f"{name} failed with CUDA error {code}: {reason}")
+
+    def locked(self, action: Callable[..., T], *arguments: Any) -> T:
+        """Runs `action` under this GPU's lock, with the GPU and its legacy stream selected.
+
+        Afterwards the thread has its own context and stream again.
+        """
+        if driver.is_inherited():  # before the lock, which one of the parent's threads may hold
+            raise Unavailable(driver.FORKED)
+        with self.lock:
+            if self._selected:
+                return action(*arguments)
+            self.check("cudaGetDevice", self._current)
+            context = None if self._current[0] == self.number else c_void_p()
             try:
-                self._taken = True
-                if current.value != self.number:
+                self._selected = True
+                if context is not None:
                     # Selecting a GPU creates a context on it, which takes hundreds of megabytes. A
                     # thread with no context yet reports GPU 0, and must not be sent "back" there.
                     self._driver.cuCtxGetCurrent(byref(context))
@@ -118,13 +135,22 @@ class Gpu:
                 if theirs := tvm_ffi.get_raw_stream(self.device):
                     self._follow(c_void_p(theirs))
                     with tvm_ffi.use_raw_stream(self.device, 0):
-                        yield
-                else:
-                    yield
+                        return action(*arguments)
+                return action(*arguments)
             finally:
-                self._taken = False
-                if current.value != self.number:
+                self._selected = False
+                if context is not None:
                     self._driver.cuCtxSetCurrent(context)
+
+    @contextmanager
+    def on_stream(self, stream: c_void_p) -> Iterator[None]:
+        """Sends TVM's launches and our copies to a stream, so that a capture records them."""
+        try:
+            self._stream = stream
+            with tvm_ffi.use_raw_stream(self.device, stream.value):
+                yield
+        finally:
+            self._stream = None
 
     def _follow(self, stream: c_void_p) -> None:
         """Orders our work after the caller's TVM stream, which TVM's `__dlpack__` does not do."""
@@ -148,22 +174,21 @@ class Gpu:
         self.check("cudaStreamSynchronize", None)
 
     def copy(self, target: int, source: int, size: int, direction: int) -> None:
-        """Queues a copy on TVM's current stream, so that a capture records it."""
-        if size:
-            stream = c_void_p(tvm_ffi.get_raw_stream(self.device))
-            addresses = c_void_p(target), c_void_p(source)
-            self.check("cudaMemcpyAsync", *addresses, c_size_t(size), direction, stream)
+        """Queues a copy."""
+        if size and (code := self._memcpy(target, source, size, direction, self._stream)):
+            raise self._failure("cudaMemcpyAsync", code)
 
-    def pinned(self, direction: int, size: int) -> np.ndarray:
+    def pinned(self, direction: int, size: int) -> Pinned:
         """The staging buffer for one direction, with at least `size` bytes."""
-        if direction in self._pinned and self._pinned[direction].size < size:
+        if pinned := self._pinned.get(direction):
+            if pinned.bytes >= size:
+                return pinned
             self.wait()  # an interrupted call may have left a copy queued
-            self.check("cudaFreeHost", c_void_p(self._pinned.pop(direction).ctypes.data))
-        if direction not in self._pinned:
-            address, size = c_void_p(), max(1 << (size - 1).bit_length(), 2**20)
-            self.check("cudaMallocHost", byref(address), c_size_t(size))
-            self._pinned[direction] = np.asarray(_Span(None, address.value or 0, [size], "uint8"))
-        return self._pinned[direction]
+            self.check("cudaFreeHost", c_void_p(self._pinned.pop(direction).address))
+        address, size = c_void_p(), max(1 << (size - 1).bit_length(), 2**20)
+        self.check("cudaMallocHost", byref(address), c_size_t(size))
+        pinned = self._pinned[direction] = Pinned(address.value or 0, size)
+        return pinned
 
     def allocate(self, size: int) -> Block:
         """Reuses blocks, since cudaMalloc is slow and cudaFree waits for the whole device.
@@ -187,19 +212,22 @@ class Gpu:
             while blocks:
                 self.check("cudaFree", c_void_p(blocks.pop()[1]))
 
-    def view(self, block: Block, offset: int, shape: Sequence[int], dtype: Any) -> Any:
+    def view(self, block: Block, offset: int, shape: Sequence[int], dtype: np.dtype) -> Any:
         """A tensor in `block`, which it keeps alive. NumPy only writes the DLPack capsule."""
         capsule = np.asarray(_Span(block, block.address + offset, shape, dtype)).__dlpack__()
         tensor = _described(capsule)
         tensor.device_type, tensor.device_id = CUDA, self.number
         return tvm_ffi.from_dlpack(capsule)
 
-    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
-        size = math.prod(shape) * np.dtype(str(dtype)).itemsize
+    def empty(self, shape: Sequence[int], dtype: np.dtype) -> Any:
+        size = math.prod(shape) * dtype.itemsize
         return self.view(self.allocate(size), 0, shape, dtype)
 
     def copy_from_producer(self, target: int, producer: Any, size: int) -> None:
         """Queues a copy of a DLPack tensor, whose producer makes our stream wait for its own."""
+        if type(producer) is tvm_ffi.Tensor:  # `locked` has made our stream wait for TVM's
+            self.copy(target, producer.data_ptr(), size, ON_DEVICE)
+            return
         if getattr(producer, "requires_grad", False):
             producer = producer.detach()  # PyTorch exports no other
         capsule = producer.__dlpack__(stream=_LEGACY_STREAM)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 
-from .. import host
 from ..errors import BadInput
 from ..format.schema import Platform
 
@@ -48,7 +47,6 @@ def local_gpu(device: int = 0) -> int | None:
 
 
 def gpu_obstacle(target: Platform, device: int = 0) -> str | None:
-    device = host.whole_number("device", device, 0)
     if is_inherited():
         return FORKED
     if 0 < (count := _gpu_count()) <= device:

@@ -154,6 +154,15 @@ class Output(ArraySpec):
     holds: NotRequired[Holds]  # only for a source with no card. Not in release 0.1.
 
 
+class Paddable(TypedDict):
+    """A named size that may be padded without changing any output at a valid position."""
+
+    largest: int  # the most that it may be padded to
+    # The input of valid lengths, each of which must be from 1 to the size. Without this key, every
+    # position before the padding is valid.
+    lengths: NotRequired[str]
+
+
 class Generation(TypedDict):
     """How to drive the compiled decoder of the generate head."""
 
@@ -295,6 +304,7 @@ class Description(TypedDict):
     inputs: list[Input]  # in the order of a call's arguments
     outputs: list[Output]
     dims: dict[str, list[int]]  # the least and the greatest value of each named size
+    paddable: NotRequired[dict[str, Paddable]]  # CUDA: the sizes that `predict` pads to buckets
     generation: NotRequired[Generation]  # only with the generate head
 
 

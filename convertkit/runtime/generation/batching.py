@@ -79,7 +79,7 @@ class Batch:
             kept, parents = search.advance(*self._candidates(decoder, tokens))
             if 0 < len(kept) < len(tokens):
                 decoder.keep(kept)
-            if len(kept):
+            if len(kept) and self.beams > 1:
                 decoder.follow(parents)
             tokens = search.running[..., -1:]
             yield

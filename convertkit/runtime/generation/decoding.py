@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..format.schema import Generation
-from ..library import Library, Work, magnitude
+from ..library import Library, Work, bucket, magnitude
 from .hypotheses import taken
 from .pool import PAGE, PoolTable
 
@@ -49,12 +49,12 @@ class Stepper:
         return [self.library.array(x).reshape(*self.beams, count) for x in results]
 
     def candidates(self, tokens: np.ndarray, count: int) -> list[np.ndarray]:
-        """`step` and then `best`, in one turn on a replica."""
+        """`step` and then `best`, queued as one call."""
         size = (
             "candidates",
             *map(magnitude, (tokens.size, self.used, self._context_size, int(count))),
         )
-        return self.library.on_replica(lambda: self.best(self.step(tokens), count), size)
+        return self.library.reserved(lambda: self.best(self.step(tokens), count), size)
 
 
 class Decoder(Stepper):
@@ -99,12 +99,6 @@ class Decoder(Stepper):
         self.table.follow(parents)
 
 
-def _bucket(size: int, least: int = 1, largest_step: int = 2**30) -> int:
-    """The next power of two, or for large sizes the next multiple of `largest_step`."""
-    step = min(max(1 << max(size - 1, 0).bit_length(), least), largest_step)
-    return max(-(-size // step), 1) * step
-
-
 class ReplayedDecoder(Stepper):
     """A transformer decoder on a GPU, where a step with its top-k is one CUDA graph.
 
@@ -117,21 +111,23 @@ class ReplayedDecoder(Stepper):
         self, library: Library, settings: Generation, context: Sequence[np.ndarray], entries: int
     ) -> None:
         super().__init__(library, context)
-        self._settings, self._texts, self._count = settings, self.beams[0], 1
-        self.table = PoolTable(self._texts, _bucket(entries, largest_step=1024))
+        self._settings, self._texts = settings, self.beams[0]
+        self._top_k = np.zeros(1, np.int8)  # `rank` takes k as the length of an array
+        self.table = PoolTable(self._texts, bucket(entries, largest_step=1024))
         self.fixed, self._memory = [context[-1].astype(np.int32)], []
         if not settings["decoder_only"]:
             sources, lengths = context
             longest = sources.shape[1]
-            width = min(_bucket(longest, 32, 32), max(settings["longest_prompt"], longest))
+            width = min(bucket(longest, 32, 32), max(settings["longest_prompt"], longest))
             sources = np.pad(sources, ((0, 0), (0, width - longest)))
             self.fixed = [np.minimum(self.fixed[0], longest), np.arange(len(lengths), dtype="i4")]
             encoded = library.call("encode", *map(library.tensor, (sources, self.fixed[0])))
-            self._memory = list(map(library.settled, encoded))
+            self._memory = list(map(library.pooled, encoded))
         shape = self.table.entries // PAGE, settings["heads"], PAGE, settings["head_size"]
         dtype = settings["cache_dtype"]
         self._pools = [library.empty(shape, dtype) for _ in range(2 * settings["layers"])]
-        self._resident = tuple((x.data_ptr(), x.shape) for x in (*self._memory, *self._pools))
+        # Part of each step's key. A string, because Python caches a string's hash.
+        self._addresses = repr([(x.data_ptr(), x.shape) for x in (*self._memory, *self._pools)])
 
     def _inputs(self, tokens: np.ndarray, texts: int) -> list[np.ndarray]:
         """Takes the step's entries, and gives its inputs from the host, with `texts` rows."""
@@ -139,9 +135,10 @@ class ReplayedDecoder(Stepper):
         self.beams, self.used = tokens.shape[:2], past.size + fresh.size
         length = past.shape[2]
         # With the new token, the keys then fill whole tiles of attention.
-        skipped = _bucket(length + 1, 32, 256) - 1 - length if length else 0
-        past = past[..., np.maximum(np.arange(-skipped, length), 0)]
-        arrays = [tokens.astype(np.int32), *self.fixed, past, fresh]
+        skipped = bucket(length + 1, 32, 256) - 1 - length if length else 0
+        table = np.empty((*self.beams, skipped + length), np.int32)
+        table[..., :skipped], table[..., skipped:] = past[..., :1], past
+        arrays = [tokens.astype(np.int32, copy=False), *self.fixed, table, fresh]
         if texts > len(tokens):
             rows = np.minimum(np.arange(texts), len(tokens) - 1)
             arrays = [x[rows] for x in arrays]
@@ -160,8 +157,8 @@ class ReplayedDecoder(Stepper):
 
     def _replayed(self, work: Work, tokens: np.ndarray, *first: np.ndarray) -> list[np.ndarray]:
         recurs = self.used > 0  # the first step has shapes of its own
-        arrays = self._inputs(tokens, min(_bucket(len(tokens)), self._texts))
-        key = work.__name__, self._resident
+        arrays = self._inputs(tokens, min(bucket(len(tokens)), self._texts))
+        key = work.__name__, self._addresses
         results = self.library.replay(work, [*first, *arrays], key, recurs)
         return [x[: self.beams[0] * self.beams[1]] for x in results]
 
@@ -172,8 +169,9 @@ class ReplayedDecoder(Stepper):
         return self._replayed(self._step, tokens)[0]
 
     def candidates(self, tokens: np.ndarray, count: int) -> list[np.ndarray]:
-        self._count = max(self._count, min(_bucket(int(count)), self._settings["vocabulary"]))
-        results = self._replayed(self._step_and_rank, tokens, np.zeros(self._count, np.int8))
+        if count > len(self._top_k):
+            self._top_k = np.zeros(min(bucket(int(count)), self._settings["vocabulary"]), np.int8)
+        results = self._replayed(self._step_and_rank, tokens, self._top_k)
         return [x[:, :count].reshape(*self.beams, count) for x in results]
 
     def keep(self, texts: np.ndarray) -> None:

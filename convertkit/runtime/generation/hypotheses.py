@@ -6,6 +6,7 @@ Texts can differ in their lengths and in their number of beams. Token arrays are
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,14 +33,19 @@ def listed(tokens: np.ndarray) -> list[int]:
     return list(tokens[tokens != NONE].tolist())
 
 
+@functools.lru_cache(maxsize=256)
+def _row_numbers(count: int) -> np.ndarray:
+    return np.arange(count)[:, None]
+
+
 def taken(array: np.ndarray, places: np.ndarray) -> np.ndarray:
     """For each text, these places of its second axis."""
-    return np.asarray(array[np.arange(len(array))[:, None], places])
+    return array[_row_numbers(len(array)), places]
 
 
 def best_first(scores: np.ndarray, exists: np.ndarray, count: int) -> np.ndarray:
     """The places of each text's `count` highest scores. Ties keep their order."""
-    return np.asarray(np.lexsort((-scores, ~exists))[:, :count])
+    return np.lexsort((-scores, ~exists))[:, :count]
 
 
 def extended(tokens: np.ndarray, last: np.ndarray | int) -> np.ndarray:
@@ -86,11 +92,15 @@ class Hypotheses:
         beams: int,
     ) -> Move:
         """Drops the texts that are done. The others run their best candidates that are `going`."""
-        kept = np.flatnonzero(~done)
-        going, totals = going[kept], totals[kept]
-        places = best_first(totals, going, min(going.sum(axis=1).max(initial=1), beams))
+        (kept,) = (~done).nonzero()
+        if len(kept) < len(done):
+            self.texts, going, totals = self.texts[kept], going[kept], totals[kept]
+        places = best_first(totals, going, beams)
         self.exists = taken(going, places)
-        places = np.where(self.exists, places, places[:, :1])  # a spare row repeats the first
-        self.texts, self.totals = self.texts[kept], taken(totals, places)
-        self.running = sequences[kept[:, None], places]
-        return Move(kept, parents[kept[:, None], places])
+        if not self.exists.all() or not len(kept):
+            width = self.exists.sum(axis=1).max(initial=1)
+            places, self.exists = places[:, :width], self.exists[:, :width]
+            places = np.where(self.exists, places, places[:, :1])  # a spare row repeats the first
+        rows = kept[:, None]
+        self.totals, self.running = taken(totals, places), sequences[rows, places]
+        return Move(kept, parents[rows, places])

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import BadInput, unknown
+from ..errors import BadInput, nearest, unknown
 
 # Settings that are not implemented, each with the value at which it has no effect.
 _UNSUPPORTED_SAMPLING = {
@@ -148,6 +148,28 @@ def _problem(name: str, value: Any, vocabulary: int) -> str | None:
 def check_value(name: str, value: Any, vocabulary: int) -> None:
     if expected := _problem(name, value, vocabulary):
         raise BadInput(f"{name}={value!r} must be {expected}")
+
+
+def checked_overrides(
+    given: Mapping[str, Any], keys: Sequence[str], toolkit: str, vocabulary: int
+) -> dict[str, Any]:
+    """The options given to the search of another toolkit. None keeps the bundle's default."""
+    overrides = {name: value for name, value in given.items() if value is not None}
+    for name, value in overrides.items():
+        if name not in keys:
+            raise BadInput(
+                f"this model searches as {toolkit} does, and has no option {name}."
+                f"{nearest(name, keys)} It takes: {', '.join(keys)}."
+            )
+        if name == "eos_token_id" and isinstance(value, list | tuple):
+            raise BadInput("this model takes a single eos_token_id")
+        check_value(name, value, vocabulary)
+    return overrides
+
+
+def check_returned(num_return_sequences: int, num_beams: int) -> None:
+    if num_return_sequences > num_beams:
+        raise BadInput(f"num_return_sequences can be at most num_beams={num_beams}")
 
 
 def _check_together(options: Options) -> None:

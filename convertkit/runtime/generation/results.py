@@ -4,34 +4,32 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..errors import BadInput
+from ..library import Library
 from ..text.arguments import is_one_text, listed, text_and_pair
 from ..text.tokenizing import Text
 from .batching import Batch
 from .sockeye import SockeyeBatch
 
-if TYPE_CHECKING:
-    from ..model import Model
-
 # The end of a text from which the clean-up of spaces may yet take one, as " n'" becomes "n't".
 _OPEN_ENDING = re.compile(r" [ n'vr]*\Z")
 
 
-def _batch(model: Model, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]) -> Batch:
-    if "generation" not in model.manifest:
-        raise BadInput(f"{model.folder} cannot generate; convert the model with --head generate")
-    if model.manifest["generation"].get("search") == "sockeye":
-        return SockeyeBatch(model.manifest["generation"], model.text, prompts, options, truncate)
+def _batch(reader: Text, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]) -> Batch:
+    if "generation" not in reader.manifest:
+        raise BadInput(f"{reader.folder} cannot generate; convert the model with --head generate")
+    if reader.manifest["generation"].get("search") == "sockeye":
+        return SockeyeBatch(reader.manifest["generation"], reader, prompts, options, truncate)
 
     def spell(tokens: list[int]) -> str:
-        return str(model.text.output_tokenizer.decode(tokens, skip_special_tokens=False))
+        return str(reader.output_tokenizer.decode(tokens, skip_special_tokens=False))
 
-    ids = [model.text.ids(x, truncate) for x in prompts]
-    return Batch(model.manifest["generation"], ids, options, spell)
+    ids = [reader.ids(x, truncate) for x in prompts]
+    return Batch(reader.manifest["generation"], ids, options, spell)
 
 
 def _prompt(given: Any) -> Any:
@@ -41,16 +39,18 @@ def _prompt(given: Any) -> Any:
     return text
 
 
-def generate(model: Model, text: Any, truncate: bool, options: dict[str, Any]) -> Any:
+def generate(
+    reader: Text, library: Library, text: Any, truncate: bool, options: dict[str, Any]
+) -> Any:
     items = [] if is_one_text(text) else listed(text, "prompts")
     several = bool(items) and not isinstance(items[0], int | np.number)
     prompts = [_prompt(x) for x in items] if several else [items or _prompt(text)]
-    batch = _batch(model, prompts, truncate, options)
-    for _ in batch.steps(model.library):
+    batch = _batch(reader, prompts, truncate, options)
+    for _ in batch.steps(library):
         pass
     results = []
     for prompt, found in zip(prompts, batch.results(), strict=True):
-        own = [model.text.decode(ids) if isinstance(prompt, str) else ids for ids in found]
+        own = [reader.decode(ids) if isinstance(prompt, str) else ids for ids in found]
         results.append(own if batch.returned > 1 else own[0])
     return results if several else results[0]
 
@@ -69,14 +69,16 @@ def _settled(reader: Text, ids: list[int]) -> str:
     return text.rstrip(" ")
 
 
-def stream(model: Model, text: str, truncate: bool, options: dict[str, Any]) -> Iterator[str]:
-    batch = _batch(model, [_prompt(text)], truncate, options)
+def stream(
+    reader: Text, library: Library, text: str, truncate: bool, options: dict[str, Any]
+) -> Iterator[str]:
+    batch = _batch(reader, [_prompt(text)], truncate, options)
     if batch.returned > 1:
         raise BadInput("a stream has one result; pass num_return_sequences=1, or use generate")
     shown = whole = ""
-    for _ in batch.steps(model.library):
+    for _ in batch.steps(library):
         ids = batch.results()[0][0]
-        whole, settled = model.text.decode(ids), _settled(model.text, ids)
+        whole, settled = reader.decode(ids), _settled(reader, ids)
         if settled.startswith(shown) and settled != shown:
             yield settled[len(shown) :]
             shown = settled

@@ -9,10 +9,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from .hypotheses import NONE
+from .hypotheses import NONE, taken
 from .options import Options
+
+_MOST_PAIRS = 2**14  # of tokens and bans to compare one by one. For more, `np.isin` is faster.
 
 
 class Candidates(NamedTuple):
@@ -28,38 +29,48 @@ def _repeating(running: np.ndarray, size: int) -> np.ndarray:
     length = running.shape[2]
     if not 0 < size <= length:
         return running[..., :0]
-    ngrams = sliding_window_view(running, size, axis=2)
-    repeats = (ngrams[..., :-1] == running[:, :, None, length - size + 1 :]).all(axis=3)
-    tokens = np.sort(np.where(repeats, ngrams[..., -1], NONE))
+    count = length - size + 1  # of n-grams so far. The next one starts at this position.
+    repeats = running[..., size - 1 :] != NONE
+    for n in range(size - 1):
+        repeats &= running[..., n : n + count] == running[..., count + n, None]
+    if not repeats.any():
+        return running[..., :0]
+    tokens = np.sort(np.where(repeats, running[..., size - 1 :], NONE))
     tokens[..., :-1][tokens[..., :-1] == tokens[..., 1:]] = NONE
     most = (tokens != NONE).sum(axis=2).max()
     return np.sort(tokens)[..., tokens.shape[2] - most :]
 
 
-def banned(running: np.ndarray, too_short: np.ndarray, options: Options) -> np.ndarray:
+def banned(running: np.ndarray, too_short: np.ndarray | None, options: Options) -> np.ndarray:
     """Each row's forbidden tokens, filled up with `NONE`. A text that is `too_short` cannot end."""
     tokens = _repeating(running, options.no_repeat_ngram_size)
-    if not options.endings or not too_short.any():
+    if too_short is None or not options.endings or not too_short.any():
         return tokens
     endings = np.where(too_short[:, None, None], options.endings, NONE)
     return np.concatenate([tokens, endings.repeat(running.shape[1], axis=1)], axis=2)
 
 
+def _is_banned(ids: np.ndarray, bans: np.ndarray, vocabulary: int) -> np.ndarray:
+    if ids.size * bans.shape[2] <= _MOST_PAIRS:
+        return (ids[..., None] == bans[:, :, None]).any(axis=3)
+    apart = np.arange(ids[..., 0].size).reshape(*ids.shape[:2], 1) * (vocabulary + 1)
+    return np.isin(ids + apart, bans + apart)
+
+
 def allowed(scores: np.ndarray, ids: np.ndarray, bans: np.ndarray, vocabulary: int) -> Candidates:
     """The tokens that are not banned. A row that would have none keeps them all."""
-    if not bans.size:
+    if not bans.size or not (forbidden := _is_banned(ids, bans, vocabulary)).any():
         return Candidates(scores, ids, np.full(ids.shape[:2], ids.shape[2]))
-    apart = np.arange(ids[..., 0].size).reshape(*ids.shape[:2], 1) * (vocabulary + 1)
-    forbidden = np.isin(ids + apart, bans + apart)
     forbidden &= ~forbidden.all(axis=2, keepdims=True)
-    order = np.argsort(forbidden, axis=2, kind="stable")
-    scores, ids = (np.take_along_axis(x, order, axis=2) for x in (scores, ids))
+    order = forbidden.argsort(axis=2, kind="stable").reshape(-1, ids.shape[2])
+    scores, ids = (taken(x.reshape(order.shape), order).reshape(x.shape) for x in (scores, ids))
     return Candidates(scores, ids, (~forbidden).sum(axis=2))
 
 
 def first(found: Candidates, count: int) -> Candidates:
     scores, ids, counts = found
-    count = min(count, ids.shape[2])
+    if count >= ids.shape[2]:
+        return found
     return Candidates(scores[..., :count], ids[..., :count], np.minimum(counts, count))
 
 
@@ -74,10 +85,8 @@ def nucleus(found: Candidates, options: Options, fewest: int) -> Candidates:
     return first(Candidates(scores, ids, counts), counts.max())
 
 
-def forced(found: Candidates, token: int | None, texts: np.ndarray) -> Candidates:
+def forced(found: Candidates, token: int, texts: np.ndarray) -> Candidates:
     """Leaves only `token`, at no cost, to the rows of the texts that are marked."""
-    if token is None or not texts.any():
-        return found
     rows = texts[:, None, None]
     return Candidates(
         np.where(rows, np.float32(0), found.scores),

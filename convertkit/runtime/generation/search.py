@@ -36,6 +36,10 @@ class Search(Hypotheses):
         limits = [(min(least, most), most) for least, most in limits]
         self.fewest_steps, self.most_steps = np.array(limits).T - self.prompt_lengths
         super().__init__(starts, int(self.most_steps.max()), np.float32)
+        # The steps at which a rule applies to some text. Other steps spend no NumPy call on it.
+        self._may_all_end = int(self.fewest_steps.max())
+        self._last_steps = set(self.most_steps.tolist())
+        self._endings = np.array(options.endings, np.int64)
         self.generators = [
             np.random.default_rng(
                 np.random.SeedSequence(options.seed, spawn_key=(n % draws,) if n % draws else ())
@@ -53,7 +57,10 @@ class Search(Hypotheses):
 
     def wanted(self) -> int:
         options, count = self.options, self.width
-        self.bans = rules.banned(self.running, self.step < self.fewest_steps[self.texts], options)
+        too_short = None
+        if self.step < self._may_all_end:
+            too_short = self.step < self.fewest_steps[self.texts]
+        self.bans = rules.banned(self.running, too_short, options)
         if options.do_sample:
             count = max(options.top_k or self.vocabulary, count)
         return int(min(count + self.bans.shape[2], self.vocabulary))
@@ -64,10 +71,13 @@ class Search(Hypotheses):
             found = rules.nucleus(found, options, self.width // options.num_beams)
         else:
             found = rules.first(found, self.width)
-        second = self.prompt_lengths[self.texts] + self.step == 1
-        found = rules.forced(found, options.forced_bos_token_id, second)
-        last = self.step + 1 == self.most_steps[self.texts]
-        return rules.forced(found, options.forced_eos_token_id, last)
+        if options.forced_bos_token_id is not None and self.step == 0:
+            second = self.prompt_lengths[self.texts] == 1
+            found = rules.forced(found, options.forced_bos_token_id, second)
+        if options.forced_eos_token_id is not None and self.step + 1 in self._last_steps:
+            last = self.step + 1 == self.most_steps[self.texts]
+            found = rules.forced(found, options.forced_eos_token_id, last)
+        return found
 
     def _ranked(self, totals: np.ndarray, exists: np.ndarray) -> np.ndarray:
         """The best places. Adding Gumbel noise makes them a sample without replacement."""
@@ -91,19 +101,29 @@ class Search(Hypotheses):
         return sequences, taken(totals, places), parents, taken(exists, places)
 
     def _ending(self, sequences: np.ndarray, exists: np.ndarray) -> np.ndarray:
-        ends: np.ndarray = (sequences[..., -1:] == self.options.endings).any(axis=2)
-        ends |= (self.step >= self.most_steps[self.texts])[:, None]
+        ends: np.ndarray = (sequences[..., -1:] == self._endings).any(axis=2)
+        if self.step in self._last_steps:
+            ends |= (self.step == self.most_steps[self.texts])[:, None]
         if self.stops is not None:
             undecided = exists & ~ends
             ends[undecided] = [self.stops(listed(tokens)) for tokens in sequences[undecided]]
-        return np.asarray(ends & exists)
+        return ends & exists
 
     def advance(self, scores: np.ndarray, ids: np.ndarray) -> Move:
-        sequences, totals, parents, exists = self._grown(scores, ids)
-        done = self._ending(sequences, exists)[:, 0]
-        for text, rows in zip(self.texts[done], sequences[done], strict=True):
-            self.settled[text] = [listed(rows[0])]
-        return self._go_on(done, sequences, np.zeros_like(totals), parents, exists, 1)
+        if self.options.do_sample:
+            sequences = self._grown(scores, ids)[0]
+        else:  # the one candidate that is left
+            sequences = extended(self.running, self._candidates(scores, ids).ids[..., 0])
+            self.step += 1
+        done = self._ending(sequences, self.exists)[:, 0]
+        (kept,) = (~done).nonzero()
+        if len(kept) < len(done):
+            for text, rows in zip(self.texts[done], sequences[done], strict=True):
+                self.settled[text] = [listed(rows[0])]
+            self.texts, sequences = self.texts[kept], sequences[kept]
+            self.exists, self.totals = self.exists[kept], self.totals[kept]
+        self.running = sequences
+        return Move(kept, np.zeros((len(kept), 1), np.intp))
 
 
 class BeamSearch(Search):
@@ -166,11 +186,14 @@ class BeamSearch(Search):
         ends = self._ending(sequences, exists)
         self._finish(sequences[:, :beams], totals[:, :beams], ends[:, :beams])
         going = exists & ~ends
-        done = ~going.any(axis=1) | self._is_decided(np.where(going, totals, -np.inf).max(axis=1))
-        for place in np.flatnonzero(done):
-            found = self.finished[place][self.finished_exists[place]]
-            self.settled[self.texts[place]] = [listed(tokens) for tokens in found]
-        self.finished, self.finished_scores, self.finished_exists = (
-            x[~done] for x in (self.finished, self.finished_scores, self.finished_exists)
-        )
+        done = ~going.any(axis=1)
+        if self.finished_exists.any():
+            done |= self._is_decided(np.where(going, totals, -np.inf).max(axis=1))
+        if done.any():
+            for place in np.flatnonzero(done):
+                found = self.finished[place][self.finished_exists[place]]
+                self.settled[self.texts[place]] = [listed(tokens) for tokens in found]
+            self.finished, self.finished_scores, self.finished_exists = (
+                x[~done] for x in (self.finished, self.finished_scores, self.finished_exists)
+            )
         return self._go_on(done, sequences, totals, parents, going, beams)

@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadInput, nearest
+from ..errors import BadInput
 from ..format.schema import Generation
 from ..library import Library
 from ..text.tokenizing import Prompt, Text
 from .batching import Batch
 from .decoding import Stepper
 from .hypotheses import NONE, Hypotheses, Move, best_first, extended, listed, taken
-from .options import check_value
+from .options import check_returned, checked_overrides
 
 _PAD, _BOS, _EOS = 0, 2, 3  # in every vocabulary of Sockeye
 _CHUNKS_AT_ONCE = 32  # unless a call has more texts. It bounds the memory that a long text takes.
@@ -53,22 +53,14 @@ def resolve_sockeye(
     defaults: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int
 ) -> SockeyeOptions:
     """Merges and checks the options. A value of None keeps the bundle's default."""
-    given = {name: value for name, value in given.items() if value is not None}
-    for name, value in given.items():
-        if name not in SOCKEYE_KEYS:
-            raise BadInput(
-                f"this model searches as Sockeye does, and has no option {name}."
-                f"{nearest(name, SOCKEYE_KEYS)} It takes: {', '.join(SOCKEYE_KEYS)}."
-            )
-        check_value(name, value, vocabulary)
+    given = checked_overrides(given, SOCKEYE_KEYS, "Sockeye", vocabulary)
     values = dict(defaults)
     if "length_ratio" in given:
         values.pop("max_length", None)
     options = SockeyeOptions(**(values | given))
     if options.max_input_length > (most := defaults["max_input_length"]):
         raise BadInput(f"max_input_length can be at most this bundle's own, which is {most}")
-    if options.num_return_sequences > options.num_beams:
-        raise BadInput(f"num_return_sequences can be at most num_beams={options.num_beams}")
+    check_returned(options.num_return_sequences, options.num_beams)
     return options
 
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import BadInput, nearest
+from ..errors import BadInput
 from .hypotheses import NONE, Hypotheses, Move, best_first, extended, listed, taken
-from .options import check_value
+from .options import check_returned, checked_overrides
 
 
 @dataclass(frozen=True)
@@ -41,16 +41,7 @@ def resolve_translation(
     defaults: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int
 ) -> TranslationOptions:
     """Merges and checks the options. A value of None keeps the bundle's default."""
-    given = {name: value for name, value in given.items() if value is not None}
-    for name, value in given.items():
-        if name not in TRANSLATION_KEYS:
-            raise BadInput(
-                f"this model searches as GluonNLP does, which has no option {name}."
-                f"{nearest(name, TRANSLATION_KEYS)} It takes: {', '.join(TRANSLATION_KEYS)}."
-            )
-        if name == "eos_token_id" and isinstance(value, list | tuple):
-            raise BadInput("this model takes a single eos_token_id")
-        check_value(name, value, vocabulary)
+    given = checked_overrides(given, TRANSLATION_KEYS, "GluonNLP", vocabulary)
     values = dict(defaults)
     if given.keys() & {"max_length_a", "max_length_b"}:
         values.pop("max_length", None)
@@ -61,8 +52,7 @@ def resolve_translation(
             "convert the model with --vocab and --target-vocab."
         )
     options = TranslationOptions(**values)
-    if options.num_return_sequences > options.num_beams:
-        raise BadInput(f"num_return_sequences can be at most num_beams={options.num_beams}")
+    check_returned(options.num_return_sequences, options.num_beams)
     return options
 
 

@@ -63,8 +63,11 @@ class Batcher:
         texts = [item, item.apart] if item.apart else [item]
         return [max(len(x.ids), self._least(n)) for x, n in zip(texts, self.times, strict=False)]
 
-    def batches(self, items: Sequence[Encoded], size: int) -> Iterator[list[int]]:
-        """The items' numbers, longest first, in groups of similar length."""
+    def batches(self, items: Sequence[Encoded], size: int) -> Iterator[tuple[list[int], int]]:
+        """The items' numbers, longest first, in groups of similar length.
+
+        Each group comes with the most items that a batch of its width may have.
+        """
         size = min(size, self.reader.bounds(self.batch)[1])
         widths = [self._widths(item) for item in items]
         order = sorted(
@@ -75,7 +78,7 @@ class Batcher:
             if self.manifest["source"].get("head") == "lm":
                 count = min(size, max(_MOST_LOGITS // (widest[0] * self.reader.vocabulary), 1))
             group = [n for n in order[:count] if self.ignores_padding or widths[n] == widest]
-            yield group
+            yield group, count
             del order[: len(group)]
 
     def _shared_width(self, items: Sequence[Encoded]) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from ..format.schema import Head
 from . import answering, heads
 from .arguments import is_one_text, paired
 from .batches import Batcher, Outputs
+from .buckets import BucketedBatch
 from .heads import Result
 from .tagging import tags
 from .tokenizing import Encoded, Text
 from .windows import Window, windows
 
-if TYPE_CHECKING:
-    from ..model import Model
+# Runs the model on a batch's inputs. The flag says that their shapes will come again.
+Run = Callable[[dict[str, np.ndarray], bool], Sequence[np.ndarray]]
+Generate = Callable[..., Any]  # `Model.generate`
 
 HEADS: tuple[Head, ...] = ("classify", "tag", "qa", "embed", "lm", "generate")
 _WHOLE_TEXT: dict[str, Callable[[Text, Encoded, Outputs], Result]] = {
@@ -84,25 +86,26 @@ def result(reader: Text, asked: Query, readings: Sequence[Any]) -> Result:
     return asked.marked(readings[0])
 
 
-def _scored(model: Model, queries: Sequence[Query], batch_size: int) -> list[Result]:
-    reader, batcher = model.text, Batcher(model.text)
+def _scored(reader: Text, run: Run, queries: Sequence[Query], batch_size: int) -> list[Result]:
+    batcher = Batcher(reader)
     parts = [(n, window) for n, asked in enumerate(queries) for window in asked.windows]
     readings: list[list[Any]] = [[] for _ in queries]
-    for group in batcher.batches([window.item for _, window in parts], batch_size):
-        outputs = model(**batcher.inputs([parts[n][1].item for n in group]))
+    for group, most in batcher.batches([window.item for _, window in parts], batch_size):
+        padded = BucketedBatch(batcher, batcher.inputs([parts[n][1].item for n in group]), most)
+        outputs = padded.trimmed(run(padded.inputs, padded.recurs))
         for row, (n, window) in enumerate(parts[n] for n in group):
             readings[n].append(read_window(reader, queries[n], window, batcher.row(outputs, row)))
     return [result(reader, *pair) for pair in zip(queries, readings, strict=True)]
 
 
 def _generated(
-    model: Model, queries: Sequence[Query], batch_size: int, options: dict[str, Any]
+    generate: Generate, queries: Sequence[Query], batch_size: int, options: dict[str, Any]
 ) -> list[Result]:
     order = sorted(range(len(queries)), key=lambda n: -len(queries[n].windows[0].item.ids))
     results: dict[int, Result] = {}
     for start in range(0, len(order), batch_size):
         group = order[start : start + batch_size]
-        made = model.generate([queries[n].text for n in group], truncate=True, **options)
+        made = generate([queries[n].text for n in group], truncate=True, **options)
         for n, text in zip(group, made, strict=True):
             results[n] = queries[n].marked(
                 {"text": text} if isinstance(text, str) else {"text": text[0], "texts": text}
@@ -153,23 +156,30 @@ def check_ready(reader: Text) -> None:
 
 
 def predict(
-    model: Model, texts: Any, pairs: Any, batch_size: int, truncate: bool, options: dict[str, Any]
+    reader: Text,
+    run: Run,
+    generate: Generate,
+    texts: Any,
+    pairs: Any,
+    batch_size: int,
+    truncate: bool,
+    options: dict[str, Any],
 ) -> Any:
-    check_ready(model.text)
+    check_ready(reader)
     batch_size = host.whole_number("batch_size", batch_size, 1)
-    generates = head_of(model.text) == "generate"
+    generates = head_of(reader) == "generate"
     if options and not generates:
         raise BadInput(f"the option '{next(iter(options))}' is only for the generate head")
     single = is_one_text(texts)
     queries = []
     for index, (text, pair) in enumerate(paired(texts, pairs)):
         try:
-            queries.append(query(model.text, text, pair, truncate))
+            queries.append(query(reader, text, pair, truncate))
         except BadInput as error:
             raise BadText(index, str(error), not single) from None
     results = (
-        _generated(model, queries, batch_size, options)
+        _generated(generate, queries, batch_size, options)
         if generates
-        else _scored(model, queries, batch_size)
+        else _scored(reader, run, queries, batch_size)
     )
     return results[0] if single else results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -93,7 +94,7 @@ class Text:
     def tokenizer(self) -> Any:
         return self.loaded().tokenizer
 
-    @property
+    @functools.cached_property
     def pair_inputs(self) -> list[str]:
         """The inputs that take the pair, its ids first. Empty if a pair is joined to its text."""
         settings = self.manifest["source"].get("settings", [])
@@ -101,13 +102,13 @@ class Text:
             (str(x["value"]).split(",") for x in settings if x["setting"] == PAIR_INPUTS), []
         )
 
-    @property
+    @functools.cached_property
     def pair_ids_input(self) -> Input | None:
         if not (names := self.pair_inputs):
             return None
         return next((spec for spec in self.manifest["inputs"] if spec["name"] == names[0]), None)
 
-    @property
+    @functools.cached_property
     def ids_input(self) -> Input:
         for spec in self.manifest["inputs"]:
             if spec.get("role") == "ids" and spec is not self.pair_ids_input:
@@ -137,7 +138,7 @@ class Text:
         lo, hi = (size, size) if isinstance(size, int) else self.manifest["dims"][size]
         return lo, hi
 
-    @property
+    @functools.cached_property
     def longest(self) -> int:
         """The most tokens that the model takes."""
         if "generation" in self.manifest:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ..format.manifest import LIBRARY
-from ..library import loader_path
+from ..shared_object import loader_path
 
 if TYPE_CHECKING:
     from ..model import Model
