@@ -19,6 +19,7 @@ from convertkit.graph import limits
 from convertkit.graph.specs import parse_dims, parse_inputs
 from convertkit.progress import SILENT, Progress
 from convertkit.runtime.cpu import levels
+from convertkit.runtime.cuda.driver import gpu_obstacle, local_gpu
 from convertkit.runtime.format.schema import Manifest
 from convertkit.verify.stored import insist
 
@@ -85,5 +86,8 @@ def convert(recipe: Recipe, progress: Progress = SILENT) -> Conversion:
             if recipe.verify:
                 bundle = pipeline.verify(model, bundle, scratch, progress)
     notes = [*model.notes, *tuning.notes, *bundle.notes]
+    target = bundle.manifest["target"]
+    if target["device"] == "cuda" and local_gpu() and (why := gpu_obstacle(target)):
+        notes.append(f"This machine's GPU cannot run the bundle: {why}.")
     seconds = time.monotonic() - started
     return Conversion(destination, bundle.manifest, seconds, notes, tuning.kernels)

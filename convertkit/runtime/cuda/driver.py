@@ -9,7 +9,7 @@ from ..errors import BadInput
 from ..format.schema import Platform
 
 _MAJOR, _MINOR = 75, 76  # attribute numbers of the compute capability
-_DRIVER_VERSION = 13000
+_CUDA_13 = 13000  # as the driver reports the newest CUDA that it supports
 
 FORKED = (
     "CUDA does not work in a process that was forked after its parent had used it. Load the model "
@@ -47,17 +47,22 @@ def local_gpu(device: int = 0) -> int | None:
 
 
 def gpu_obstacle(target: Platform, device: int = 0) -> str | None:
+    """Why this GPU cannot run code for the target, or None if it can."""
     if is_inherited():
         return FORKED
     if 0 < (count := _gpu_count()) <= device:
         raise BadInput(f"there is no GPU {device}: this process sees {count}, numbered from 0")
-    gpu, version = local_gpu(device), ctypes.c_int()
-    if gpu is None:
+    if (gpu := local_gpu(device)) is None:
         return "this machine has no NVIDIA GPU with a driver"
-    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    if version.value < _DRIVER_VERSION:
-        return f"it needs a driver for CUDA 13, and this one is for CUDA {version.value // 1000}"
+    # The GPU comes first, since a newer driver would not help one that is too old.
     if gpu < target["ptx"] and not any(x <= gpu and x // 10 == gpu // 10 for x in target["gpus"]):
         oldest = min([target["ptx"], *target["gpus"]])
         return f"it needs a GPU of sm_{oldest} or later, and this one is sm_{gpu}"
+    version = ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    if version.value < _CUDA_13:
+        return (
+            "it needs NVIDIA's driver 580 or later, for CUDA 13, and this machine's is for "
+            f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+        )
     return None

@@ -63,22 +63,24 @@ class Batcher:
         texts = [item, item.apart] if item.apart else [item]
         return [max(len(x.ids), self._least(n)) for x, n in zip(texts, self.times, strict=False)]
 
-    def batches(self, items: Sequence[Encoded], size: int) -> Iterator[tuple[list[int], int]]:
-        """The items' numbers, longest first, in groups of similar length.
-
-        Each group comes with the most items that a batch of its width may have.
-        """
+    def most_texts(self, longest: Encoded, size: int) -> int:
+        """How many texts a batch with this longest one may have, if the caller asks for `size`."""
         size = min(size, self.reader.bounds(self.batch)[1])
+        if self.manifest["source"].get("head") != "lm":
+            return size
+        logits = self._widths(longest)[0] * self.reader.vocabulary
+        return min(size, max(_MOST_LOGITS // logits, 1))
+
+    def batches(self, items: Sequence[Encoded], size: int) -> Iterator[list[int]]:
+        """The items' numbers, longest first, in groups of similar length."""
         widths = [self._widths(item) for item in items]
         order = sorted(
             range(len(items)), key=lambda n: (widths[n], len(items[n].ids)), reverse=True
         )
         while order:
-            widest, count = widths[order[0]], size
-            if self.manifest["source"].get("head") == "lm":
-                count = min(size, max(_MOST_LOGITS // (widest[0] * self.reader.vocabulary), 1))
+            widest, count = widths[order[0]], self.most_texts(items[order[0]], size)
             group = [n for n in order[:count] if self.ignores_padding or widths[n] == widest]
-            yield group, count
+            yield group
             del order[: len(group)]
 
     def _shared_width(self, items: Sequence[Encoded]) -> int:

@@ -90,8 +90,10 @@ def _scored(reader: Text, run: Run, queries: Sequence[Query], batch_size: int) -
     batcher = Batcher(reader)
     parts = [(n, window) for n, asked in enumerate(queries) for window in asked.windows]
     readings: list[list[Any]] = [[] for _ in queries]
-    for group, most in batcher.batches([window.item for _, window in parts], batch_size):
-        padded = BucketedBatch(batcher, batcher.inputs([parts[n][1].item for n in group]), most)
+    for group in batcher.batches([window.item for _, window in parts], batch_size):
+        items = [parts[n][1].item for n in group]
+        most = batcher.most_texts(items[0], batch_size)
+        padded = BucketedBatch(batcher, batcher.inputs(items), most)
         outputs = padded.trimmed(run(padded.inputs, padded.recurs))
         for row, (n, window) in enumerate(parts[n] for n in group):
             readings[n].append(read_window(reader, queries[n], window, batcher.row(outputs, row)))
