@@ -72,7 +72,10 @@ def describe_model(
     precision: Precision,
     skip_padding: bool,
 ) -> Description:
-    """Call it after the passes, which decide the outputs whose padding is skipped."""
+    """What the manifest says of the model and its target.
+
+    Call it after the passes, which decide the outputs whose padding is skipped.
+    """
     description: Description = {
         "format": FORMAT,
         "convertkit": __version__,

@@ -29,7 +29,7 @@ _CHANGES_SHOWN, _CHARACTERS_SHOWN = 10, 70
 
 
 def _check_report_path(report: Path, file: Path) -> None:
-    """Raises now what would otherwise come after the wait."""
+    """Refuses a bad --report now, and not after the comparison has run."""
     if report.is_dir() or report.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"--report {report} must name a file that ends in .html")
     if report.resolve() == file.resolve():

@@ -83,7 +83,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]], numbers: int
         )
     for row in rows:
         shown.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    # In a log there is no width to keep to.
+    # Off a terminal, lines are not wrapped.
     (out if out.is_terminal else Console(width=200)).print(shown)
 
 

@@ -17,7 +17,11 @@ from convertkit.runtime.model import Model
 
 @dataclass
 class Contender:
-    """One bundle. It is counted against both baselines, since any row may bring a recorded one."""
+    """One bundle's results.
+
+    It is compared with both the recorded answers and the first bundle's, since which is the
+    baseline is known only after the last row.
+    """
 
     name: str
     model: Model
@@ -108,7 +112,7 @@ def compare(
     truncate: bool,
     advance: Callable[[int], None],
 ) -> None:
-    """Fills the comparison. The bundles take turns, so that a busy moment slows them alike."""
+    """Runs the rows through the bundles, which take turns so that load slows them alike."""
     name, options = comparison.file, {"batch_size": batch_size, "truncate": truncate}
     for chunk in filter(None, chunks(rows, batch_size * BATCHES_SORTED_TOGETHER)):
         columns = []

@@ -76,7 +76,7 @@ def _table(kind: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) 
 
 
 def _plot(points: Sequence[Point]) -> str:
-    """Old scores across and new ones up, so that unchanged scores lie on the diagonal."""
+    """A scatter plot of new scores against old ones. Unchanged scores lie on the diagonal."""
     points = [x for x in points if math.isfinite(x.old) and math.isfinite(x.new)]
     if not (values := [value for x in points for value in (x.old, x.new)]):
         return ""

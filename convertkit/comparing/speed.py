@@ -56,7 +56,10 @@ def _check_same_model(model: Model, inputs: Arrays, theirs: Arrays, name: str) -
 
 
 def against_mxnet(model: Model, inputs: Arrays, calls: int, recipe: Recipe) -> dict[str, Any]:
-    """MXNet runs as it would be deployed: hybridised, with static memory, and with oneDNN."""
+    """Times the bundle and its source in turns.
+
+    MXNet runs as it would be deployed: hybridised, with static memory, and with oneDNN.
+    """
     if "generation" in model.manifest:
         raise BadInput("--against times single calls, and a generate bundle works step by step")
     threads = str(model.library.threads)

@@ -78,7 +78,7 @@ class Agreement:
             self.changes.append(Change(row.number, row.id, *texts, *answers, gold))
 
     def _sample(self, point: Point) -> None:
-        """Reservoir sampling."""
+        """Keeps a uniform sample of the points, by reservoir sampling."""
         self._scored += 1
         if len(self.points) < _MOST_POINTS:
             self.points.append(point)
@@ -87,7 +87,7 @@ class Agreement:
 
 
 def _as_squad_scores(answer: object) -> list[str]:
-    """SQuAD's exact match ignores letter case, punctuation and articles."""
+    """The words that SQuAD's exact match compares: no letter case, punctuation or articles."""
     bare = str(answer).lower().translate(str.maketrans("", "", string.punctuation))
     return re.sub(r"\b(a|an|the)\b", " ", bare).split()
 
@@ -101,7 +101,11 @@ class Accuracy:
     _moments: np.ndarray = field(default_factory=lambda: np.zeros((3, 3)))
 
     def add(self, gold: Any, answer: Answer, like: Answer) -> None:
-        """`like` is a bundle's whole answer to the row, of which `answer` may have a part."""
+        """Counts one answer against the true one.
+
+        `answer` may be a recorded one with only some keys. `like` is a bundle's whole answer to the
+        same row, and shows which head gave it.
+        """
         if like.keys() - {"truncated"} == {"score"}:
             given = as_answer(gold, like)["score"], float(answer.get("score", answer.get("label")))
             self._moments += np.outer([1, *given], [1, *given])

@@ -148,7 +148,7 @@ def _is_text(key: str) -> bool:
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
-    """Keys may be spelt as the flags are. Paths are relative to the recipe."""
+    """Reads a recipe. Keys may be spelt as the flags are, and paths are relative to the file."""
     values = {_field_name(key): value for key, value in read_yaml(path, _is_text).items()}
     version = values.pop("format", RECIPE_FORMAT)
     if version != RECIPE_FORMAT:

@@ -21,7 +21,7 @@ _STR, _INT, _NULL, _MERGE = (f"tag:yaml.org,2002:{x}" for x in ("str", "int", "n
 
 
 def shipped(folder: str) -> Path:
-    """`models` or `configs`: inside the package in a wheel, and beside it in a checkout."""
+    """The folder `models` or `configs`: in the package in a wheel, and beside it in a checkout."""
     return _PACKAGE / folder if (_PACKAGE / folder).is_dir() else _PACKAGE.parent / folder
 
 

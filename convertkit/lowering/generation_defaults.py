@@ -8,7 +8,10 @@ from convertkit.sources.source import Source
 
 
 def generation_defaults(source: Source, vocabulary: int, decoder_only: bool) -> dict[str, Any]:
-    """A stored generation config decides, then the ledger, the vocabulary, and the card."""
+    """The default options: the stored generation config's, over the card's.
+
+    With no such config, the ledger comes first, then the vocabulary's special tokens.
+    """
     assert source.card, "only a catalog model has the generate head"
     rules, text = source.card.generation, source.text
     defaults: dict[str, Any] = {

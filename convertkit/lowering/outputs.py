@@ -68,7 +68,7 @@ def _with_graph(source: Source, graph: Graph, given: Collection[str]) -> Source:
 def _for_inference(source: Source, given: Collection[str]) -> Source:
     """The source without the outputs that read a label which the user did not name as an input."""
     graph = source.main.graph
-    # A variable that has a value or a shape is used as it is, unless only a loss can want it.
+    # A variable with a saved value or shape counts as a label only if a loss takes it as one.
     described = {*source.weights, *(spec.name for spec in source.main.inputs)}
     described.update(node.name for node in graph.variables() if is_parameter(node))
     labels = (likely_labels(graph) - described) | loss_labels(graph)

@@ -53,7 +53,10 @@ def _before_clipping(index: Dim, rows: int) -> Dim | None:
 
 
 def _lookups(outputs: Sequence[Tensor]) -> Iterator[tuple[Dim, Dim, int]]:
-    """Each clipped read of consecutive rows of weights: its first row, its length, and the rows."""
+    """Each read of consecutive rows of a table of weights, with the index clipped to the table.
+
+    Gives the first row that is read, how many are read, and how many the table has.
+    """
     from_inputs: set[Tensor] = set()
     for tensor in ordered(outputs):
         if isinstance(tensor.op, Input) or not from_inputs.isdisjoint(tensor.reads()):
@@ -96,7 +99,7 @@ def position_bounds(
     """
     checked = {check.slack for check in checks}
     of_ids = {atom for size in ids_sizes for atom in dims.free(size)}
-    # A size that is checked from both sides has to equal something, and that is no table.
+    # A pair of opposite checks is an equality between sizes, and not the limit of a table.
     slacks = [x for x in checked if -x not in checked and dims.free(x) & of_ids]
     for first, length, rows in _lookups(outputs):
         slack = rows - first - length

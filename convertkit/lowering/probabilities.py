@@ -37,7 +37,7 @@ def _is_call(value: Expr, function: str) -> bool:
 
 
 def _summed(value: Expr) -> Expr | None:
-    """The term of a sum of exponentials, which is what a softmax divides by."""
+    """The term exp(x), if `value` is a sum of exponentials like a softmax's denominator."""
     match _origin(value):
         case Reduce(kind="sum", term=term) if _is_call(term, "exp"):
             return _origin(term)

@@ -33,7 +33,7 @@ class Program:
 
 
 def _weights(source: Source) -> dict[str, Tensor]:
-    """A checkpoint can hold a tied matrix under each of its names. It is stored only once."""
+    """The weights as constants. A tied matrix that is saved under several names becomes one."""
     weights: dict[str, Tensor] = {}
     seen: dict[tuple[object, bytes], str] = {}
     for name, array in source.weights.items():

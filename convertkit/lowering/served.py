@@ -43,7 +43,11 @@ def _dtype(export: Export, served: ServedInput) -> str | None:
 def _spec(
     export: Export, served: ServedInput, time: Time | None, batch: int, opens_batch: bool
 ) -> InputSpec:
-    """`batch` is its served size. Any other size that the file leaves open gets its own name."""
+    """One served input, with names for the sizes that are opened.
+
+    `batch` is the batch size that it was served with. Any other size that the file leaves open gets
+    a name of its own.
+    """
     stem, sizes = re.sub(r"\W", "_", served.name), served.shape
     shape: list[int | str] = [size or f"size_{stem}_{n}" for n, size in enumerate(sizes)]
     axes = [] if served.batch_axis is None else [served.batch_axis, *range(len(sizes))]
@@ -57,7 +61,10 @@ def _spec(
 
 
 def _times(inputs: Sequence[ServedInput], apart: bool) -> dict[str, Time]:
-    """For the inputs of ids, and those of the same shape. `apart` gives a pair its own length."""
+    """The time axis of each input of ids, and of each input that has the shape of one.
+
+    With `apart`, the second text of a pair gets a length of its own.
+    """
     texts = [(x, x.time_axis) for x in inputs if x.time_axis is not None]
     found = {
         text.name: Time(axis, _TIME_NAMES[min(n, 1) if apart else 0])
@@ -73,7 +80,10 @@ def _times(inputs: Sequence[ServedInput], apart: bool) -> dict[str, Time]:
 def _layouts(
     export: Export, inputs: Sequence[ServedInput]
 ) -> Iterator[tuple[list[InputSpec], dict[str, int]]]:
-    """The inputs, from the most open to the least, each with unserved sizes to try them at."""
+    """Candidates for the inputs, from the most open to the least.
+
+    Each comes with values to test its open sizes at, which differ from the served ones.
+    """
     leader = next((x for x in inputs if x.time_axis is not None), inputs[0])
     batch = 1 if leader.batch_axis is None else max(leader.shape[leader.batch_axis], 1)
     lengths = {x.shape[x.time_axis] for x in inputs if x.time_axis is not None}

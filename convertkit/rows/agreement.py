@@ -35,7 +35,10 @@ class Difference:
 
 
 def _precision(recorded: float) -> float:
-    """A score that was saved with few digits can be half a unit of its last one off."""
+    """How far a right score may be from the recorded one.
+
+    A score that was saved with two or three digits may be off by half a unit of the last.
+    """
     digits = next((n for n in (2, 3) if round(recorded, n) == recorded), None)
     return _ROUNDING * max(abs(recorded), 1) + (0.5 * 10**-digits if digits else 0)
 
@@ -66,7 +69,7 @@ def _class_scores(old: Answer, labels: Sequence[str]) -> dict[str, Any]:
 
 
 def _label(old: Answer, new: Answer) -> str:
-    """The old answer's label. If it has only a score, that is taken for the new label's."""
+    """The old answer's label. If it names none, its best score's, or else the new answer's."""
     labels = list(new["scores"])
     if "label" in old:
         return label_among(old["label"], labels)
@@ -89,7 +92,7 @@ def _number(old: Answer, new: Answer) -> Difference:
 
 
 def _same_items(theirs: Sequence[Any], ours: Sequence[Answer], main: str) -> Difference:
-    """Compares lists of words, entities or tokens. An item that is no dict stands for `main`."""
+    """Compares lists of words, entities or tokens. A bare item `x` counts as `{main: x}`."""
     items = [x if isinstance(x, Mapping) else {main: x} for x in theirs]
     agrees = len(items) == len(ours) and all(
         value == b[key]
@@ -128,8 +131,8 @@ def _text(old: Answer, new: Answer) -> Difference:
     return Difference(old["text"].strip() == new["text"].strip())
 
 
-# By a key that only this head's answers have: the recorded keys that count, and the measure.
-# A true answer stands for the first of those keys.
+# For each head, by a key that only its answers have: the recorded keys that are compared, and the
+# function that compares them. A true answer is read as the first of those keys.
 _MEASURES: dict[str, tuple[tuple[str, ...], Callable[[Answer, Answer], Difference]]] = {
     "scores": (("label", "scores", "score"), _classes),
     "words": (("words", "entities"), _tags),
@@ -146,7 +149,7 @@ def _measure(new: Answer) -> tuple[tuple[str, ...], Callable[[Answer, Answer], D
 
 
 def difference(old: Answer, new: Answer) -> Difference | None:
-    """None if `old`, which may have only some keys, says nothing of what `new` answers."""
+    """How `new` differs from `old`. None if `old` has none of the keys of this kind of answer."""
     keys, measure = _measure(new)
     if old.keys().isdisjoint(keys):
         return None

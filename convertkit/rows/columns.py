@@ -49,7 +49,7 @@ def plain_name(name: str) -> str:
 
 
 def _parsed(key: str, value: object) -> object:
-    """A table's cell holds a number or a structure as text."""
+    """A recorded answer's value. In a table, a number or a structure is parsed from its text."""
     if not isinstance(value, str) or key in ("label", "answer", "text"):
         return value
     try:
@@ -70,7 +70,7 @@ class Layout:
 
     def __init__(self, names: Collection[str], named: Columns, reads_answers: bool) -> None:
         self._names, self._free = names, [name for name in names if name.strip()]
-        self._gold = self._take("--gold-column", named.gold, ["gold"] * reads_answers)
+        self._gold = self._take("--gold-column", named.gold, ["gold"] if reads_answers else [])
         self._pair = self._take("--pair-column", named.pair, [])
         self._text = self._take("--text-column", named.text, [])
         found = {plain_name(name) for name in self._free}

@@ -45,7 +45,10 @@ def _plain(lines: Iterable[Line], columns: Columns) -> Iterator[_Record]:
 
 
 def _is_surely_header(header: tables.Header) -> bool:
-    """Without a suffix to tell, a text such as "question, please" must not be taken for one."""
+    """Whether a first line is a header, in a file whose suffix does not say that it is a table.
+
+    A text such as "question, please" must not be taken for one.
+    """
     is_terse = all(re.fullmatch(r"[\w#.-]*", name) for name in header.names)
     return len(header.names) > 1 and (header.separator == "\t" or (is_terse and not header.spaced))
 
@@ -85,7 +88,7 @@ def _records(file: BinaryIO, suffix: str, columns: Columns) -> Iterator[_Record]
 def read_rows(
     file: BinaryIO, name: object, columns: Columns, reads_answers: bool = True
 ) -> Iterator[Row]:
-    """The suffix of `name` says what the file is. With another suffix, its first line does.
+    """Reads the rows. The suffix of `name` gives the format, or else the first line does.
 
     Without `reads_answers`, recorded and true answers are left unread, whatever they hold.
     """

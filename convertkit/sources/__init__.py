@@ -77,7 +77,7 @@ def _load(request: Request) -> Source:
 
 
 def resolve(request: Request) -> Source:
-    """Settings may still be open. Whoever needs the right values closes the source's ledger."""
+    """Loads SOURCE. Settings may still be open: `source.ledger.close` raises if any is."""
     _check_sizes(request)
     unpacked = Unpacked(request)
     with unpacked.naming_archives():

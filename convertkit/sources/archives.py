@@ -31,7 +31,10 @@ _MARKS_A_MODEL = re.compile(
 
 
 def is_archive(path: Path) -> bool:
-    """By content, since SageMaker's have no suffix. Zips of arrays or of tensors are weights."""
+    """Whether the file is a zip or tar archive, by its content: SageMaker's have no suffix.
+
+    A zip of NumPy arrays or of PyTorch tensors counts as weights, and not as an archive.
+    """
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -73,7 +76,7 @@ class _Unpacker:
     files_left: int = _MOST_FILES
 
     def _place(self, member: str, folder: Path) -> Path | None:
-        """None for the notes that macOS adds beside each file."""
+        """Where a member is unpacked. None for the metadata that macOS adds beside each file."""
         parts = PurePosixPath(member.replace("\\", "/").lstrip("/")).parts
         if ".." in parts or not parts:
             raise BadInput(f"{self.name} holds '{member}', which leads out of its folder")
@@ -94,7 +97,7 @@ class _Unpacker:
             )
 
     def unpack(self, archive: Path, folder: Path, depth: int = 1) -> None:
-        """An archive within it is unpacked where it lies, so that its files are beside the rest."""
+        """Unpacks an archive. A nested one is unpacked in place, beside the other files."""
         if depth > _DEEPEST:
             raise BadInput(f"{self.name} is over the limit of {_DEEPEST} archives within archives")
         written = []

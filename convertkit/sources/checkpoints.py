@@ -109,7 +109,7 @@ def _checkpoint(
     request: Request,
     zoo_name: str | None = None,
 ) -> Checkpoint:
-    """Settles the settings. `zoo_name` is the zoo model that the user says the checkpoint is."""
+    """The checkpoint with its settings. `zoo_name` is the zoo model that the user says it is."""
     match, ledger = found.body, request.ledger
     left = evidence.gather(found, bool(request.labels) or not request.reads_text, ledger)
     named = (zoo_name, Ground("user", f"the name {zoo_name}")) if zoo_name else left.model

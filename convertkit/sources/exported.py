@@ -88,7 +88,7 @@ def _roles(graph: Graph, inputs: set[str]) -> dict[str, Role]:
             roles = dict.fromkeys(set().union(*sources[skipped:]), Role("length")) | roles
         elif _PASSES_VALUES_ON.fullmatch(node.op) and sources:
             origins[number] = sources[0]
-    # Beside a table of words, one of a few rows is of token types.
+    # Beside a larger table, one with only a few rows embeds token types.
     most = max((int(role.bound) for role in roles.values()), default=0)
     return {
         name: Role("types", role.bound)

@@ -72,7 +72,7 @@ class Keys:
         return value
 
     def record(self, key: str, value: object, ground: Ground | None = None) -> None:
-        """Notes a value as this file's, or with another ground, unless the user gave it."""
+        """Enters a value in the ledger, unless the user gave it. Its default ground is the file."""
         if not self._stated(key):
             self.ledger.record(key, value, ground or Ground("file", self.path.name))
 

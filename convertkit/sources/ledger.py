@@ -40,7 +40,7 @@ class Question:
 
 @dataclass
 class Ledger:
-    """Keys are dotted, as in ENCODER.num_heads."""
+    """The settings of one model. Keys are dotted, as in ENCODER.num_heads."""
 
     _stated: dict[str, tuple[Any, Ground]] = field(default_factory=dict)
     _evidence: dict[str, tuple[Any, Ground]] = field(default_factory=dict)

@@ -46,14 +46,17 @@ def _rewrapped(saved: Arrays, prefix: str, wrapper: str) -> Arrays:
 
     def renamed(name: str) -> str:
         parent = next(filter(name.startswith, parents), "")
-        return wrapper * (parent == prefix) + name.removeprefix(parent)
+        return (wrapper if parent == prefix else "") + name.removeprefix(parent)
 
     arrays = {renamed(name): array for name, array in saved.items()}
     return arrays if len(arrays) == len(saved) else saved
 
 
 def with_known_prefix(saved: Arrays, among: Sequence[Card] = ()) -> Arrays:
-    """The checkpoint, renamed so that a card knows its body. Unchanged if none does, or need be."""
+    """The checkpoint, renamed so that a card recognises its body.
+
+    It is unchanged if a card does so already, or if no renaming helps.
+    """
     known = [card for card in among or cards() if card.checkpoint]
     if any(Match.of(card, saved).fits for card in known):
         return saved
@@ -131,13 +134,15 @@ class DenseHead:
     shapes: list[list[int]]  # of each layer's weight
 
     def settings(self, head: str, ledger: Ledger) -> Settings:
-        """For the block. With a head other than classify or tag, the layers are left unused."""
+        """The block's settings for this head. Only classify and tag use its layers."""
         if head not in ("classify", "tag"):
             return {}
         pooling, activation = None, "none"
         has_pooler = self.body.has_pooler
         if head == "classify":
-            choices = ["pooler", "first", "mean", "max"][not has_pooler :]
+            choices = ["first", "mean", "max"]
+            if has_pooler:
+                choices.insert(0, "pooler")
             pooling = ledger.decide("pooling", Question(choices, _POOLING))
         if len(self.shapes) > 1:
             # The scripts put a tanh layer of their own on a body that has no pooler.

@@ -162,7 +162,7 @@ def candidates(saved: Arrays) -> list[Match]:
 
 
 def partly_fitting(saved: Arrays) -> list[Card]:
-    """The families of which the checkpoint has at least one telling name."""
+    """The families with at least one of their identifying parameter names in the checkpoint."""
     matches = (Match.of(card, saved) for card in cards() if card.checkpoint)
     return [x.card for x in matches if any(_matching(x.names.values(), y) for y in x.rules.has)]
 

@@ -74,7 +74,7 @@ def chosen_head(card: Card, head: str | None) -> str:
 
 
 def _embedding_pooling(ledger: Ledger) -> str:
-    """No script of GluonNLP has an embed head, so there is no trained pooling to keep to."""
+    """The embed head's pooling. The default is the mean, as no script of GluonNLP trains one."""
     ledger.witness("pooling", "mean", Ground("only value", "the embed head's definition"))
     pooling: str = ledger.known("pooling", Literal["mean", "first", "max"])
     return "cls" if pooling == "first" else pooling

@@ -43,7 +43,10 @@ def refuse_foreign(file: Path) -> None:
 
 
 def _has_names_of_an_export(file: Path) -> bool:
-    """Both containers of MXNet list their names last, and an export's start with arg: or aux:."""
+    """Whether the file's arrays have the prefixes arg: or aux:, as an export's do.
+
+    Both of MXNet's formats list the names last, so only the end is read.
+    """
     with file.open("rb") as stream:
         stream.seek(max(file.stat().st_size - _END_BYTES, 0))
         return bool(re.search(rb"(arg|aux):\w\w", stream.read()))

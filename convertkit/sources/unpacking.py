@@ -21,7 +21,7 @@ _GLOBS = {
 
 
 class Unpacked:
-    """`request` names files in the scratch folder where the user's named archives."""
+    """Unpacks a request's archives. Its own `request` names the unpacked files instead."""
 
     def __init__(self, request: Request) -> None:
         self._scratch, self._archives = request.folder, dict[Path, Path]()

@@ -21,7 +21,10 @@ def _listed(title: str, names: list[str]) -> list[str]:
 
 
 def _load(block: Model, stored: Any) -> tuple[dict[str, str], list[str]]:
-    """Gives each parameter's name in the file, and the weights that belong to other heads."""
+    """Loads the block's weights. Gives each parameter's saved name, and the unused weights.
+
+    Only weights that belong to other heads may be unused.
+    """
     parameters = block.collect_params()
     sources: dict[str, str] = {}
     spare: list[str] = []

@@ -8,7 +8,7 @@ import numpy as np
 def disturbed(
     array: np.ndarray, size: float, random: np.random.Generator, by_row: bool = False
 ) -> np.ndarray:
-    """A copy with a random error of `size`, relative to each element or to its row's usual one.
+    """A copy with a random error of `size`, relative to each element or to its row's RMS.
 
     An array of whole numbers stays as it is: it may hold indices, and nothing would round it.
     """
@@ -28,5 +28,5 @@ def disturbed(
 
 
 def _head_then_all(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first few elements settle most questions without a pass over the rest."""
+    """The first elements and then the whole array, so that a failing test can stop early."""
     return array.reshape(-1)[:64], array

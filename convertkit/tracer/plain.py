@@ -20,7 +20,7 @@ _NDArray = mx.nd.NDArray
 
 
 def _reshape(array: Array, *shape: Any, **options: Any) -> Array:
-    """The method makes a view of fixed sizes. The operator keeps the codes 0 and -1."""
+    """Replaces `NDArray.reshape`, which fixes the sizes, by the operator, which keeps 0 and -1."""
     wanted = options.pop("shape", shape)
     if shape and isinstance(shape[0], (list, tuple)):
         wanted = shape[0]

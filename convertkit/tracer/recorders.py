@@ -74,7 +74,7 @@ def _filled_like(fill: Any, like: Any) -> Any:
 
 
 class DeferredCompute(Recorder):
-    """MXNet 2.0 records by itself, once each array that is not computed has a variable."""
+    """Traces with MXNet 2.0's deferred compute, which needs a variable for each leaf array."""
 
     def __init__(self, inputs: dict[str, Array], parameters: dict[str, Any]) -> None:
         super().__init__(inputs, parameters)

@@ -43,7 +43,11 @@ def _refusal(wrong: Sequence[tuple[Row, Difference]], total: int) -> CheckFailed
 
 
 def check_answers(model: Model, rows: Sequence[Row], has_twin: bool) -> RecordedAnswers | None:
-    """In fp32 each answer must be the recorded one. None if none says anything of this head."""
+    """Holds the model to the recorded answers. None if no row has one for this head.
+
+    In fp32 each answer must be the recorded one. A lower precision may change a small share, or any
+    number if its fp32 twin has passed.
+    """
     if not (found := _differences(model, rows)):
         return None
     wrong = [(row, x) for row, x in found if not x.reproduces]

@@ -58,7 +58,7 @@ class _Gatherer:
         ]
 
     def _planned(self, extra: Sequence[Arrays], positive: bool) -> list[Case]:
-        """The cases of the sizer's plans, then those of the `extra` inputs that MXNet takes."""
+        """MXNet's outputs for the sizer's plans, then for those `extra` inputs that it accepts."""
         plans = self.sizer.plans(self.manifest, self.maker.shortest_text)
         cases: list[Case] = []
         tried: list[Sizes] = []
@@ -81,7 +81,7 @@ class _Gatherer:
             if not failed:
                 break
             plans, reason = [plan for plan, _ in failed], failed[0][1].reason
-            # The smallest cases have no larger form of their own.
+            # A small case that MXNet refused is tried again only if there are too few others.
             enough = sum(not case.is_users for case in cases) >= 2
             if enough and not any(plan.stretched for plan in plans):
                 break
@@ -106,7 +106,10 @@ class _Gatherer:
 
 
 def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case | None] | None:
-    """The name of an output that is empty or all NaN in every case, and a case of the latter."""
+    """Finds an output that is empty or all NaN in every case, and so can show no fault.
+
+    Gives its name, and a case in which it is all NaN if there is one.
+    """
     for number, spec in enumerate(manifest["outputs"]):
         values = [(case, x.values) for case in cases if (x := case.outputs[number])]
         always_empty = 0 in spec["shape"] and len(manifest["outputs"]) > 1
@@ -116,7 +119,7 @@ def _blank_output(cases: Sequence[Case], manifest: Manifest) -> tuple[str, Case 
 
 
 def _needs_mxnet_2(source: Source) -> bool:
-    """Whether the graph is in 2.0's NumPy mode. That of 1.x has operators which 2.0 renamed."""
+    """Whether the graph was saved in 2.0's NumPy mode, whose operators 1.9.1 does not know."""
     graph = source.main.graph
     return graph.numpy_shapes and graph.version >= _MXNET_2
 

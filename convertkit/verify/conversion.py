@@ -47,7 +47,7 @@ def _is_clear_pass(result: Compared) -> bool:
 
 @dataclass
 class _Checker:
-    """Holds builds of one source to its cases. `cases` has the tolerances of the latest check."""
+    """Compares builds of one source with its cases, which keep the latest check's tolerances."""
 
     oracle: Oracle
     gauge: Gauge
@@ -60,7 +60,11 @@ class _Checker:
         return check_each_level(model, self.cases + recorded)
 
     def checked(self, model: Model) -> Compared:
-        """Measuring only ever widens a tolerance, so a clear pass in fp32 saves MXNet the runs."""
+        """Compares a build with the cases, and raises `Mismatch` with a clue if it differs.
+
+        Measuring a tolerance only ever raises it. So an fp32 build that clearly passes with the
+        least tolerances needs no disturbed runs of MXNet.
+        """
         precision = precision_of(model.manifest)
         if precision == "fp32":
             self.cases = self.gauge.with_least_tolerances(self.cases, precision)

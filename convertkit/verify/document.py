@@ -15,10 +15,11 @@ _STAND_INS = {"WarpCTC": "softmax"}  # no build of MXNet has it, and this is its
 
 
 def reference_document(source: Source, heads: Sequence[Entry]) -> dict[str, Any]:
-    """Nodes keep the file's own text, so that MXNet does its own parsing and upgrading.
+    """The source's symbol file, with `heads` as its outputs.
 
-    Each training label gets a variable of its own. MXNet infers a label's shape from the head that
-    reads it, but not back through a reshape.
+    Nodes keep the file's own text, so that MXNet does its own parsing and upgrading. Each training
+    label gets a variable of its own. MXNet infers a label's shape from the head that reads it, but
+    not back through a reshape.
     """
     graph, document = source.main.graph, json.loads(source.main.path.read_bytes())
     nodes: list[dict[str, Any]] = []

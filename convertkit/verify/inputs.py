@@ -40,7 +40,7 @@ class _Sentences:
         self.specials = len(reader.joined([]).ids)
 
     def text(self, number: int, length: int) -> np.ndarray:
-        """`length` ids, special tokens included. Each `number` starts at another place."""
+        """A text of `length` ids, special tokens included. Each `number` gives another text."""
         turn, sentence = divmod(number, len(self.starts))
         places = self.starts[sentence] + turn + np.arange(max(length - self.specials, 0))
         words = self.tokens[places % len(self.tokens)]
@@ -49,7 +49,7 @@ class _Sentences:
 
 
 def _sentences(reader: Text) -> _Sentences | None:
-    """None if the bundle has no tokenizer, or one that knows too little of the sentences."""
+    """The tokenized sentences. None if there is no tokenizer, or it lacks half the tokens."""
     try:
         found = _Sentences(reader) if reader.longest else None
     except BadInput:
@@ -73,7 +73,7 @@ class InputMaker:
             if "role" not in spec and (top := self._index_range(spec)):
                 made[...] = random.integers(0, top, made.shape)
             if spec.get("role") == "mask" and made.ndim == 2:
-                # A model that needs k positions may rank k, and masked ones rank in any order.
+                # The least length stays unmasked: a top-k over masked positions has no order.
                 made[:, : self._least(spec["shape"][1])] = 1
         if self._sentences:
             self._write_sentences(self._sentences, inputs, seed)
@@ -83,7 +83,10 @@ class InputMaker:
         return self._manifest["dims"][size][0] if isinstance(size, str) else 0
 
     def _index_range(self, spec: Input) -> int | None:
-        """If a factory's example looks like indices: a round number under which they are valid."""
+        """An upper bound for made-up indices, if a factory's example of the input looks like them.
+
+        It is the largest power of two that the example reaches, so every index under it is valid.
+        """
         example = self._examples.get(spec["name"])
         if example is None or not example.size or example.dtype.kind not in "iuf":
             return None

@@ -60,14 +60,20 @@ def _environment(source: Source) -> dict[str, str]:
 
 
 def _fused_by_mxnet_1(document: dict[str, Any]) -> bool:
-    """MXNet 2.0 loads these operators, but scales them differently and lays attention out anew."""
+    """Whether the graph has the fused operators of MXNet 1.x.
+
+    MXNet 2.0 loads them, but with other scales and another layout of attention.
+    """
     flags = document.get("attrs")
     in_mxnet_2 = isinstance(flags, dict) and flags.get("mxnet_version") == ["int", 20000]
     return not in_mxnet_2 and any(x["op"].startswith("_sg_mkldnn_") for x in document["nodes"])
 
 
 def _overflows_here(source: Source) -> bool:
-    """Without VNNI, x86 adds pairs of int8 products in 16 bits, where large ones saturate."""
+    """Whether MXNet's int8 products would be wrong on this CPU.
+
+    Without VNNI, x86 adds pairs of them in 16 bits, where large ones saturate.
+    """
     flags = host.cpu_flags()
     narrow = "sse2" in flags and not flags & {"avx512_vnni", "avx_vnni"}
     return narrow and multiplies_codes(source.main.graph)

@@ -25,7 +25,8 @@ from convertkit.lowering.program import Program
 from convertkit.runtime.format.manifest import Manifest, batch_names
 from convertkit.runtime.verify.reference import LARGEST_STORED_INPUTS
 
-# The batch, and the other sizes in turn. The second fills vectors and tiles, and leaves tails.
+# The small cases: each is a batch, and the lengths that the other sizes take in turn. The second
+# case is long enough for whole vectors and tiles, with remainders.
 _SMALL = ((2, (9, 7, 5, 4)), (3, (37, 21, 13, 11)), (1, (1,)), (1, (3, 4, 2, 5)))
 _MANY_QUERIES, _MANY_ROWS, _LONG_ROW = 261, 521, 4133
 _USUAL_STEPS = 37  # a loop's kernels are the same at every step
@@ -45,12 +46,13 @@ class Plan:
     """The sizes that a case should have."""
 
     sizes: Sizes
-    stretched: str | None = None  # the size that the case is for. The others may give way to it.
+    # The size that this case makes large. The others may change so that the model accepts it.
+    stretched: str | None = None
     at_bound: bool = False  # whether that size is at its declared bound
 
 
 def _work(tensor: Tensor) -> Dim:
-    """Roughly, in multiplications."""
+    """An estimate of the tensor's cost in MXNet, in multiplications."""
     reductions = find(Reduce, tensor.op.body) if isinstance(tensor.op, Map) else []
     axes = ([x for x in (*each.free, *each.axes) if isinstance(x, Axis)] for each in reductions)
     return sum(
@@ -59,7 +61,10 @@ def _work(tensor: Tensor) -> Dim:
 
 
 class Sizer:
-    """Made before the passes run, when the program still has the tensors that MXNet computes."""
+    """Chooses sizes that the model accepts and that MXNet can afford.
+
+    Make it before the passes run, while the program still has the tensors that MXNet computes.
+    """
 
     def __init__(self, program: Program) -> None:
         main, tensors = program.main, program.main.tensors()
@@ -96,7 +101,7 @@ class Sizer:
         return all(self._most(count, sizes) > 0 for count in self._outputs)
 
     def affordable(self, sizes: Sizes, budgets: float = 1) -> bool:
-        """Whether MXNet can run these sizes within so many times the budget of a case."""
+        """Whether these sizes cost MXNet at most `budgets` times the budget of one case."""
         work = sum(self._most(x, sizes) * times for x, times in self._works.items())
         largest = max((self._most(x, sizes) for x in self._counts), default=0)
         return (
@@ -107,7 +112,10 @@ class Sizer:
         )
 
     def plans(self, manifest: Manifest, shortest_text: int = 1) -> list[Plan]:
-        """`shortest_text` is the length of a text of one word, with its special tokens."""
+        """The cases to aim for: small ones, one that is large in each size, and one at each bound.
+
+        `shortest_text` is the length of a text of one word, with its special tokens.
+        """
         names, batches = list(manifest["dims"]), sorted(batch_names(manifest))
         others = [name for name in names if name not in batches]
 
@@ -121,9 +129,9 @@ class Sizer:
             many_rows = (name in batches and shortest_text == 1) or not batches
             wanted = _MANY_ROWS if many_rows else _MANY_QUERIES
             size = min(_USUAL_STEPS if name in self._steps else wanted, bound)
-            # The batch makes up for what the length leaves of the rows.
-            company = sized(math.ceil(_MANY_ROWS / max(size, 1)), (short,))
-            plans.append(Plan(company | {name: size}, name))
+            # The batch is chosen so that batch times length still reaches `_MANY_ROWS`.
+            remaining = sized(math.ceil(_MANY_ROWS / max(size, 1)), (short,))
+            plans.append(Plan(remaining | {name: size}, name))
             long = sized(1, (2,)) | {name: _LONG_ROW}
             is_long_enough = size == wanted and name in others and bound >= _LONG_ROW
             if is_long_enough and self.affordable(long, budgets=1 / 8):
@@ -135,7 +143,7 @@ class Sizer:
         return [replace(x, sizes=within_bounds(manifest, x.sizes)) for x in plans]
 
     def _near(self, sizes: Sizes, batches: set[str], stretched: str | None) -> Iterator[Sizes]:
-        """These sizes, then others for models that put conditions on theirs."""
+        """Candidates for a case: `sizes` itself, then nearby ones, in case the model refuses it."""
         free = [name for name in sizes if name not in batches and name != stretched]
         first = max((sizes[name] for name in free), default=1)
         pool = [*range(first, first + 33), *self._hints, *_COMMON, *range(first - 1, 0, -1)]
@@ -166,7 +174,7 @@ class Sizer:
             budgets = _BUDGETS_FOR_A_BOUND if plan.at_bound else 1
             if name is None or (found is not None and self.affordable(found, budgets)):
                 return found
-            # Fewer rows first, since it is the length that this case is for.
+            # Too costly. Shrink the batch first, and the stretched size only after that.
             shrunk = max((x for x in batches if sizes[x] > 2), default=name)
             sizes[shrunk] = sizes[shrunk] * 3 // 4
             if sizes[name] < 4:

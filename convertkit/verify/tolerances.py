@@ -41,7 +41,7 @@ _MULTIPLIES = re.compile(r"(?i).*(fully_?connected|dot|matmul|einsum|gemm2?|conv
 
 
 def _multiplied_weights(graph: Graph, weights: dict[str, np.ndarray]) -> list[str]:
-    """The matrices of products, which are what a lower precision rounds."""
+    """The names of the weights that products multiply by. A lower precision rounds only those."""
     nodes = live_nodes(graph)
     inputs = {n for n, node in nodes.items() if node.is_variable and node.name not in weights}
     varying = downstream(graph, inputs)
@@ -74,8 +74,11 @@ def _typical(moves: np.ndarray) -> float:
     return float(np.median(moves[moves > 0])) if 4 * np.count_nonzero(moves) > moves.size else 0.0
 
 
-def widened(least: Sequence[Tolerance], moves: Sequence[np.ndarray]) -> list[Tolerance]:
-    """One output's tolerance in each case, from its moves there: a row of them for each draw."""
+def measured_tolerances(least: Sequence[Tolerance], moves: Sequence[np.ndarray]) -> list[Tolerance]:
+    """One output's tolerance in each case: `least`, raised by how far the disturbance moved it.
+
+    `moves` has an array of (draws, rows) for each case.
+    """
     own = [np.sqrt(np.square(x).sum(axis=0) / max(len(x), 1)) for x in moves]
     typical = [_typical(x) for x in own]
     overall = float(np.median([x for x, y in zip(typical, moves, strict=True) if y.size] or [0]))
@@ -146,7 +149,7 @@ class Gauge:
                 where = compared_elements(self.manifest, spec, case, plain.shape)
                 found = [x for each in runs if (x := _moves(plain, each[k], where)) is not None]
                 moves.append(np.reshape(found, (len(found), len(plain.values))))
-            columns.append(widened([x.tolerance_in(precision) for x in outputs], moves))
+            columns.append(measured_tolerances([x.tolerance_in(precision) for x in outputs], moves))
         return _with_tolerances(cases, columns)
 
     def _disturbance(self, precision: Precision, draws: list[int]) -> Disturbance:

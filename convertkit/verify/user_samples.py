@@ -103,7 +103,7 @@ def _columns(recipe: Recipe) -> Columns:
 
 
 def has_recordings(recipe: Recipe) -> bool:
-    """Whether the recipe has samples with anything that an old model gave."""
+    """Whether the recipe's samples hold any answers or outputs of the user's old model."""
     if not recipe.samples:
         return False
     if _is_arrays(path := recipe.samples.expanduser()):

@@ -10,7 +10,7 @@ from convertkit.runtime.verify.migration import migrated_tolerance
 from convertkit.runtime.verify.tolerance import Tolerance
 from convertkit.tracer.disturbance import disturbed
 from convertkit.verify.stored import verify_bundle
-from convertkit.verify.tolerances import _multiplied_weights, widened
+from convertkit.verify.tolerances import _multiplied_weights, measured_tolerances
 from tests.graphs import Graph
 
 WANT = np.random.default_rng(0).standard_normal((400, 64), np.float32)
@@ -54,7 +54,9 @@ def test_small_values_are_checked_and_what_is_left_of_a_cancelled_sum_is_not():
 
 
 def measured(moves, least=0.01):
-    (tolerance,) = widened([Tolerance(np.ones(400), np.full(400, least), 0.95)], [moves[None]])
+    (tolerance,) = measured_tolerances(
+        [Tolerance(np.ones(400), np.full(400, least), 0.95)], [moves[None]]
+    )
     return tolerance
 
 

@@ -29,7 +29,10 @@ class Asked(pydantic.BaseModel, extra="forbid"):
 
 
 class Unsaved(pydantic.BaseModel, extra="forbid"):
-    """Each setting that `checkpoint.reads` lacks is in at least one of the first five fields."""
+    """How to settle the settings that `checkpoint.reads` does not read from the weights.
+
+    Each of them is in at least one of the first five fields.
+    """
 
     asked: dict[str, Asked] = {}
     only: dict[str, str] = {}  # why the scripts and the zoo can give no value but the card's

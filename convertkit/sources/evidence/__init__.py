@@ -108,7 +108,7 @@ def _read_task(
 def _read_pickle(
     script: Script, found: Found, has_labels: bool, evidence: Evidence
 ) -> tuple[Settings, str] | None:
-    """The pickled flags, and their file's name. Also takes the tags."""
+    """The flags that the script pickled, and that file's name. Its tags go into `evidence`."""
     path = found.file.with_name(re.sub(script.checkpoint, script.metadata or "", found.file.name))
     if not path.is_file():
         return None
@@ -151,7 +151,7 @@ def _read_script(
 
 
 def gather(found: Found, has_labels: bool, ledger: Ledger) -> Evidence:
-    """Witnesses each setting that the files around the checkpoint give.
+    """Enters in the ledger each setting that the files around the checkpoint give.
 
     With `has_labels`, a file of tags that cannot be used is no error.
     """

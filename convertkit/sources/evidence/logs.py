@@ -68,14 +68,14 @@ def _is_other_file(path: Path, file: Path) -> bool:
 
 
 def _saves_of(run: Run, file: Path) -> Iterator[Path]:
-    """The run's saves that may be this file, which may have been moved since."""
+    """The paths that the run saved to and that may be `file`, which may have been moved since."""
     for path in run.saved:
         if path.name == file.name and not _is_other_file(run.log.parent / path, file):
             yield path
 
 
 def _writers(runs: Sequence[Run], file: Path) -> list[Run]:
-    """The runs whose save may be this file. Of those that saved to one path, the last does."""
+    """The runs that may have saved `file`. If several saved to one path, the last one counts."""
     saves = [(run, path) for run in runs for path in _saves_of(run, file)]
     if still_there := [run for run, path in saves if (run.log.parent / path).is_file()]:
         return still_there[-1:]

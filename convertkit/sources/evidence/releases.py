@@ -57,7 +57,10 @@ def read_alike(arrays: Arrays, heads: int | None) -> bool:
 
 
 def key_biases(arrays: Arrays, heads: int) -> dict[str, np.ndarray]:
-    """For 0.9 and 0.10, a few of the last layer's biases that act on keys in that release alone."""
+    """For 0.9 and for 0.10, a sample of the biases that only this release adds to keys.
+
+    They are from the last layer.
+    """
     by_head = _joined(arrays, _cells(arrays)[-1]).reshape(3 * heads, -1)
     # 0.9 reads every third row as a key's, from row 1. 0.10 reads the middle third so.
     newest = next(row for row in range(heads, 2 * heads) if row % 3 != 1)

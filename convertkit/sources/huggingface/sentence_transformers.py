@@ -114,7 +114,7 @@ def read_pooling(folder: Path, ledger: Ledger) -> Pooling:
 
 
 def check_cross_encoder(folder: Path) -> None:
-    """A classifier's logits must be its last step."""
+    """Refuses a classifier that has modules after its logits."""
     for number, (kind, path) in enumerate(_modules(folder) if (folder / MODULES).is_file() else ()):
         if (number, kind, path) != (0, "Transformer", folder):
             raise _misplaced(folder, kind, number)
@@ -129,7 +129,7 @@ def _check_whole(whole: Keys, head: str) -> None:
 
 
 def _max_len(reading: Keys, positions: int) -> int:
-    """sentence-transformers cuts every text: at its own limit, or else at the tokenizer's."""
+    """Where sentence-transformers cuts a text: at its own limit, or else at the tokenizer's."""
     tokenizer = Keys.of(reading.path.with_name("tokenizer_config.json"), reading.ledger)
     limits = (reading, "max_seq_length"), (tokenizer, "model_max_length"), (tokenizer, "max_len")
     for keys, key in limits:

@@ -38,7 +38,10 @@ def _tie_output(arrays: Arrays, rule: TiedOutput, settings: Settings) -> None:
 
 
 def transform(arrays: Arrays, rules: Weights, settings: Settings) -> None:
-    """Works in place. `settings` changes too, where the output layer turns out not to be tied."""
+    """Brings the arrays into the block's layout, in place.
+
+    `settings` changes too, where the output layer turns out not to be tied.
+    """
     if rules.concatenate:
         _concatenate(arrays, rules.concatenate)
     for name in list(arrays):

@@ -72,7 +72,10 @@ def _weight_name(theirs: str, rules: Weights) -> str:
 
 
 def renamed(theirs: Arrays, rules: Weights, head: str, where: Path) -> Arrays:
-    """A name that no rule knows is kept, so that loading the block reports it as unexpected."""
+    """The weights under the block's names.
+
+    A name that no rule knows is kept, so that loading the block reports it as unexpected.
+    """
     ours: Arrays = {}
     for name, value in _selected(theirs, rules, head, where):
         first = ours.setdefault(_weight_name(name, rules), value)

@@ -72,7 +72,7 @@ def _cutting(source: Source) -> TextSettings:
 
 
 def _stated_window(ledger: Ledger) -> int | None:
-    """`max_len` is any head's name for what the SQuAD scripts call `max_seq_length`."""
+    """The window's length, if it is known: `max_len`, or the SQuAD scripts' `max_seq_length`."""
     length: int | None = ledger.known("max_len", _Length) or ledger.known("max_seq_length", _Length)
     return length
 
@@ -87,7 +87,7 @@ def _stated_squad(ledger: Ledger) -> TextSettings:
 
 
 def _threshold(ledger: Ledger, release: str | None, scores_no_answer: bool) -> float | None:
-    """Above what score of "no answer" the answer is empty. None if it never is."""
+    """The score of "no answer" above which the answer is empty. None if it never is."""
     if scores_no_answer:  # 1.0's head does, and its script's flag is --version
         version_2 = ledger.known("version_2", bool)
         if version_2 is None:

@@ -63,7 +63,10 @@ class Chooser:
     def _finished(
         self, tokenizer: Tokenizer, vocabulary: Vocabulary, literal: bool = True
     ) -> Tokenizer:
-        """`literal` is whether the original reads "[SEP]" in a text as ordinary text."""
+        """Adds the special tokens and templates to a tokenizer.
+
+        `literal` is whether the original reads "[SEP]" in a text as ordinary text.
+        """
         style, text = settling.style(self.source, vocabulary), self.draft.settings
         fills_masks = self.source.head == "lm" and "mask" in vocabulary.special
         text["literal_specials"] = literal and not fills_masks
@@ -128,7 +131,8 @@ class Chooser:
         if cleanup == "split-punctuation" and settling.release(self.source, vocabulary) == "v1.0":
             return None
         if not self.source.card and vocabulary.is_for_bert:
-            # It is asked for together with the template, whose answer may make it needless.
+            # `release` is asked for along with the template, so the user may state it for a
+            # template that does not need it. It must not be refused as unused.
             self.source.ledger.stated(lambda name, _: name == "release")
         return cleanup
 

@@ -38,7 +38,7 @@ class Token(pydantic.BaseModel):
         return {"content": value, "special": True} if isinstance(value, str) else value
 
     def added(self, is_named: bool) -> AddedToken:
-        """A token that has a role is special, whatever its description says."""
+        """The token as the tokenizers library takes it. One with a role is always special."""
         return AddedToken(
             self.content,
             single_word=self.single_word,
@@ -63,7 +63,7 @@ class Tokens:
         return self.named[role].content if role in self.named else None
 
     def add_to(self, tokenizer: Tokenizer, held: Iterable[str]) -> None:
-        """`held` is the tokenizer's own added tokens, which only a numbered one replaces."""
+        """Adds the tokens. Only a numbered one replaces one that the tokenizer has `held`."""
         named = {token.content for token in self.named.values()}
         wanted = {token.content: token for token in self.numbered}
         known = {*held, *wanted}
@@ -117,7 +117,10 @@ def gather(
     default_named: Mapping[str, Token],
     default_extra: Sequence[str],
 ) -> Tokens:
-    """`saved` is tokenizer.json's `added_tokens`, and the defaults are the tokenizer class's."""
+    """Collects the special and added tokens of a folder's files.
+
+    `saved` is tokenizer.json's `added_tokens`, and the defaults are the tokenizer class's.
+    """
     named = _named(config)
     extra, older = _listed(config, _EXTRA), _listed(config, _OLD_EXTRA)
     extra = older if older is not None and not extra else extra

@@ -53,7 +53,7 @@ _WHICH_BYTE_PAIRS = Question(
 
 
 def is_tokenizer_json(path: Path) -> bool:
-    """Goes by the content, since the 0.x zoo also gives plain-text merges the suffix .json."""
+    """Whether the content is JSON. The 0.x zoo also gives plain-text merges the suffix .json."""
     if not path.is_file():
         return path.suffix == ".json"
     with path.open("rb") as file:
@@ -164,8 +164,13 @@ def _templates(
 def _as_the_model_sees(
     templates: list[list[Part]], kind: TokenizerClass, config: Keys, source: Source
 ) -> list[list[Part]]:
-    """Transformers gives a model the token types only if they are among `model_input_names`."""
-    usual = ["input_ids", *["token_type_ids"] * kind.passes_types, "attention_mask"]
+    """The templates, with every token type 0 unless Transformers would pass types to the model.
+
+    It does so only if `token_type_ids` is among `model_input_names`.
+    """
+    usual = ["input_ids", "attention_mask"]
+    if kind.passes_types:
+        usual.insert(1, "token_type_ids")
     if "token_type_ids" not in config.setting("model_input_names", usual, list[str]):
         return [[part | {"type_id": 0} for part in template] for template in templates]
     rows = Keys.of(config.path.with_name("config.json"), config.ledger).values.get(
@@ -184,7 +189,7 @@ def _as_the_model_sees(
 def _note_text_settings(saved: Saved, config: Keys, draft: Draft) -> None:
     if config.get("split_special_tokens", False, bool):
         draft.settings["literal_specials"] = config.setting("split_special_tokens")
-    # Transformers spares byte pairs the clean-up, unless the second key insists.
+    # Transformers skips the clean-up for BPE, unless `_CLEAN_UP_BPE` is set too.
     applies = config.get(_CLEAN_UP_BPE, False, bool) or saved.kind != "BPE"
     if config.get(_CLEAN_UP, False, bool | None) and applies:
         draft.settings["clean_up_spaces"] = config.setting(_CLEAN_UP)

@@ -17,7 +17,7 @@ def _steps(normalizer: Any) -> list[Any]:
 
 
 def _stated(ledger: Ledger, wanted: str) -> bool | None:
-    """Only the user overrides a tokenizer's own file, and other evidence does not."""
+    """The user's value of a setting. No other evidence may override a tokenizer's own file."""
     return ledger.known(wanted, bool) if ledger.stated(lambda name, _: name == wanted) else None
 
 

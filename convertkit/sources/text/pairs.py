@@ -17,7 +17,7 @@ _MOST_COMPANIONS = 4  # a valid length and token types for each text
 
 
 def _texts_met(graph: Graph, companion: str, texts: Collection[str]) -> set[str]:
-    """The inputs of ids that a length, or another companion of a text, is first combined with."""
+    """The inputs of ids that `companion`, a length or token types, is first combined with."""
     origins: list[set[str]] = []
     met: set[str] = set()
     for node in graph.nodes:
@@ -43,7 +43,7 @@ def _in_order(source: Source, texts: list[str]) -> tuple[list[str], str | None]:
 
 
 def _choices(graph: Graph, texts: list[str], companions: list[str]) -> list[str]:
-    """Each way in which the second of `texts` can have half of the companions."""
+    """The candidates for `pair_inputs`: the second text, with half of the lengths and types."""
     met = {name: _texts_met(graph, name, texts) for name in companions}
     return [
         ",".join([texts[1], *taken])

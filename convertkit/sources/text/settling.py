@@ -22,7 +22,7 @@ Kind = Literal["words", "bytes", "wordpiece", "sentencepiece", "plain-quotes", "
 _OLD_ZOO_FILE = re.compile(r"[\w.]+_(un)?cased(-[0-9a-f]{8})?\.(vocab|spiece)")
 _NEW_ZOO_FILE = re.compile(r"vocab-[0-9a-f]{8}\.json")
 _NEW_ZOO_NAME = re.compile(r"(?:google|gluon)_[a-z]+_(un)?cased_")
-# The most that a lower-cased vocabulary may have: a share of its words, and single letters.
+# A lower-cased vocabulary has at most this share of words with capitals, and this many of A to Z.
 _CAPITALISED, _FEW = 0.01, 4
 
 _BERT = TextStyle(single="cls $A sep", pair="cls $A sep $B:1 sep:1", cleanup="split-punctuation")

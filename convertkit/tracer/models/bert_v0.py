@@ -109,7 +109,10 @@ class Bert(Model):
         inputs.append(Input("valid_length", ("batch",), role="length", bound="seq"))
         earlier = range(1, config.num_layers if config.output_all_encodings else 0)
         outputs = [*(f"states{n}" for n in earlier), "states"]
-        outputs += [*["pooled"] * self.pools, *["next_sentence"] * self.orders_sentences]
+        if self.pools:
+            outputs.append("pooled")
+        if self.orders_sentences:
+            outputs.append("next_sentence")
         if self.head == "lm":
             return [*inputs, parts.MASKED_POSITIONS], [*outputs, "logits"]
         if self.head == "intent-slots":

@@ -15,7 +15,7 @@ def layers(head: Any) -> Any:
 def logits(
     head: Any, built: Any, x: Array, length: Array, pooler: Callable[[Array], Array]
 ) -> Array:
-    """With no pooling, there are logits for each token. `pooler` is the body's own."""
+    """The head's logits, for each token if there is no pooling. `pooler` is the body's own."""
     if head.pooling == "pooler":
         x = pooler(x)
     elif head.pooling:

@@ -125,14 +125,14 @@ class Encoder(Model):
         if not self.gives_states:
             return ["embedding" if self.head == "embed" else "logits"]
         earlier = range(config.num_layers if config.output_all_encodings else 0)
-        return [
-            *(f"states{n}" for n in earlier),
-            "states",
-            *["pooled"] * self.pools,
-            *["sentence_logits"] * self.orders_sentences,
-            *["logits"] * self.at_masks,
-            *["rtd_scores"] * (self.head == "discriminate"),
-        ]
+        optional = {
+            "pooled": self.pools,
+            "sentence_logits": self.orders_sentences,
+            "logits": self.at_masks,
+            "rtd_scores": self.head == "discriminate",
+        }
+        given = [name for name, is_given in optional.items() if is_given]
+        return [*(f"states{n}" for n in earlier), "states", *given]
 
     def signature(self, function: str) -> tuple[list[Input], list[str]]:
         return self._inputs(), self._outputs()

@@ -126,7 +126,10 @@ class Gnmt(NmtModel, ModelWithLoops):
         return [Input("tokens", ("batch", "beams")), source[1], *carried], ["logits"]
 
     def encode(self, source: Array, length: Array) -> list[Array]:
-        """The memory, then the decoder's first states. A two-way layer gives its backward ones."""
+        """The attention memory, then the decoder's first states.
+
+        Of a bidirectional layer, those are the states of the backward cell.
+        """
         config, states = self.config, []
         live = npx.reshape(parts.positions(source), (-1, 1, 1)) < npx.reshape(length, (1, -1, 1))
         x, live = self.src_embed(np.swapaxes(source, 0, 1)), live.astype("float32")

@@ -43,7 +43,10 @@ def scan(
 
 
 def _without_copies(body: dict[str, Any]) -> dict[str, Any]:
-    """MXNet traces a whole copy of the body for each of its results, with the same node names."""
+    """A loop's body with each node once.
+
+    MXNet traces a whole copy of the body for each of its results, with the same node names.
+    """
     nodes = {node["name"]: node for node in body["nodes"]}
     places = {name: place for place, name in enumerate(nodes)}
 

@@ -167,7 +167,10 @@ class Sinusoids(HybridBlock):
     def forward(self, where: Array) -> Array:
         column = np.expand_dims(where.astype("float32"), -1)
         angles = column * self.base_mult.data()
-        return np.concatenate([np.sin(angles), np.cos(angles), *[column * 0] * self.odd], axis=-1)
+        columns = [np.sin(angles), np.cos(angles)]
+        if self.odd:
+            columns.append(column * 0)
+        return np.concatenate(columns, axis=-1)
 
 
 def position_embedding(config: Any, units: int) -> Any:

@@ -18,7 +18,7 @@ class Distances:
     """
 
     def __init__(self, x: Array, memory: Array, clamp: int | None, ahead: bool = False) -> None:
-        """Only with `ahead` may a query see the keys after it, whose distances are negative."""
+        """With `ahead`, a query also sees the keys after it, whose distances are negative."""
         now = keys = queries = parts.positions(x)
         if memory is not None:
             self.remembered = size_of(memory, 1)
@@ -34,7 +34,10 @@ class Distances:
         self._places = np.stack([npx.broadcast_like(np.expand_dims(now, 1), columns), columns])
 
     def scores(self, query: Array, embedded: Array, heads: int) -> Array:
-        """(batch, heads, queries, keys), given a row of `embedded` for each of `values`."""
+        """The position scores, of (batch, heads, queries, keys).
+
+        `embedded` has a row for each distance in `self.values`.
+        """
         table = np.transpose(npx.reshape(embedded, (-2, heads, -1)), (1, 2, 0))
         by_distance = np.matmul(parts.split_heads(query, heads), table)
         chosen = npx.gather_nd(np.transpose(by_distance, (2, 3, 0, 1)), self._places)
@@ -50,7 +53,7 @@ def size_of(x: Array, axis: int) -> Array:
 
 
 def flat(bias: Any) -> Array:
-    """A parameter of (heads, size), as the bias of all the units."""
+    """A bias of (heads, head size), flattened to the model's units."""
     return npx.reshape(bias.data(), (-1,))
 
 

@@ -65,7 +65,7 @@ def _from(ids: Array, first: int) -> Array:
 
 
 def _embedded(ids: Array, tables: list[_Table], weights: list[Array], widen: list[Array]) -> Array:
-    """`widen` has a weight of (units, width), or None, for each table."""
+    """The adaptive embedding. `widen` has a projection of (units, width), or None, per table."""
     vectors = []
     for table, weight, projection in zip(tables, weights, widen):
         x = np.take(weight, _from(ids, table.first), axis=0, mode="clip")
@@ -77,7 +77,11 @@ def _embedded(ids: Array, tables: list[_Table], weights: list[Array], widen: lis
 def _log_probability(
     target: Array, scores: list[Array], tails: Array, columns: Sequence[int]
 ) -> Array:
-    """`scores` are of each cluster's words. `columns` of `tails` choose the later clusters."""
+    """The adaptive softmax's log-probability of `target`.
+
+    `scores` has the logits of each cluster's words. `tails` has the logits of the later clusters
+    themselves, at `columns`.
+    """
     firsts = [0, *itertools.accumulate(x.shape[-1] for x in scores[:-1])]
     head = np.concatenate([scores[0], tails], axis=-1) if columns else scores[0]
     head = npx.log_softmax(head, axis=-1)
