@@ -20,15 +20,15 @@ _WARM_UP = 3  # the second call captures a graph
 _PROFILED_CALLS = 10
 
 
-def _race(calls: dict[str, Call], rounds: int) -> dict[str, float]:
+def _race(calls: dict[str, Call], rounds: int, warm_up: int = _WARM_UP) -> dict[str, float]:
     """Median milliseconds. The calls take turns, and each has finished when it returns."""
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(_WARM_UP + rounds):
+    for _ in range(warm_up + rounds):
         for name, call in calls.items():
             started = time.perf_counter()
             call()
             times[name].append((time.perf_counter() - started) * 1e3)
-    return {f"{name}_ms": statistics.median(x[_WARM_UP:]) for name, x in times.items()}
+    return {f"{name}_ms": statistics.median(x[warm_up:]) for name, x in times.items()}
 
 
 @functools.cache
@@ -89,7 +89,8 @@ class Timing(Steps):
         """A token's time. Ours includes the search on the host, and PyTorch's has no search."""
         figures = {}
         for case, short, long, tokens, theirs in self._searches():
-            ms = _race({"short": short, "long": long}, -(-self.rounds // 10))
+            # A step's graph is captured when it is first needed, so one round warms them all up.
+            ms = _race({"short": short, "long": long}, -(-self.rounds // 10), warm_up=1)
             figures[case] = {"ours_ms": (ms["long_ms"] - ms["short_ms"]) / tokens}
             if theirs:
                 figures[case] |= _race(self.peer.contestants(theirs), self.rounds)

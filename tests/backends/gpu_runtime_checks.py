@@ -327,7 +327,8 @@ def pack(folder, driver):
     from benchmarks.gpu.build import build
 
     os.environ["EMULATED_GPU"] = "61"
-    build(folder / "check.pyz", one_layer=True, only="^(bert-fp16|bart-generate-fp16|condition)$")
+    only = "^(bert-fp16|bart-generate-fp16|tagger-fp16|condition)$"
+    build(folder / "check.pyz", one_layer=True, only=only, reference=False)
 
 
 if __name__ == "__main__":

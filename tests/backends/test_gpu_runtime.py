@@ -29,8 +29,10 @@ def test_a_one_layer_pack_passes_on_the_emulator(tmp_path):
     status, report = check(EMULATED_MULTIPROCESSORS="4")
     assert (status, report["status"]) == (0, "passed"), report
     steps = report["steps"]
-    assert "max_error_large_tiles" in steps["bert-fp16/verify"]
-    assert steps["bert-fp16/verify"]["graphs"]["replays"] > 0
+    assert "max_error_large_tiles" in steps["tagger-fp16/verify"]
+    assert steps["tagger-fp16/verify"]["graphs"]["replays"] > 0
+    assert steps["tagger-fp16/answers"]["texts"] >= 8
+    assert steps["bert-fp16/verify"]["status"] == "skipped"
     assert steps["bart-generate-fp16/generate"]["graphs"]["replays"] > 0
     assert {"bert-fp16/threads", "bert-fp16/large_batch", "condition/verify"} < steps.keys()
     assert all("ours_ms" in row for row in steps["bert-fp16/time_calls"]["figures"].values())
