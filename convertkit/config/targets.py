@@ -29,17 +29,20 @@ _LEVELS: dict[LevelName, tuple[str, tuple[str, ...]]] = {
 
 
 class Profile(pydantic.BaseModel, extra="forbid", frozen=True):
+    """A target. Its YAML file has these keys, and gives it its name."""
+
     name: str
     device: Literal["cpu", "cuda"]
     architecture: Literal["x86_64", "aarch64"] = pydantic.Field(default_factory=platform.machine)  # type: ignore[arg-type]
-    cpu: str = "generic"  # LLVM's name for it, or `native`
+    cpu: str = "generic"  # LLVM's name for it, where `x86-64` is the oldest CPU; or `native`
     features: tuple[str, ...] = ()  # LLVM's names, on top of those of `cpu`
     levels: tuple[LevelName, ...] = ()  # in place of those two: each gets code of its own
     gpus: tuple[int, ...] = ()  # compute capabilities that get machine code
     ptx: int = 75  # the oldest compute capability that can compile the embedded PTX
-    prefer_local_gpu: bool = False
-    linker: str | None = None
-    runtime: Path | None = None  # TVM's runtime libraries, for another architecture than this one
+    prefer_local_gpu: bool = False  # build for this machine's GPU, if it has one
+    linker: str | None = None  # its command
+    # A folder with libtvm_runtime.so and libtvm_ffi.so, to convert offline for another architecture
+    runtime: Path | None = None
 
     @pydantic.field_validator("levels")
     @classmethod
