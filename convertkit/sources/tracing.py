@@ -192,12 +192,8 @@ def trace(
 def _small_jobs(among: Sequence[Card], folder: Path) -> Iterator[tuple[Card, dict[str, Any]]]:
     for card in among:
         for head in card.heads:
-            yield (
-                card,
-                _job(
-                    card, head, Checkpoint("random", shrunk(card, card.settings(card.name))), folder
-                ),
-            )
+            checkpoint = Checkpoint("random", shrunk(card, card.settings(card.name)))
+            yield card, _job(card, head, checkpoint, folder)
 
 
 def every_model(folder: Path) -> list[Source]:
