@@ -112,7 +112,12 @@ int main(int argc, char** argv) try {
   if (argc < 2) throw std::runtime_error("usage: run_bundle BUNDLE SHAPE:VALUES...");
   const std::filesystem::path bundle = std::filesystem::absolute(argv[1]);
   const json::Object manifest = Parse(Map(bundle / "manifest.json"));
-  if (manifest.at("format").cast<int>() > 2) throw std::runtime_error("unknown bundle format");
+  // The bundle's format may move on. This key changes only when the way to call the code does.
+  if (manifest.count("calling_convention") && manifest.at("calling_convention").cast<int>() != 1)
+    throw std::runtime_error("unknown calling convention; take run_bundle.cc from the bundle's release");
+  if (manifest.count("generation")) throw std::runtime_error("a bundle with the generate head needs Python");
+  if (manifest.at("target").cast<json::Object>().at("device").cast<std::string>() != "cpu")
+    throw std::runtime_error("the bundle is not for a CPU");
 
   std::vector<ffi::Any> arguments;
   for (const auto& spec : manifest.at("inputs").cast<json::Array>()) {

@@ -17,7 +17,7 @@ from convertkit.codegen.linking import runtime_libraries
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import read_recipe
 from convertkit.config.targets import find_target
-from convertkit.runtime.format.manifest import damage, read_manifest
+from convertkit.runtime.format.manifest import damage, read_stored_manifest
 from convertkit.runtime.model import Model
 from convertkit.tuning.records import Records
 from tests.attention_graphs import gluonnlp_1
@@ -35,7 +35,7 @@ def unpack(name, folder):
     """The archives leave out TVM's two libraries, so the installed ones take their place."""
     with tarfile.open(FORMAT_1 / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-    manifest = read_manifest(folder)
+    manifest = read_stored_manifest(folder)
     for library in runtime_libraries(find_target("cpu")):
         shutil.copy(library, folder / "lib")
     ours = [name for name in manifest["checksums"] if not name.startswith("lib/libtvm")]

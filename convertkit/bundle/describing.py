@@ -17,7 +17,7 @@ from convertkit.lowering.program import (
     describe_paddable,
 )
 from convertkit.lowering.signature import Signature
-from convertkit.runtime.format.manifest import FORMAT
+from convertkit.runtime.format.manifest import CALLING_CONVENTION, FORMAT
 from convertkit.runtime.format.schema import (
     Description,
     Level,
@@ -57,7 +57,7 @@ def _source_info(source: Source) -> SourceInfo:
 
 def _text_settings(source: Source) -> TextSettings:
     text = source.text.settings.copy()
-    if source.card and source.head == "lm":
+    if source.card:
         generation = source.card.generation
         if generation.search == "transformers" and "decoder_start_token_id" in generation.defaults:
             text.setdefault("decoder_start", int(generation.defaults["decoder_start_token_id"]))
@@ -123,6 +123,7 @@ def build_manifest(
     """The manifest of a bundle that is not yet verified. `writing.seal` fills in its checksums."""
     return {
         **description,
+        "calling_convention": CALLING_CONVENTION,
         "kernels": kernel_table(module, choices),
         "replayable": module.is_straight_line,
         "weights": weights,

@@ -56,7 +56,7 @@ class _Proof:
             case Map(place=None):
                 return self._is_invariant(tensor, op.axes, indices(op.axes), [op.body])
             case TopK() | Scan():
-                parts = [op.over.dim, op.key if isinstance(op, TopK) else op.body]
+                parts: list[Expr | Dim] = [op.over.dim, op.key if isinstance(op, TopK) else op.body]
                 return not self._mentions_size(tensor.shape[-1:]) and self._is_invariant(
                     tensor, op.rows, (*indices(op.rows), 0), parts
                 )

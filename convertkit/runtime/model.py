@@ -16,7 +16,7 @@ from .cpu.threads import thread_count
 from .cuda.driver import gpu_obstacle
 from .cuda.library import CudaLibrary
 from .errors import BadInput, Unavailable
-from .format.manifest import LIBRARY, damage, read_manifest
+from .format.manifest import LIBRARY, damage, read_stored_manifest, upgrade
 from .format.schema import Level, Platform
 from .generation import decoding, results
 from .library import Library
@@ -37,6 +37,8 @@ def why_cannot_run(target: Platform, device: int = 0) -> str | None:
 class Model:
     """A loaded bundle. Call it with arrays, in order or by name. Threads may share it.
 
+    `manifest` is the bundle's as it is stored. The runtime itself reads `upgraded_manifest`.
+
     `level` names the code that runs, if the bundle has several levels. It is the highest that this
     CPU has and CONVERTKIT_CPU_LEVEL allows, unless verification asks for another.
     """
@@ -52,20 +54,21 @@ class Model:
         level: str | None = None,
     ) -> None:
         self.folder = Path(folder).expanduser()
-        self.manifest = read_manifest(self.folder)
+        self.manifest = read_stored_manifest(self.folder)
+        self.upgraded_manifest = manifest = upgrade(self.manifest, self.folder)
         # Damaged code could crash the process. `Text` and `Library` check the files they read.
-        code = [name for name in self.manifest["checksums"] if name == LIBRARY or ".so" in name]
-        if problems := damage(self.folder, self.manifest, code):
+        code = [name for name in manifest["checksums"] if name == LIBRARY or ".so" in name]
+        if problems := damage(self.folder, manifest, code):
             raise BadInput(f"the bundle is damaged: {problems[0]}")
         device = host.whole_number("device", device, 0)
-        if reason := why_cannot_run(self.manifest["target"], device):
+        if reason := why_cannot_run(manifest["target"], device):
             raise Unavailable(f"{self.folder} cannot run here: {reason}")
-        self.text = Text(self.folder, self.manifest)
+        self.text = Text(self.folder, manifest)
         chosen = self._choose_level(level)
         self.level = chosen["name"] if chosen else None
-        self._inputs = inputs.InputChecker(self.manifest)
+        self._inputs = inputs.InputChecker(manifest)
         self.library = self._open_library(threads, replicas, device, chosen)
-        if check and levels.awaits_check(self.manifest["verification"], self.level):
+        if check and levels.awaits_check(manifest["verification"], self.level):
             self._check()
 
     def _open_library(
@@ -73,45 +76,46 @@ class Model:
     ) -> Library:
         replicas = host.whole_number("replicas", replicas, 1, _MOST_REPLICAS)
         threads = thread_count(threads, replicas)
-        if self.manifest["target"]["device"] == "cuda":
+        if self.upgraded_manifest["target"]["device"] == "cuda":
             if replicas > 1:
                 raise BadInput(
                     f"replicas={replicas} is for CPU bundles: a GPU runs one call at a time. "
                     "Leave it out, and batch the inputs instead."
                 )
-            return CudaLibrary(self.folder, self.manifest, threads, device)
+            return CudaLibrary(self.folder, self.upgraded_manifest, threads, device)
         if device:
             raise BadInput(
                 f"device={device} selects a GPU, and {self.folder} is built for the CPU. "
                 "Leave it out, or convert the model with --target cuda."
             )
-        return CpuLibrary(self.folder, self.manifest, threads, replicas, level)
+        return CpuLibrary(self.folder, self.upgraded_manifest, threads, replicas, level)
 
     def _choose_level(self, name: str | None) -> Level | None:
-        offered = [x for x in runnable(self.manifest) if name in (None, x["name"])]
+        offered = [x for x in runnable(self.upgraded_manifest) if name in (None, x["name"])]
         if name and not offered:
             raise Unavailable(f"{self.folder} has no level '{name}' that can run here")
         return offered[-1] if offered else None
 
     def _check(self) -> None:
         """Runs the stored reference. The result is not saved, since the files may be read-only."""
-        if cases := read_reference(self.folder, self.manifest):
+        if cases := read_reference(self.folder, self.upgraded_manifest):
             try:
                 result = levels.check(self, cases)
             except checking.Mismatch as mismatch:
                 message = f"{self.folder} is wrong on this machine: {mismatch}"
                 raise checking.Mismatch(message, mismatch.verification) from None
-            self.manifest["verification"] = levels.merged(self.manifest["verification"], result)
+            merged = levels.merged(self.manifest["verification"], result)
+            self.manifest["verification"] = self.upgraded_manifest["verification"] = merged
 
     def __call__(self, /, *arrays: Any, **arrays_by_name: Any) -> tuple[np.ndarray, ...]:
         values = self._inputs.checked(arrays, arrays_by_name)
-        if "generation" in self.manifest:
-            return (decoding.teacher_forced(self.library, self.manifest["generation"], values),)
+        if generation := self.upgraded_manifest.get("generation"):
+            return (decoding.teacher_forced(self.library, generation, values),)
         return tuple(self.library.run(values))
 
     def dlpack(self, /, *arrays: Any, **arrays_by_name: Any) -> tuple[Any, ...]:
         """Like a call, but the results stay on the device, as DLPack tensors."""
-        if "generation" in self.manifest:
+        if "generation" in self.upgraded_manifest:
             raise BadInput("a bundle with the generate head gives NumPy arrays only")
         return tuple(self.library.run_on_device(self._inputs.checked(arrays, arrays_by_name)))
 

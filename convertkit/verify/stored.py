@@ -99,7 +99,7 @@ def _compared(model: Model, cases: Sequence[Case], manifest: Manifest) -> Compar
     if any(levels.awaits_check(stored, level) for level in ran):
         merged = levels.merged(stored, result)
         try:
-            write_manifest(model.folder, {**manifest, "verification": merged})
+            write_manifest(model.folder, {**model.manifest, "verification": merged})
         except OSError as error:
             result["reason"] = f"the manifest could not be updated: {error.strerror}"
     return result

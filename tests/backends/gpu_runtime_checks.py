@@ -243,7 +243,7 @@ def _check_decoding(folder, driver, name):
     options = {"min_new_tokens": 35, "max_new_tokens": 35, "num_beams": 1}
     captures = []
     for _ in range(2):
-        batch = Batch(on_gpu.manifest["generation"], prompts[:1], options, str)
+        batch = Batch(on_gpu.upgraded_manifest["generation"], prompts[:1], options, str)
         steps, seen = batch.steps(on_gpu.library), []
         next(steps)
         while not batch.search.done:

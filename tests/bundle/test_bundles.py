@@ -15,9 +15,12 @@ import safetensors.numpy
 import tvm_ffi
 
 import convertkit
+from convertkit.bundle.writing import write_manifest
+from convertkit.runtime.format.manifest import read_stored_manifest
 from tests.attention_graphs import gluonnlp_1
 from tests.conftest import ROOT, python
 from tests.graphs import assert_close, small_net
+from tests.test_compatibility import unpack
 
 BART_INPUTS = [[4, 9, 2, 7]], [3], [[2, 8]], [2]
 
@@ -42,32 +45,40 @@ def test_a_moved_bundle_runs_with_only_the_runtime_packages(bart_bundle, tmp_pat
     assert safetensors.numpy.load_file(tmp_path / "moved/weights.safetensors")
 
 
-def run_from_cpp(bundle, inputs, compiler="g++", runner=()):
+def compiled_example(bundle, compiler="g++"):
     include, lib = Path(tvm_ffi.__file__).parent / "include", bundle / "lib"
     program = bundle.parent / "run_bundle"
     linking = [f"-L{lib}", "-Wl,--no-as-needed", "-ltvm_runtime", "-ltvm_ffi", f"-Wl,-rpath,{lib}"]
-    subprocess.run(
-        [
-            compiler,
-            "-std=c++17",
-            f"-I{include}",
-            ROOT / "docs/run_bundle.cc",
-            "-o",
-            program,
-            *linking,
-        ],
-        check=True,
-    )
+    source = ROOT / "docs/run_bundle.cc"
+    command = [compiler, "-std=c++17", f"-I{include}", source, "-o", program, *linking]
+    subprocess.run(command, check=True)
+    return program
+
+
+def printed_by(command, bundle, inputs):
     words = [f"{','.join(map(str, x.shape))}:{','.join(map(str, x.flat))}" for x in inputs.values()]
-    return np.float32(
-        subprocess.check_output([*runner, program, bundle, *words], text=True).split()
-    )
+    return np.float32(subprocess.check_output([*command, bundle, *words], text=True).split())
+
+
+def run_from_cpp(bundle, inputs, compiler="g++", runner=()):
+    return printed_by([*runner, compiled_example(bundle, compiler)], bundle, inputs)
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-def test_a_bundle_runs_from_cpp(copy):
-    g = small_net()
-    assert_close([run_from_cpp(copy, g.inputs)], [g.expected()[0].ravel()])
+def test_cpp_runs_a_bundle_of_any_format_that_has_its_calling_convention(copy, tmp_path):
+    g, program, manifest = small_net(), compiled_example(copy), read_stored_manifest(copy)
+    want = [g.expected()[0].ravel()]
+    for bundle in (copy, unpack("net", tmp_path / "format-1")):
+        assert_close([printed_by([program], bundle, g.inputs)], want)
+    write_manifest(copy, manifest | {"format": 99})
+    assert_close([printed_by([program], copy, g.inputs)], want)
+    write_manifest(copy, manifest | {"calling_convention": 2})
+    for bundle, cause in (
+        (copy, "unknown calling convention"),
+        (unpack("gpt2", tmp_path / "generating"), "the generate head needs Python"),
+    ):
+        done = subprocess.run([program, bundle], capture_output=True, text=True, check=False)
+        assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 @pytest.mark.network

@@ -9,7 +9,7 @@ import convertkit
 from convertkit.bundle.writing import seal
 from convertkit.codegen.linking import runtime_libraries
 from convertkit.config.targets import find_target
-from convertkit.runtime.format.manifest import read_manifest
+from convertkit.runtime.format.manifest import read_stored_manifest
 from convertkit.runtime.generation.decoding import Decoder
 from tests.conftest import ROOT, convert_tiny, python
 
@@ -64,7 +64,7 @@ def test_a_bundle_with_no_pages_generates_as_its_own_loader_does(tmp_path):
         archive.extractall(tmp_path, filter="data")
     for library in runtime_libraries(find_target("cpu")):  # the archive leaves them out
         (tmp_path / "lib" / library.name).write_bytes(library.read_bytes())
-    seal(tmp_path, read_manifest(tmp_path) | {"checksums": {}})
+    seal(tmp_path, read_stored_manifest(tmp_path) | {"checksums": {}})
     options = OPTIONS | {"num_beams": 2, "early_stopping": True}
     got = convertkit.load(tmp_path).generate(SOURCES, **options)
     assert len(set(map(len, got))) > 2

@@ -13,7 +13,8 @@ import typing_extensions
 import convertkit
 from convertkit.config.targets import PRECISIONS
 from convertkit.runtime.format import schema
-from convertkit.runtime.format.manifest import migrated_text, read_manifest
+from convertkit.runtime.format.manifest import damage, read_manifest
+from convertkit.runtime.format.migrations import upgraded
 from convertkit.sources.cards import cards
 from tests.conftest import convert_tiny
 from tests.runtime.test_predict import TEXTS, export
@@ -63,6 +64,15 @@ def test_a_format_1_bundle_is_shown_as_it_is_stored(name, tmp_path):
     assert_declared(manifest)
 
 
+def test_an_upgraded_manifest_is_intact_only_if_the_stored_one_is(tmp_path):
+    manifest = read_manifest(unpack("gpt2", tmp_path))
+    assert (manifest["text"], manifest["generation"]["paged_cache"]) == ({}, False)
+    assert_declared(manifest)
+    assert not damage(tmp_path, manifest, [])
+    (tmp_path / "manifest.json").write_text(json.dumps(stored(tmp_path) | {"text": {}}))
+    assert damage(tmp_path, read_manifest(tmp_path), [])
+
+
 @pytest.mark.parametrize("change", [{"rolle": "ids"}, {"role": "id"}, {"bound": 1.5}])
 def test_an_undeclared_key_or_value_is_noticed(net_bundle, change):
     manifest = stored(net_bundle)
@@ -89,5 +99,5 @@ def test_a_missing_section_is_named(net_bundle, tmp_path, key):
 )
 def test_migration_supplies_the_decoders_start_and_changes_no_manifest(architecture, text, start):
     manifest = {"source": {"architecture": architecture}, "text": dict(text)}
-    assert migrated_text(manifest).get("decoder_start") == start
+    assert upgraded(manifest)["text"].get("decoder_start") == start
     assert manifest["text"] == text

@@ -19,7 +19,7 @@ class Words(Text):
     def __init__(self, longest=64, **settings):
         self.settings = settings
         self.manifest = {
-            "source": {"head": "qa"},
+            "source": {"head": "qa", "settings": []},
             "inputs": [{"role": "ids", "bound": 60, "shape": [1, longest]}],
             "outputs": [],
             "dims": {},

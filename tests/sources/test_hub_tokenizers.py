@@ -33,7 +33,12 @@ def reader(folder, **settings):
     saved = hub_tokenizers.from_folder(folder, draft).to_str().encode()
     draft.source.ledger.refuse_unused()
     ids = {"name": "ids", "role": "ids", "bound": 2**20}
-    manifest = {"text": draft.settings, "source": {}, "inputs": [ids], "checksums": {}}
+    manifest = {
+        "text": draft.settings,
+        "source": {"settings": []},
+        "inputs": [ids],
+        "checksums": {},
+    }
     text = Text(folder, manifest)
     manifest["checksums"][TOKENIZER], text._files[TOKENIZER] = "", saved
     return text

@@ -44,7 +44,7 @@ def text_side(folder, source, beside=None, **options):
     (folder := folder / "bundle").mkdir(exist_ok=True)
     bound = source.main.roles["ids0"].bound
     manifest = {
-        "source": {"head": source.head},
+        "source": {"head": source.head, "settings": []},
         "text": draft.settings,
         "inputs": [{"name": "ids", "role": "ids", "bound": bound, "shape": [1, 9999]}],
         "dims": {},

@@ -1,4 +1,4 @@
-"""Reads a bundle's manifest, supplies what an older one lacks, and checks the files it lists."""
+"""Reads a bundle's manifest, and checks the files it lists."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from types import UnionType
 from typing import BinaryIO, Literal, get_origin, get_type_hints, is_typeddict
 
 from ..errors import BadInput
-from .schema import Description, Manifest, TextSettings
+from . import migrations
+from .schema import Description, Manifest
 
 FORMAT = 2
+CALLING_CONVENTION = 1  # see its key in schema.py
 MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
 REFERENCE, TOKENIZER = "reference.npz", "tokenizer.json"
 TARGET_TOKENIZER = "target_tokenizer.json"  # of a translation's output
@@ -44,8 +46,11 @@ def digest(manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """The manifest as it is stored. Only its top level is checked; `damage` checks the rest."""
+def read_stored_manifest(folder: Path) -> Manifest:
+    """The manifest as it is stored. Only its top level is checked; `damage` checks the rest.
+
+    This is for showing it and for writing it back. All other code wants `read_manifest`.
+    """
     path = folder / MANIFEST
     if not path.is_file():
         raise BadInput(f"{folder} is not a bundle: it has no {MANIFEST}")
@@ -66,17 +71,19 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def migrated_text(manifest: Description) -> TextSettings:
-    """The `text` section, with what bundles of format 1 do not store.
+def read_manifest(folder: Path) -> Manifest:
+    """The manifest in today's shape, whatever the bundle's age."""
+    return upgrade(read_stored_manifest(folder), folder)
 
-    This is the only place where the runtime knows a model by name. The manifest itself stays as it
-    is, because its digest covers it and callers see it.
-    """
-    text = manifest.get("text", {}).copy()  # format 1 has no such section
-    decoder_starts = {"bart": 2, "t5": 0}
-    if (architecture := manifest["source"].get("architecture")) in decoder_starts:
-        text.setdefault("decoder_start", decoder_starts[architecture])
-    return text
+
+def upgrade(stored: Manifest, folder: Path) -> Manifest:
+    """`migrations.upgraded`, with a digest that matches exactly if the stored one does."""
+    try:
+        manifest = migrations.upgraded(stored)
+    except (AttributeError, TypeError):  # a section is not what the schema says
+        raise BadInput(f"{folder / MANIFEST} is damaged: it has a malformed section") from None
+    manifest["digest"] = digest(manifest) if stored["digest"] == digest(stored) else ""
+    return manifest
 
 
 def batch_names(manifest: Description) -> set[str]:

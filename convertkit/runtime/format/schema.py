@@ -1,7 +1,8 @@
 """Every section and key of a bundle's `manifest.json`.
 
 A manifest is a plain dict, as JSON gives it. A key is `NotRequired` if only some models have it, or
-if a bundle of format 1 lacks it; its comment says which.
+if a bundle of format 1 lacks it; its comment says which. `migrations.py` supplies those that
+the runtime reads.
 """
 
 # With `from __future__ import annotations`, TypedDict would not see `NotRequired` at run time.
@@ -101,7 +102,7 @@ class TextSettings(TypedDict, total=False):
     # the longer text gets it, as in Transformers.
     odd_token_first: bool
     # The token that an encoder-decoder's target starts with, when one text feeds both sides.
-    # Format 1 does not store it; `manifest.migrated_text` supplies it.
+    # Not in format 1.
     decoder_start: int
     problem: Literal["multi_label_classification", "regression"]  # classify: in place of softmax
     clean_up_spaces: bool  # decoding drops the space before punctuation, and endings such as 's
@@ -171,9 +172,10 @@ class Generation(TypedDict):
     layers: NotRequired[int]
     heads: NotRequired[int]
     head_size: NotRequired[int]
-    # With this key the pools are in pages, and a step reads the encoder's results through a list of
-    # texts. Older bundles have neither, and keep float32.
-    cache_dtype: NotRequired[Literal["float32", "float16"]]
+    cache_dtype: NotRequired[Literal["float32", "float16"]]  # Older bundles keep float32.
+    # Whether the pools are in pages, and a step reads the encoder's results through a list of
+    # texts. It is not stored: it holds exactly for the bundles that store `cache_dtype`.
+    paged_cache: NotRequired[bool]
     # On a GPU: a step's table may be padded on the left. An encoder-decoder's step takes the amount
     # after the source's lengths, and a decoder-only model's as part of its prompts' padding.
     padded_past: NotRequired[bool]
@@ -298,7 +300,7 @@ class Description(TypedDict):
     tvm: str  # the release of TVM that compiled it
     source: SourceInfo
     target: Target
-    text: NotRequired[TextSettings]  # Not in format 1. Read it through `manifest.migrated_text`.
+    text: NotRequired[TextSettings]  # Not in format 1.
     precision: Precision
     skip_padding: bool  # whether --skip-padding was given
     inputs: list[Input]  # in the order of a call's arguments
@@ -311,6 +313,12 @@ class Description(TypedDict):
 class Manifest(Description):
     """The whole of `manifest.json`."""
 
+    # How to call the code without this runtime. It changes only when such a caller must, whatever
+    # `format` does, and is 1 if absent. In convention 1, `model.so` is a Relax executable. Its
+    # `main` takes the `inputs` in order and then one array of the flat tensors of
+    # `weights.safetensors`, in the order of that file's header, and gives an array of the
+    # `outputs`. Each of `levels` names a library and weights to use in their place.
+    calling_convention: NotRequired[int]
     kernels: dict[str, KernelInfo]  # by the name of the kernel's function
     # Only if the target has levels; lowest first. `target`, `kernels`, `model.so` and the first
     # arrays of the weights are the lowest's, so a reader that ignores this key runs that level.

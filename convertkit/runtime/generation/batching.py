@@ -30,7 +30,7 @@ class Batch:
     ) -> None:
         self.settings, self.prompts, vocabulary = settings, prompts, settings["vocabulary"]
         self.search: Hypotheses
-        if settings.get("search") == "gluonnlp":
+        if settings["search"] == "gluonnlp":
             chosen = resolve_translation(settings["defaults"], given, vocabulary)
             self.beams, self.returned = chosen.num_beams, chosen.num_return_sequences
             self.search = TranslationSearch([len(x) for x in prompts], chosen, vocabulary)

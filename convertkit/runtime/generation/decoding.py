@@ -61,7 +61,7 @@ class Decoder(Stepper):
     """A transformer decoder, whose keys and values lie in pools. `PoolTable` says where.
 
     The encoder's results stay whole when texts are dropped, and a step is told which rows to read.
-    Older bundles have no such input, so for them the remaining rows are copied.
+    Without `paged_cache` a step has no such input, so the remaining rows are copied.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Decoder(Stepper):
     ) -> None:
         super().__init__(library, context)
         self.table = PoolTable(self.beams[0], entries)
-        tensors, paged = [library.tensor(x) for x in context], "cache_dtype" in settings
+        tensors, paged = [library.tensor(x) for x in context], settings["paged_cache"]
         self.fixed, self.memory = tensors[-1:], []
         if not settings["decoder_only"]:
             encoded = library.call("encode", *tensors)
@@ -80,7 +80,7 @@ class Decoder(Stepper):
                 self.fixed += encoded
         heads, size, entries = settings["heads"], settings["head_size"], self.table.entries
         shape = (entries // PAGE, heads, PAGE, size) if paged else (heads, entries, size)
-        dtype = settings.get("cache_dtype", "float32")
+        dtype = settings["cache_dtype"]
         self.pools = [library.empty(shape, dtype) for _ in range(2 * settings["layers"])]
 
     def step(self, tokens: np.ndarray) -> Any:
@@ -222,14 +222,14 @@ def open_decoder(
     """The bundle's kind of decoder, with room for `entries` tokens over all steps and beams."""
     if "states" in settings:
         return RecurrentDecoder(library, settings, context)
-    if settings.get("padded_past"):
+    if settings["padded_past"]:
         return ReplayedDecoder(library, settings, context, entries)
     return Decoder(library, settings, context, entries)
 
 
 def in_usual_order(settings: Generation, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """A model's arguments as the source, its lengths, the target, and its lengths."""
-    return [inputs[number] for number in settings.get("argument_order", range(len(inputs)))]
+    return [inputs[number] for number in settings["argument_order"]]
 
 
 def teacher_forced(

@@ -22,7 +22,7 @@ _OPEN_ENDING = re.compile(r" [ n'vr]*\Z")
 def _batch(reader: Text, prompts: Sequence[Any], truncate: bool, options: dict[str, Any]) -> Batch:
     if "generation" not in reader.manifest:
         raise BadInput(f"{reader.folder} cannot generate; convert the model with --head generate")
-    if reader.manifest["generation"].get("search") == "sockeye":
+    if reader.manifest["generation"]["search"] == "sockeye":
         return SockeyeBatch(reader.manifest["generation"], reader, prompts, options, truncate)
 
     def spell(tokens: list[int]) -> str:

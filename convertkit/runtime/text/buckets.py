@@ -25,7 +25,7 @@ class BucketedBatch:
         self._manifest = manifest = batcher.manifest
         self.inputs = inputs
         self._unpadded: dict[Size, int] = {}  # the former value of each size that is in a bucket
-        sizes = manifest.get("paddable", {}) if manifest.get("replayable") else {}
+        sizes = manifest["paddable"] if manifest["replayable"] else {}
         for name, paddable in sizes.items():
             size = self._size(name)
             if name == batcher.batch:

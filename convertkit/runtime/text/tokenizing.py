@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import BadInput, Unavailable
-from ..format.manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, migrated_text, read_checked
+from ..format.manifest import TARGET_TOKENIZER, TOKENIZER, batch_names, read_checked
 from ..format.schema import Input, Manifest, Size
 
 Prompt: TypeAlias = "str | Sequence[int]"
@@ -71,9 +71,11 @@ def _parsed(content: bytes) -> _Loaded:
 
 
 class Text:
+    """A bundle's tokenizers, and its settings for reading texts."""
+
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.settings = migrated_text(manifest)
+        self.settings = manifest["text"]
         # Read now, since the folder may be replaced. Parsing is slow, and waits for the first text.
         self._files: dict[str, bytes | _Loaded] = {
             name: read_checked(folder, manifest, name)
@@ -97,7 +99,7 @@ class Text:
     @functools.cached_property
     def pair_inputs(self) -> list[str]:
         """The inputs that take the pair, its ids first. Empty if a pair is joined to its text."""
-        settings = self.manifest["source"].get("settings", [])
+        settings = self.manifest["source"]["settings"]
         return next(
             (str(x["value"]).split(",") for x in settings if x["setting"] == PAIR_INPUTS), []
         )

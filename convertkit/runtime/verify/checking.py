@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,11 +21,9 @@ from ..format.schema import (
     Verification,
 )
 from .comparison import Expected, Incomparable, Measurement, as_rows, cosine, measure, value_errors
+from .loaded import LoadedBundle
 from .reference import Case, precision_of
 from .rehearsal import rehearse
-
-if TYPE_CHECKING:
-    from ..model import Model
 
 _BEAMS = (4, 2, 7)  # attention has a kernel for up to five queries, and one for more
 _MOST_TEXTS = 8  # larger cases are not also decoded with beams
@@ -95,10 +92,10 @@ def _unchanged_answers(
     return np.asarray(same[as_rows(np.broadcast_to(real, output.shape)).any(axis=1)])
 
 
-def _with_batch_rolled(model: Model, case: Case) -> Sequence[np.ndarray] | None:
+def _with_batch_rolled(model: LoadedBundle, case: Case) -> Sequence[np.ndarray] | None:
     """The outputs, with each item computed one place further on. None if items are not apart."""
-    inputs, outputs = model.manifest["inputs"], model.manifest["outputs"]
-    names = batch_names(model.manifest)
+    inputs, outputs = model.upgraded_manifest["inputs"], model.upgraded_manifest["outputs"]
+    names = batch_names(model.upgraded_manifest)
     if not all(names & set(spec["shape"]) for spec in outputs):
         return None
 
@@ -136,8 +133,8 @@ def _finding(
     return _Finding(name, expected.shape, measurement.verdict(), measurement)
 
 
-def _findings(model: Model, case: Case, number: int) -> Iterator[_Finding]:
-    manifest, precision = model.manifest, precision_of(model.manifest)
+def _findings(model: LoadedBundle, case: Case, number: int) -> Iterator[_Finding]:
+    manifest, precision = model.upgraded_manifest, precision_of(model.upgraded_manifest)
     results = model(*case.inputs.values())
     with_batch_rolled = functools.cache(lambda: _with_batch_rolled(model, case))
     for n, (spec, output) in enumerate(zip(manifest["outputs"], results, strict=True)):
@@ -165,9 +162,9 @@ def _findings(model: Model, case: Case, number: int) -> Iterator[_Finding]:
 
 
 def _decoder_findings(
-    model: Model, case: Case, expected: Expected, beams: int
+    model: LoadedBundle, case: Case, expected: Expected, beams: int
 ) -> Iterator[_Finding]:
-    manifest = model.manifest
+    manifest = model.upgraded_manifest
     run = rehearse(model.library, manifest["generation"], list(case.inputs.values()), beams)
     real = compared_elements(manifest, manifest["outputs"][0], case, expected.shape)
     where = run.reached if real is None else run.reached & real
@@ -229,7 +226,7 @@ def _unchanged_shares(rows: Sequence[CheckedOutput]) -> dict[str, float]:
     return shares
 
 
-def check(model: Model, cases: Sequence[Case]) -> Compared:
+def check(model: LoadedBundle, cases: Sequence[Case]) -> Compared:
     """The manifest's `verification`. Raises `Mismatch` if any output is too far off."""
     found = [(n, x) for n, case in enumerate(cases) for x in _findings(model, case, n)]
     for name in {finding.output for _, finding in found}:

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..format.schema import Compared, LevelName, Manifest, Verification
 from . import checking
+from .loaded import LoadedBundle
 from .reference import Case
-
-if TYPE_CHECKING:
-    from ..model import Model
 
 
 def awaits_check(verification: Verification, level: LevelName | None) -> bool:
-    """Whether the code has a reference that it could not be held to where it was built."""
+    """Whether this code could not be verified where it was built, so that loading has to."""
     if verification["status"] == "passed" and level:
         return verification.get("levels", {}).get(level) != "passed"
     return verification["status"] == "not_run"
@@ -28,15 +25,15 @@ def _labelled(result: Compared, manifest: Manifest, level: LevelName) -> Compare
     return whole
 
 
-def check(model: Model, cases: Sequence[Case]) -> Compared:
+def check(model: LoadedBundle, cases: Sequence[Case]) -> Compared:
     """As `checking.check`, but the result or the mismatch names the level that ran, if any."""
     if model.level is None:
         return checking.check(model, cases)
     try:
-        return _labelled(checking.check(model, cases), model.manifest, model.level)
+        return _labelled(checking.check(model, cases), model.upgraded_manifest, model.level)
     except checking.Mismatch as mismatch:
         assert mismatch.verification["status"] == "failed"
-        result = _labelled(mismatch.verification, model.manifest, model.level)
+        result = _labelled(mismatch.verification, model.upgraded_manifest, model.level)
         raise checking.Mismatch(f"at the level {model.level}, {mismatch}", result) from None
 
 

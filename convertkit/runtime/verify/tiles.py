@@ -9,33 +9,30 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from ..format.manifest import LIBRARY
 from ..shared_object import loader_path
-
-if TYPE_CHECKING:
-    from ..model import Model
+from .loaded import LoadedBundle
 
 
-def _variable(model: Model, name: str) -> ctypes.c_int:
+def _variable(model: LoadedBundle, name: str) -> ctypes.c_int:
     """Libraries with no dense layer, those for CPUs and those of earlier releases have none."""
-    if model.manifest["target"]["device"] != "cuda":
+    if model.upgraded_manifest["target"]["device"] != "cuda":
         return ctypes.c_int()
-    path = loader_path(model.folder / LIBRARY, model.manifest["checksums"][LIBRARY])
+    path = loader_path(model.folder / LIBRARY, model.upgraded_manifest["checksums"][LIBRARY])
     try:
         return ctypes.c_int.in_dll(ctypes.CDLL(path), name)
     except ValueError:
         return ctypes.c_int()
 
 
-def multiprocessors(model: Model) -> int:
+def multiprocessors(model: LoadedBundle) -> int:
     """The count by which the library last chose a tile, or 0 if it has chosen none."""
     return _variable(model, "convertkit_last_count").value
 
 
 @contextmanager
-def assuming(model: Model, count: int) -> Iterator[None]:
+def assuming(model: LoadedBundle, count: int) -> Iterator[None]:
     """Holds for every model of this bundle in the process. Captured graphs keep their tiles."""
     assumed = _variable(model, "convertkit_assumed_count")
     before, assumed.value = assumed.value, count
