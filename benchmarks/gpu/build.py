@@ -1,7 +1,7 @@
 """Builds the GPU check as one file, with no GPU. Run it from the root of a checkout.
 
 The pack is a Python zip application. It holds check.py, an archive of each bundle with MXNet's
-outputs, one copy of the runtime libraries, and wheels of what the runtime imports.
+outputs, one copy of the runtime and its libraries, and wheels of what the runtime imports.
 """
 
 from __future__ import annotations

@@ -79,7 +79,8 @@ class Builder:
             more = ["large_batch", "streams", "time_calls", "profile"] if peer else []
             return plan | {"steps": ["verify", "threads", *more]}
         searches = [{"prompts": _PROMPTS, "options": x} for x in _SEARCHES]
-        if recipe.verify and recipe.precision == "fp32":  # in fp16, a near tie can go either way
+        # Near ties can go either way in fp16, and abound in a vocabulary that repeats a cycle.
+        if recipe.precision == "fp32" and not peer:
             cpu = self._on_cpu(source, recipe, verify=False)
             for search in searches:
                 search["tokens"] = cpu.generate(_PROMPTS, **search["options"])

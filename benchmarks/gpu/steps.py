@@ -20,6 +20,7 @@ Result = dict[str, Any]
 
 BATCHES, LENGTH = (1, 32), 128
 _REQUEST_SIZES = 17, 32
+_LEAST_REPLAYED = 0.95  # the share of the batches of a second pass that need no new graph
 _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 
 
@@ -198,11 +199,12 @@ class Steps:
                 self._answer(waiting[:size])
                 del waiting[:size]
         share = sum(replayed) / len(replayed)
+        require(share >= _LEAST_REPLAYED, f"only {share:.0%} of the batches replayed a graph")
         figures = {"second pass": {"batches": len(replayed), "replayed_share": share}}
         return {"figures": figures, "graphs": self._counts()}
 
     def generate(self) -> Result:
-        """Replayed steps give the tokens of single launches, and in fp32 those of the CPU."""
+        """Replayed steps give the tokens of single launches, and the CPU's if the plan has them."""
         searches = self.plan["searches"]
 
         def tokens(search: Result) -> Any:
