@@ -90,7 +90,7 @@ def main() -> None:
     arguments.add_argument("--top", type=int, default=25, help="how many kernels to list")
     options = bundles.parse(arguments)
     sizes = {key: value for key in ("batch", "length") if (value := getattr(options, key))}
-    built = bundles.build(options, options.work, options.reuse)
+    built = bundles.build(options, options.work)
     rates = peaks.arithmetic(options.threads, options.work)
     bandwidth = peaks.bandwidth(options.threads)
     listed = ", ".join(f"{rate:.0f} on {dtype}" for dtype, rate in rates.items())

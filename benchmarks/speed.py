@@ -10,15 +10,15 @@ import argparse
 import hashlib
 import json
 import pickle
-import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks import scaling
 from benchmarks.engines import Request
 from benchmarks.harness import agreement, bundles
 from benchmarks.harness.tables import figure, markdown
-from benchmarks.harness.workers import CHECKOUT, Worker, race
+from benchmarks.harness.workers import CHECKOUT, Worker, first_of, race
 from benchmarks.harness.workloads import Workload
 from convertkit.runtime.host import cpu_flags
 
@@ -47,11 +47,6 @@ SETTINGS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def first_of(request: Request, count: int) -> Request:
-    """The change to a request that leaves only its first few texts or prompts."""
-    return {key: request[key][:count] for key in ("texts", "ids") if key in request}
-
-
 def peer(options: argparse.Namespace, row: Workload, engine: str, request: Request) -> Worker:
     """Starts a peer, with the settings that make it fastest."""
     setup = row.setup(options) | {"precision": row.precision, "request": request}
@@ -69,6 +64,7 @@ def peer(options: argparse.Namespace, row: Workload, engine: str, request: Reque
 
 def original_output(options: argparse.Namespace, row: Workload, request: Request) -> Any:
     """What the model gives in fp32, in the framework that it comes from. It is kept in --work."""
+    request = {name: x for name, x in request.items() if name != "per_call"}  # changes no answer
     key = hashlib.sha256(json.dumps(request, default=str).encode()).hexdigest()[:12]
     path = options.work / f"{row.model}-output-{key}.pickle"
     if not path.exists():
@@ -86,26 +82,37 @@ def measure(options: argparse.Namespace, row: Workload, builds: dict[str, Build]
         name: bundles.ours(options, row, paths[name], request, checkout)
         for name, (checkout, _) in builds.items()
     }
-    workers |= {PEERS[engine]: peer(options, row, engine, request) for engine in row.peers}
+    peers = {
+        PEERS[engine]: peer(options, row, engine, request)
+        for engine in row.peers
+        if engine.partition("_")[0] in options.against
+    }
+    workers |= peers
+    warm_up = first_of(request, 32) if row.takes_seconds else None
+    times = race(workers, row.rounds(options), row.calls, warm_up)
     outputs = {
         name: agreement.judge(
             agreement.output(worker, options.work), want, row.precision, ours=name in builds
         )
         for name, worker in workers.items()
     }
-    # A call that takes seconds is warm after the one above.
-    warm_up = first_of(request, 1) if row.takes_seconds else None
-    times = race(workers, row.rounds(options), row.calls, warm_up)
     peaks = {name: workers[name].peak_bytes(path) / 1e6 for name, path in paths.items()}
     for worker in workers.values():
         worker.close()
+    growth = None
+    if options.ten_times:
+        one, ten = scaling.one_and_ten(
+            options, scaling.shortened(row), paths[OURS], row.rounds(options)
+        )
+        growth = ten / one
     return {
         "row": row.name,
         "model": row.title,
         "precision": row.precision,
         "size": row.size,
         "ms": times,
-        "ratio": times[OURS] / min(times[PEERS[engine]] for engine in row.peers),
+        "ratio": times[OURS] / min(times[name] for name in peers) if peers else None,
+        "growth": growth,
         "peak_mb": peaks,
         "outputs": outputs,
         "engines": {name: worker.about for name, worker in workers.items()},
@@ -121,7 +128,12 @@ def cells(result: Result) -> dict[str, str]:
     times, peaks = result["ms"], result["peak_mb"]
     line = {"Model": result["model"], "Precision": result["precision"], "Input": result["size"]}
     line["Outputs"] = "right" if agrees(result) else "WRONG"
-    line |= {"Peak MB": f"{peaks[OURS]:,.1f}", "Ratio": f"{result['ratio']:.2f}"}
+    if "changed" in result["outputs"][OURS]:
+        line["Outputs"] += f", {result['outputs'][OURS]['changed']} changed"
+    line["Peak MB"] = f"{peaks[OURS]:,.1f}"
+    for head, key in (("Ratio", "ratio"), ("Ten times the batch", "growth")):
+        if result[key] is not None:
+            line[head] = f"{result[key]:.2f}"
     for name in peaks:
         if name != OURS:
             line[f"{name}: time over ours"] = f"{times[name] / times[OURS]:.2f}"
@@ -135,42 +147,50 @@ def table(results: list[Result]) -> str:
     return markdown(heads, ([line.get(head, "") for head in heads] for line in lines), labels=4)
 
 
-def earlier_bundles(options: argparse.Namespace) -> dict[Workload, Path]:
-    """The bundles of --before. They are kept while that checkout stays unchanged at one commit."""
-    command = ["git", "-C", options.before, "describe", "--always", "--dirty", "--abbrev=12"]
-    found = subprocess.run(command, capture_output=True, text=True, check=False)
-    if found.returncode or not (options.before / "convertkit").is_dir():
-        raise SystemExit(f"--before {options.before} is not a git checkout of convertkit")
-    commit = found.stdout.strip()
-    reuse = options.reuse or not commit.endswith("-dirty")
-    return bundles.build(options, options.work / f"before-{commit}", reuse, options.before)
+def checkout_at(text: str) -> Path:
+    if not Path(text, "convertkit").is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout of convertkit")
+    return Path(text).resolve()
 
 
 def main() -> int:
     arguments = bundles.parser(__doc__)
     arguments.add_argument(
         "--before",
-        type=lambda text: Path(text).resolve(),
+        type=checkout_at,
         metavar="CHECKOUT",
         help="another checkout of convertkit, to race as a further engine",
     )
     arguments.add_argument(
         "--also-target", metavar="TARGET", help="such as x86-64, to race beside the target cpu"
     )
+    packages = sorted({engine.partition("_")[0] for engine in PEERS})
+    arguments.add_argument(
+        "--against",
+        nargs="*",
+        choices=packages,
+        default=packages,
+        metavar="PEER",
+        help=f"the peers to race, which may be none. By default all of: {', '.join(packages)}",
+    )
+    arguments.add_argument(
+        "--ten-times", action="store_true", help="also give the growth at ten times the batch"
+    )
     options = bundles.parse(arguments)
     if "avx512_bf16" not in cpu_flags():
         print("This CPU has no bf16 instructions, so bf16 rows are left out.", file=sys.stderr)
         options.rows = [row for row in options.rows if row.precision != "bf16"]
-    builds = {OURS: (CHECKOUT, bundles.build(options, options.work, options.reuse))}
+    builds = {OURS: (CHECKOUT, bundles.build(options, options.work))}
     if options.before:
-        builds["Before"] = options.before, earlier_bundles(options)
+        folder = options.work / "before"
+        builds["Before"] = options.before, bundles.build(options, folder, options.before)
     if target := options.also_target:
         folder = options.work / f"target-{Path(target).stem}"
-        builds[target] = CHECKOUT, bundles.build(options, folder, options.reuse, target=target)
+        builds[target] = CHECKOUT, bundles.build(options, folder, target=target)
     results = []
     for row in options.rows:
         results.append(result := measure(options, row, builds))
-        print(f"{row.name}: ratio {result['ratio']:.2f}", file=sys.stderr)
+        print(row.name, file=sys.stderr)
         for name, found in result["outputs"].items():
             about = name if name in builds else result["engines"][name]
             time = figure(result["ms"][name])

@@ -98,7 +98,7 @@ def tiny_row(work, monkeypatch):
     )
     monkeypatch.setattr(workloads, "WORKLOADS", [row])
     (work / "texts.csv").write_text("sentence,label\nthe cat,1\na mat,0\nthe cat sat,1\n")
-    return "--work", work, "--reuse", "--rounds", 1, "--texts", work / "texts.csv"
+    return "--work", work, "--rounds", 1, "--texts", work / "texts.csv"
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)

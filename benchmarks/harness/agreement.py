@@ -18,11 +18,14 @@ LEAST_OVERLAP = 0.85  # of generated tokens, or of labels
 
 
 def output(worker: Worker, work: Path) -> Any:
-    """What the worker gives for its request: labels, lists of token ids, or an array."""
+    """What the worker gives for its request: labels, lists of token ids, or an array.
+
+    Texts take seconds, so a worker that has already run is not asked for them again.
+    """
     if "texts" in worker.request:
-        return [answer["label"] for answer in worker.ask()["results"]]
+        return [answer["label"] for answer in worker.results or worker.ask()["results"]]
     if "options" in worker.request:
-        return worker.ask()["results"]
+        return worker.results or worker.ask()["results"]
     path = work / f"result-{worker.process.pid}.npy"
     worker.ask(save=path)
     result = np.load(path)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import hashlib
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -19,6 +21,7 @@ from benchmarks.harness.workers import CHECKOUT, Worker
 from benchmarks.harness.workloads import Classification, Workload, named
 from convertkit.rows.columns import Columns
 from convertkit.rows.reading import read_rows
+from convertkit.runtime.host import cpu_flags
 
 _CONVERT = "import convertkit, json, sys; convertkit.convert(**json.loads(sys.argv[1]))"
 
@@ -31,9 +34,6 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         nargs="*",
         type=named,
         help=f"the start of a name, or a precision. By default all of: {names}",
-    )
-    arguments.add_argument(
-        "--reuse", action="store_true", help="keep the bundles that are already in --work"
     )
     arguments.add_argument(
         "--texts",
@@ -89,20 +89,39 @@ def convert(arguments: dict[str, Any], checkout: Path = CHECKOUT) -> None:
         raise SystemExit(f"{arguments['output']} could not be converted; the error is above")
 
 
+def fingerprint(checkout: Path) -> str:
+    """A hash of what decides a bundle besides its recipe: the compiler, its packages and the CPU."""
+    packages = sorted(f"{x.name} {x.version}" for x in importlib.metadata.distributions())
+    digest = hashlib.sha256(json.dumps([packages, sorted(cpu_flags())]).encode())
+    for folder in ("convertkit", "configs", "models"):
+        for path in sorted((checkout / folder).rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts:
+                digest.update(f"{path.relative_to(checkout)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()
+
+
 def build(
-    options: argparse.Namespace,
-    folder: Path,
-    reuse: bool,
-    checkout: Path = CHECKOUT,
-    target: str = "cpu",
+    options: argparse.Namespace, folder: Path, checkout: Path = CHECKOUT, target: str = "cpu"
 ) -> dict[Workload, Path]:
-    """A bundle in `folder` for each row. All are made before anything is timed."""
+    """A bundle in `folder` for each row. All are made before anything is timed.
+
+    A bundle that is already there is kept only if the same compiler made it from the same recipe.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    bundles = {row: folder / row.name for row in options.rows}
-    recipes = [recipe(options, row, path) | {"target": target} for row, path in bundles.items()]
-    due = [x for x in recipes if not (reuse and x["output"].exists())]
+    bundles = {row: folder / f"{row.model}-{row.precision}" for row in options.rows}
+    recipes = {x: recipe(options, row, x) | {"target": target} for row, x in bundles.items()}
+    compiler = fingerprint(checkout)
+
+    def refresh(bundle: Path) -> None:
+        stamp = bundle.with_name(f"{bundle.name}.made-by")
+        origin = json.dumps([compiler, recipes[bundle]], default=str)
+        if not (bundle.exists() and stamp.exists() and stamp.read_text() == origin):
+            stamp.unlink(missing_ok=True)
+            convert(recipes[bundle], checkout)
+            stamp.write_text(origin)
+
     with ThreadPoolExecutor(options.threads) as pool:
-        list(pool.map(lambda arguments: convert(arguments, checkout), due))
+        list(pool.map(refresh, recipes))
     return bundles
 
 

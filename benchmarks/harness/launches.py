@@ -37,7 +37,7 @@ def watch(
     """The launches of so many calls, in order."""
     kernels, setup = kernels_of(options, row), argparse.Namespace(**row.setup(options))
     if model.manifest["kernels"].keys() != kernels.keys():
-        raise SystemExit(f"{model.folder} was built by other code; leave out --reuse")
+        raise SystemExit(f"{model.folder} was built by other code; delete it")
     seen, started = [], 0.0
 
     def observe(_: Any, name: str, before: bool, __: Any, *arguments: Any) -> int:

@@ -75,6 +75,7 @@ class Worker:
             },
         )
         self.about = self._answer()
+        self.results: Any = None  # of its latest call, unless they are an array
 
     def _answer(self) -> Any:
         assert self.process.stdout
@@ -85,7 +86,9 @@ class Worker:
     def ask(self, **request: Any) -> Any:
         line = json.dumps({**self.request, **request}, default=str)
         print(line, file=self.process.stdin, flush=True)
-        return self._answer()
+        answer = self._answer()
+        self.results = answer["results"]
+        return answer
 
     def peak_bytes(self, bundle: Path) -> int:
         """The most memory that the process has held, counting all of a bundle's weights.
@@ -100,6 +103,11 @@ class Worker:
 
     def close(self) -> None:
         self.process.communicate()
+
+
+def first_of(request: Mapping[str, Any], count: int) -> dict[str, Any]:
+    """The change to a request that leaves only its first few texts or prompts."""
+    return {key: request[key][:count] for key in ("texts", "ids") if key in request}
 
 
 def race(

@@ -159,6 +159,10 @@ class Classification(Workload):
     per_call: int | None = None  # with a number, the texts arrive so many at a time, unsorted
 
     @property
+    def name(self) -> str:
+        return f"{self.model}-unsorted-{self.precision}" if self.per_call else super().name
+
+    @property
     def size(self) -> str:
         return f"{self.batch:,} texts" + (f", {self.per_call} to a call" if self.per_call else "")
 
@@ -231,7 +235,7 @@ WORKLOADS: list[Workload] = [
     ),
     Classification(model="predict", peers=(*_ONNX, "transformers_pipeline"), **_SST2),
     Classification(model="predict", precision="int8", peers=_ONNX, **_SST2),
-    Classification(model="predict-unsorted", per_call=32, peers=_ONNX, **_SST2),
+    Classification(model="predict", per_call=32, peers=_ONNX, **_SST2),
 ]
 
 
