@@ -17,6 +17,7 @@ from convertkit.passes.convolution.transposed import split_transposed_convolutio
 from convertkit.passes.dense import pack_dense_layers
 from convertkit.passes.fusion import fuse_elementwise
 from convertkit.passes.options import Options
+from convertkit.passes.read_rows import compute_read_rows
 from convertkit.passes.softmax import expand_softmax
 
 __all__ = ["LAYER_PASSES", "Options", "Pass", "on_each", "optimize"]
@@ -49,6 +50,7 @@ LAYER_PASSES = (
     on_each(fold_batch_norm),
     on_each(pack_convolutions),
     on_each(store_channels_last),
+    Pass("compute_read_rows", compute_read_rows),
     # On all functions at once, so that they share each packed matrix.
     Pass("pack_dense_layers", pack_dense_layers),
     on_each(fuse_elementwise),
