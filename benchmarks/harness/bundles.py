@@ -90,7 +90,7 @@ def convert(arguments: dict[str, Any], checkout: Path = CHECKOUT) -> None:
 
 
 def fingerprint(checkout: Path) -> str:
-    """A hash of what decides a bundle besides its recipe: the compiler, its packages and the CPU."""
+    """A hash of what decides a bundle besides its recipe: the compiler, packages and the CPU."""
     packages = sorted(f"{x.name} {x.version}" for x in importlib.metadata.distributions())
     digest = hashlib.sha256(json.dumps([packages, sorted(cpu_flags())]).encode())
     for folder in ("convertkit", "configs", "models"):

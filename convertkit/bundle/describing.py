@@ -91,6 +91,8 @@ def describe_model(
     }
     if paddable := describe_paddable(program):
         description["paddable"] = paddable
+    if program.main.skips_rows and backend.profile.device == "cpu":
+        description["packs_tokens"] = True
     if program.generation:
         description["generation"] = program.generation
     return description

@@ -31,6 +31,7 @@ from convertkit.ir import dims
 from convertkit.ir.dims import Atom, Dim
 from convertkit.ir.program import Check, Function
 from convertkit.ir.tensor import Constant, Tensor
+from convertkit.runtime.format.manifest import SKIPPING
 
 _NOTHING = relax.TupleType([])
 _DONE = relax.ShapeType([])  # the VM cannot return nothing from a function or a branch
@@ -104,7 +105,7 @@ class _Block:
             case Launch():
                 arrays = (self.values[tensor] for tensor in touched(step))
                 sizes = (
-                    self.sizes[x] if x.value is None else int64(x.value)
+                    self.sizes[x] if x in self.sizes or x.value is None else int64(x.value)
                     for x in step.kernel.symbols
                 )
                 self.call(_external(step.kernel.name), *arrays, *sizes)
@@ -220,12 +221,13 @@ class ModuleWriter:
         self._definitions[itself] = relax.Function([], nothing, _DONE, is_pure=False)
         return itself
 
-    def _entry(self, function: Function, release: Relax) -> None:
+    def _entry(self, name: str, function: Function, release: Relax, fixed: dict[Atom, Tir]) -> None:
+        """Defines `function` under this name, with `fixed` in place of some symbols' values."""
         schedule = self.schedules[function.name]
         sizes: dict[Atom, Tir] = {
             s: tirx.Var("size", "int64") for tensor in function.inputs for s in tensor.symbols()
         }
-        block = _Block(self, ChainMap(), sizes)
+        block = _Block(self, ChainMap(), sizes | fixed)
         block.bind(relax.Call(release, []), _DONE, "released")
         parameters = [
             relax.Var("x", relax.TensorType(block.shape(x.shape), x.dtype)) for x in function.inputs
@@ -253,9 +255,7 @@ class ModuleWriter:
             relax.TupleType(kinds),
             is_pure=False,
         )
-        self._definitions[tvm.ir.GlobalVar(function.name)] = entry.with_attr(
-            "global_symbol", function.name
-        )
+        self._definitions[tvm.ir.GlobalVar(name)] = entry.with_attr("global_symbol", name)
 
     def module(self, generate: Callable[[Kernel], Tir]) -> TvmModule:
         self._definitions = {}
@@ -263,5 +263,7 @@ class ModuleWriter:
             self._define(name, generate(kernel))
         release = self._release()
         for function in self._functions:
-            self._entry(function, release)
+            self._entry(function.name, function, release, {})
+            if function.skip_switch:
+                self._entry(SKIPPING, function, release, {function.skip_switch: int64(1)})
         return relax.transform.Normalize()(tvm.IRModule(self._definitions))

@@ -47,9 +47,12 @@ class Function:
     # not read, as are the free entries of a cache, so an update may be done at any point.
     writes: list[Tensor] = field(default_factory=list)
     ignores_padding: bool = False  # its caller never reads results at padded positions
+    answers_texts: bool = False  # `predict` is one of its callers, and reads no such results
     skips_rows: bool = False
     # For outputs whose padded positions are skipped: the input of lengths, and the batch axis.
     padded: dict[Tensor, tuple[Tensor, int]] = field(default_factory=dict)
+    # If set, those positions are skipped only where this is 1: in a second entry, for `predict`.
+    skip_switch: Symbol | None = None
     paddable: dict[Symbol, Paddable] = field(default_factory=dict)
 
     def roots(self) -> list[Tensor]:

@@ -213,6 +213,7 @@ class Tensor:
     def __init__(self, shape: Sequence[Dim], dtype: str, op: Op, name: str = "") -> None:
         self.shape: Shape = tuple(shape)
         self.dtype, self.op, self.name = dtype, op, name
+        self.unpacked: Tensor | None = None  # what it was before `pack_tokens`, if that changed it
         self._found: _Uses | None = None
 
     @property

@@ -18,6 +18,7 @@ from convertkit.lowering.probabilities import holds
 from convertkit.lowering.signature import Signature, placeholder
 from convertkit.runtime.format import schema
 from convertkit.runtime.format.schema import Generation
+from convertkit.runtime.text.predicting import HEADS
 from convertkit.sources.source import Source
 
 _ROLES: tuple[schema.Role, ...] = get_args(schema.Role)
@@ -65,6 +66,7 @@ def lower(
                 checks.append(Check(slack, message))
     main = Function("main", inputs, outputs, checks)
     if "step" not in source.functions:
+        main.answers_texts = source.head in HEADS
         found = (
             {} if source.card else {n: kind for n, x in enumerate(outputs) if (kind := holds(x))}
         )
@@ -116,5 +118,9 @@ def describe_outputs(source: Source, program: Program) -> list[schema.Output]:
             outputs[-1]["holds"] = program.holds[number]
         if tensor in main.padded:
             lengths, axis = main.padded[tensor]
-            outputs[-1]["padding"] = {"lengths": lengths.name, "batch_axis": axis}
+            padding: schema.Padding = {"lengths": lengths.name, "batch_axis": axis}
+            if main.skip_switch:
+                outputs[-1]["skippable"] = padding
+            else:
+                outputs[-1]["padding"] = padding
     return outputs

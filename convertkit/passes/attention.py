@@ -67,16 +67,16 @@ def can_mask(score: Expr) -> bool:
     return score is not PRODUCT
 
 
-def _conjuncts(mask: Expr) -> list[Expr]:
+def conjuncts(mask: Expr) -> list[Expr]:
     if isinstance(mask, Binary) and mask.kind == "and":
-        return _conjuncts(mask.left) + _conjuncts(mask.right)
+        return conjuncts(mask.left) + conjuncts(mask.right)
     return [mask]
 
 
 def _solved(mask: Expr, j: Axis) -> tuple[Dim, Expr]:
     """Splits a mask into a limit on the key's index `j`, and the conditions that remain."""
     limit, rest = j.extent, expr.const(True, "bool")
-    for part in _conjuncts(mask):
+    for part in conjuncts(mask):
         if j not in part.free:
             limit = dims.minimum(limit, expr.to_dim(expr.select(part, expr.number(j.extent), 0)))
         elif isinstance(part, Positive) and dims.stride(part.dim, j) == -1:

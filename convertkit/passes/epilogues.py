@@ -87,7 +87,7 @@ def store_results_directly(function: Function, options: Options) -> None:
     tensors = function.tensors()
     users, regions = consumers(tensors), Regions(function)
     pinned = pinned_tensors(function, tensors)
-    # `skip_padded_rows` leaves out padding only if it sees that an output runs over positions.
+    # Padding is left out only of an output that is seen to run over positions.
     skips_outputs = options.skip_padding and not function.ignores_padding
     results = {*function.writes, *([] if skips_outputs else function.outputs)}
     for tensor in tensors:

@@ -14,7 +14,7 @@ import tvm_ffi
 
 from . import host
 from .errors import BadInput, Unavailable
-from .format.manifest import LIBRARY, WEIGHTS
+from .format.manifest import LIBRARY, SKIPPING, WEIGHTS
 from .format.schema import Level, Manifest
 from .format.weights import map_weights
 from .shared_object import SharedObject, loader_path, open_shared_object
@@ -124,6 +124,10 @@ class Library(ABC):
     def run(self, arrays: Sequence[Any], recurs: bool = False) -> list[np.ndarray]:
         """Calls `main` on checked inputs. `recurs` says that these shapes will come again."""
         return [self.array(result) for result in self.run_on_device(arrays)]
+
+    def run_skipping(self, arrays: Sequence[Any]) -> list[np.ndarray]:
+        """Like `run`, but the outputs' `skippable` positions are not computed, and hold zeros."""
+        return [self.array(result) for result in self.call(SKIPPING, *map(self.tensor, arrays))]
 
     def replay(
         self, work: Work, arrays: Sequence[np.ndarray], key: Hashable, recurs: bool

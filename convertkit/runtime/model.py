@@ -119,8 +119,11 @@ class Model:
             raise BadInput("a bundle with the generate head gives NumPy arrays only")
         return tuple(self.library.run_on_device(self._inputs.checked(arrays, arrays_by_name)))
 
-    def _run_batch(self, arrays: dict[str, np.ndarray], recurs: bool) -> list[np.ndarray]:
-        return self.library.run(self._inputs.checked((), arrays), recurs)
+    def _run_batch(
+        self, arrays: dict[str, np.ndarray], recurs: bool, skips: bool
+    ) -> list[np.ndarray]:
+        values = self._inputs.checked((), arrays)
+        return self.library.run_skipping(values) if skips else self.library.run(values, recurs)
 
     def predict(
         self,
@@ -134,11 +137,11 @@ class Model:
         """A dict for one text, or a list of them for a list. The head decides the keys.
 
         A text is a string, or a dict with "text" and perhaps "pair". A pair is a second sentence,
-        or a question's passage. `options` are those of `generate`.
+        or a question's passage. No batch has more than `batch_size` texts. `options` are those of
+        `generate`.
         """
-        return predicting.predict(
-            self.text, self._run_batch, self.generate, texts, pairs, batch_size, truncate, options
-        )
+        runner = predicting.Runner(self._run_batch, self.generate, self.library.threads)
+        return predicting.predict(self.text, runner, texts, pairs, batch_size, truncate, options)
 
     def generate(self, text: Any, *, truncate: bool = False, **options: Any) -> Any:
         """Text gives text, token ids give token ids, and a list of either gives a list.

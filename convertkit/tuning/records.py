@@ -117,11 +117,20 @@ class Records:
         return sorted(((x["choices"], x["seconds"]) for x in found), key=lambda trial: trial[1])
 
     def best(self, kernels: Iterable[Kernel]) -> dict[str, Choices]:
-        """The choices of the kernels that tuning has improved."""
+        """The choices of the kernels that tuning has improved.
+
+        A layer on packed tokens with no verdict of its own takes that of its padded form.
+        """
+
+        def forms(kernel: Kernel) -> list[Kernel]:
+            unpacked = kernel.tensor.unpacked
+            return [Kernel(unpacked), kernel] if unpacked else [kernel]
+
         verdicts = {
             kernel.name: record["choices"]
             for kernel in kernels
-            for record in self._of(kernel)
+            for form in forms(kernel)
+            for record in self._of(form)
             if record["kind"] == "verdict"
         }
         return {name: choices for name, choices in verdicts.items() if choices}

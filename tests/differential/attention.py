@@ -41,6 +41,11 @@ class Layer:
 
         self.n = c.input(["b"], c.choose("int32", "int32", "int64", "float32"), draw=draw)
         self.n_name = list(c.makers)[-1]
+        self.given_mask = None
+        if c.chance(0.15):  # an input that hides any keys
+            shape = "b", "n" if self.memory == self.x else "m"
+            mask = c.input(shape, "int32", draw=lambda rng, shape, _: rng.integers(0, 2, shape))
+            self.given_mask = mask.entry
 
     def usually(self, usual, *others):
         return self.c.choose(*others) if self.c.chance(self.oddness) else usual
@@ -77,6 +82,8 @@ class Layer:
 
     def mask(self):
         c, g, terms = self.c, self.g, self.terms()
+        if self.given_mask:
+            return g._npx_reshape(g.Cast(self.given_mask, dtype="bool"), newshape=(-2, 1, 1, -1))
         chosen = [c.choose(*CONDITIONS) for _ in range(c.choose(1, 1, 2, 2, 3))]
         chosen = c.choose(chosen, chosen, CONDITIONS[:1], CONDITIONS[:2])
         mask, *others = (g.node(f"_npi_{op}", terms[a], terms[b]) for op, a, b, _ in chosen)
@@ -159,10 +166,21 @@ class Layer:
     def head(self, x):
         """What reads the layer's result decides which positions may be skipped."""
         c, g, time = self.c, self.g, int(not self.time_first)
-        kind = c.choose(*[None] * 7, "first", "last", "mean", "masked", "reverse", "longer")
+        poolers = "first", "first", "last", "at n", "both ends", "mean", "masked", "convolved"
+        kind = c.choose(*[None] * 6, *poolers, "reverse", "longer")
+        if kind == "convolved":  # the first position's window reaches the second
+            image = g.transpose(x, axes=(1 - time, 2, time))
+            weight, window = c.weight(UNITS, UNITS, 3).entry, {"kernel": (3,), "pad": (1,)}
+            y = g.Convolution(image, weight, num_filter=UNITS, no_bias=True, **window)
+            return g.slice_axis(y, axis=2, begin=0, end=1)
         if kind in ("first", "last"):
             begin, end = (0, 1) if kind == "first" else (-1, None)
             return self.dense(g.slice_axis(x, axis=time, begin=begin, end=end))
+        if kind == "at n":  # a gather, at each sequence's first padded position
+            return self.dense(g.take(x, self.n.entry, axis=time))
+        if kind == "both ends":  # two readers, which want different rows
+            ends = (g.slice_axis(x, axis=time, begin=a, end=b) for a, b in ((0, 1), (-1, None)))
+            return g.elemwise_add(*ends)
         if kind == "masked":
             terms = self.terms()
             i, n = (g._npi_squeeze(terms[name], axis=1) for name in "in")
@@ -186,4 +204,4 @@ def add_attention(c):
         x = layer.attend(x)
     c.keep(Value(x, layer.shape("n"), exact=False))
     c.outputs.append(Value(layer.head(x), (), exact=False))
-    c.options["skip_padding"] = c.chance(0.85)
+    c.options["skip_padding"] = c.chance(0.5)

@@ -136,42 +136,52 @@ def test_fuse_elementwise():
     check("fuse_elementwise", g, before, "tanh(sum(j < 8: %x[i, j]) + 1.0)")
 
 
-def test_skip_padded_rows():
+def test_pack_tokens():
     g = Graph()
     x, lengths = g.input(g.normal(2, 5, 8), "b,n,8", "x"), g.input(np.int32([3, 5]), "b", "v")
     each = g.broadcast_like(g.expand_dims(lengths, axis=1), x, lhs_axes=(1,), rhs_axes=(1,))
     weights = g.softmax(g.batch_dot(x, x, transpose_b=True), each, use_length=True)
     g.returning(g.tanh(g.batch_dot(weights, x, name="context"), name="y"))
 
-    def valid(row):  # a length of 0 or less counts as the whole sequence
-        length = f"index(%v[{row}])"
-        return f"min(max(index(select(0 < {length}, int64({length}), int64(n))), 0), n)"
+    # A length of 0 or less counts as the whole sequence.
+    given = "index(%v[i - 1])"
+    computed = f"min(max(index(select(0 < {given}, int64({given}), int64(n))), 0), n)"
+    start = "min(max(index(%starts[i]), 0), b*n - n)"
+    length = "min(max(index(%starts[i + 1]) - index(%starts[i]), 0), n)"
+    from_end = "b*n + index(%starts[i + 1]) - i*n - j - 1"
+    row = f"select(j < {length}, int64(j + {start}), int64({from_end}))"
+
+    def origin(row):
+        sequence, position = (f"max(index(%origins[{row}, {n}]), 0)" for n in range(2))
+        return f"min({sequence}, b - 1), min({position}, n - 1)"
 
     before = """
+        %context: float32[b, n, 8] = attention(i < b)
           keys below min(n, max(index(%v[i]), 0)), queries below n
+          stored at [i, j, p]
         %y: float32[b, n, 8] = map(i < b, j < n, k < 8)
           tanh(%context[i, j, k])"""
     after = f"""
-          keys below min(n, max(index(%v[i]), 0)), queries below {valid("i")}
-        %3: bool[b*n] = map(i < b*n)
-          i % n < {valid("i // n")}
-        %4: uint8[b*n] = map(i < b*n)
-          uint8(%3[i])
-        %5: int32[b*n] = top_k(i < b*n) descending
-          %4[i]
-        %6: float32[b, n, 8] = map(i < b, j < n, k < 8)
+        %starts: int32[b + 1] = scan(i < b + 1)
+          branch(0 < i, int32({computed}), 0)
+        %context: float32[b*n, 8] = attention(i < b)
+          keys below min(n, max(index(%v[i]), 0)), queries below {length}
+          stored at [j + {start}, p]
+        %origins: int32[b*n, 2] = map(i < b, j < n, k < 2)
+          select(k < 1, int32(i), int32(j))
+          stored at [min(max(index({row}), 0), b*n - 1), k]
+        %5: int64[1] = map(i < 1)
+          int64(%starts[b])
+        size count in 0..b*n = %5[0]
+        %6: float32[b, n, 8] = map(i < b*n - count, j < 8)
           float32(0.0)
-        %7: int64[1] = map(i < 1)
-          sum(j < b*n: int64(%3[j]))
-        size count in 0..b*n = %7[0]
+          stored at [{origin("count + i")}, j]
         %y: float32[b, n, 8] = map(i < count, j < 8)
-          tanh(%context[t0, t1, j])
-          stored at [t0, t1, j]
-          where t0 = min(max(index(%5[i]), 0), b*n - 1) // n
-          where t1 = min(max(index(%5[i]), 0), b*n - 1) % n
+          tanh(%context[i, j])
+          stored at [{origin("i")}, j]
           updates %6 in place"""
-    check("skip_padded_rows", g, before, after, skip_padding=True)
-    check("skip_padded_rows", g, "", "")
+    check("pack_tokens", g, before, after, skip_padding=True)
+    check("pack_tokens", g, "", "")
 
 
 def test_parameterize_offsets(monkeypatch):

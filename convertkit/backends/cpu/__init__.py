@@ -27,8 +27,8 @@ from convertkit.passes.constants import fold_constants
 from convertkit.passes.hoisting import hoist_input_products
 from convertkit.passes.loop_fusion import fuse_loops
 from convertkit.passes.offsets import parameterize_offsets
-from convertkit.passes.padding import skip_padded_rows
 from convertkit.passes.rolling import roll_unrolled_steps
+from convertkit.passes.tokens import pack_tokens
 from convertkit.runtime.format.schema import LevelName
 
 # Rolling and hoisting prepare for `fuse_loops`: a CPU runs a whole recurrent loop as one kernel.
@@ -37,7 +37,7 @@ PASSES = (
     on_each(roll_unrolled_steps),
     on_each(hoist_input_products),
     *LAYER_PASSES,
-    on_each(skip_padded_rows),
+    on_each(pack_tokens),
     on_each(parameterize_offsets),
     on_each(fuse_loops),
 )

@@ -19,6 +19,7 @@ CALLING_CONVENTION = 1  # see its key in schema.py
 MANIFEST, LIBRARY, WEIGHTS = "manifest.json", "model.so", "weights.safetensors"
 REFERENCE, TOKENIZER = "reference.npz", "tokenizer.json"
 TARGET_TOKENIZER = "target_tokenizer.json"  # of a translation's output
+SKIPPING = "main_skipping_padding"  # the function that an output's `skippable` speaks of
 
 
 def _json_class(declared: type) -> type:

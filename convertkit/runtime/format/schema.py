@@ -152,6 +152,8 @@ class Output(ArraySpec):
     """A result of the model."""
 
     padding: NotRequired[Padding]  # only if padded positions are skipped, and differ from MXNet's
+    # Only if the library has the function `manifest.SKIPPING`: the positions that it leaves as 0.
+    skippable: NotRequired[Padding]
     holds: NotRequired[Holds]  # only for a source with no card. Not in release 0.1.
 
 
@@ -307,6 +309,7 @@ class Description(TypedDict):
     outputs: list[Output]
     dims: dict[str, list[int]]  # the least and the greatest value of each named size
     paddable: NotRequired[dict[str, Paddable]]  # CUDA: the sizes that `predict` pads to buckets
+    packs_tokens: NotRequired[bool]  # CPU: a batch costs by its real tokens, and not by its width
     generation: NotRequired[Generation]  # only with the generate head
 
 

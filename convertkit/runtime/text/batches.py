@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..errors import BadInput
 from ..format.manifest import batch_names
-from ..format.schema import Input, Size
+from ..format.schema import Input, Output, Size
 from .tokenizing import Encoded, Text
 
 Outputs = dict[str, np.ndarray]
 
 _MOST_LOGITS = 2**27  # of one batch of a language model
+# A CPU's dense kernel works on blocks of 192 rows, whose inputs for one K tile (192 KB) stay in a
+# core's L2 cache. Each block reads all the weights, so more rows save nothing, and two blocks for
+# each thread are enough to share the work evenly. With four blocks, the activations and weights of
+# a BERT-base layer (24 MB) still fit an L3 cache of 32 MB.
+_TOKENS_PER_THREAD, _LEAST_TOKENS = 2 * 192, 4 * 192
 _STATES = ("lm", "generate")  # heads whose further inputs are a past, which starts empty
 
 
@@ -53,6 +60,12 @@ class Batcher:
         # With no length to tell it, a model reads the padding, unless it never looks ahead.
         lengths = sum(spec.get("role") == "length" for spec in self.manifest["inputs"])
         self.ignores_padding = lengths >= len(self.times) or is_causal(reader)
+        self._batch_axes = [(x["name"], self._batch_axis(x)) for x in self.manifest["outputs"]]
+
+    def _batch_axis(self, spec: Output) -> int | None:
+        # Sizes that are fixed can be equal, and then the inputs' layout decides.
+        axes = 1 - self.time_axis, self.time_axis
+        return next((n for n in axes if spec["shape"][n : n + 1] == [self.batch]), None)
 
     def _least(self, size: Size) -> int:
         """How far an axis is padded, however short its texts are."""
@@ -71,17 +84,59 @@ class Batcher:
         logits = self._widths(longest)[0] * self.reader.vocabulary
         return min(size, max(_MOST_LOGITS // logits, 1))
 
-    def batches(self, items: Sequence[Encoded], size: int) -> Iterator[list[int]]:
-        """The items' numbers, longest first, in groups of similar length."""
+    def token_budget(self, threads: int) -> int | None:
+        """How many real tokens fill a batch, if the model does no work for padding."""
+        if not self.manifest.get("packs_tokens"):
+            return None
+        return max(threads * _TOKENS_PER_THREAD, _LEAST_TOKENS)
+
+    def may_skip_outputs(self) -> bool:
+        """Whether the model can leave out positions of its outputs, and no answer reads them."""
+        specs, inputs = self.manifest["outputs"], self.manifest["inputs"]
+        lengths = {x["name"] for x in inputs if x.get("role") == "length"}
+        lengths -= set(self.reader.pair_inputs)
+        # These heads take a text's vector whole, even one with an entry for each position.
+        takes_vectors = self.manifest["source"].get("head") in ("classify", "embed")
+        unread = [
+            padding["lengths"] in lengths and not (takes_vectors and len(spec["shape"]) == 2)
+            for spec in specs
+            if (padding := spec.get("skippable"))
+        ]
+        return bool(unread) and all(unread)
+
+    def batches(
+        self, items: Sequence[Encoded], size: int, tokens: int | None = None
+    ) -> Iterator[list[int]]:
+        """The items' numbers, longest first, in groups of similar length.
+
+        A group has at most `size` items, and ends early once it has `tokens` real tokens.
+        """
         widths = [self._widths(item) for item in items]
         order = sorted(
             range(len(items)), key=lambda n: (widths[n], len(items[n].ids)), reverse=True
         )
-        while order:
-            widest, count = widths[order[0]], self.most_texts(items[order[0]], size)
-            group = [n for n in order[:count] if self.ignores_padding or widths[n] == widest]
+        start = 0
+        while start < len(order):
+            first = order[start]
+            group = order[start : start + self.most_texts(items[first], size)]
+            if not self.ignores_padding:
+                group = [n for n in group if widths[n] == widths[first]]
+            if tokens:
+                is_last = start + len(group) == len(order)
+                group = group[: self._filling([items[n] for n in group], tokens, is_last)]
             yield group
-            del order[: len(group)]
+            start += len(group)
+
+    def _filling(self, items: Sequence[Encoded], tokens: int, is_last: bool) -> int:
+        """How many of the items it takes to reach `tokens`.
+
+        The last items all stay together if few tokens would be left, since a small batch spends
+        its time on reading the weights.
+        """
+        totals = list(itertools.accumulate(len(x.ids) for x in items))
+        if is_last and totals[-1] <= tokens * 3 // 2:
+            return len(items)
+        return max(bisect.bisect_left(totals, tokens) + 1, self.reader.bounds(self.batch)[0])
 
     def _shared_width(self, items: Sequence[Encoded]) -> int:
         """The width of both texts, if their inputs have one size between them, and otherwise 0."""
@@ -142,13 +197,7 @@ class Batcher:
 
     def row(self, outputs: Sequence[np.ndarray], number: int) -> Outputs:
         """One item's part of each output, by name."""
-        found = {}
-        for spec, output in zip(self.manifest["outputs"], outputs, strict=True):
-            # Sizes that are fixed can be equal, and then the inputs' layout decides.
-            axes = [
-                n
-                for n in (1 - self.time_axis, self.time_axis)
-                if spec["shape"][n : n + 1] == [self.batch]
-            ]
-            found[spec["name"]] = output.swapaxes(0, axes[0])[number] if axes else output
-        return found
+        return {
+            name: output if axis is None else output.swapaxes(0, axis)[number]
+            for (name, axis), output in zip(self._batch_axes, outputs, strict=True)
+        }

@@ -20,8 +20,9 @@ from .tagging import tags
 from .tokenizing import Encoded, Text
 from .windows import Window, windows
 
-# Runs the model on a batch's inputs. The flag says that their shapes will come again.
-Run = Callable[[dict[str, np.ndarray], bool], Sequence[np.ndarray]]
+# Runs the model on a batch's inputs. The first flag says that their shapes will come again, and
+# the second that the outputs' `skippable` positions will not be read.
+Run = Callable[[dict[str, np.ndarray], bool, bool], Sequence[np.ndarray]]
 Generate = Callable[..., Any]  # `Model.generate`
 
 HEADS: tuple[Head, ...] = ("classify", "tag", "qa", "embed", "lm", "generate")
@@ -39,6 +40,15 @@ class BadText(BadInput):
     def __init__(self, index: int, cause: str, several: bool) -> None:
         super().__init__(f"text {index + 1}: {cause}" if several else cause)
         self.index, self.cause = index, cause
+
+
+@dataclass(frozen=True)
+class Runner:
+    """What `predict` needs of a loaded model."""
+
+    run: Run
+    generate: Generate
+    threads: int  # of one call
 
 
 @dataclass(frozen=True)
@@ -86,15 +96,18 @@ def result(reader: Text, asked: Query, readings: Sequence[Any]) -> Result:
     return asked.marked(readings[0])
 
 
-def _scored(reader: Text, run: Run, queries: Sequence[Query], batch_size: int) -> list[Result]:
+def _scored(
+    reader: Text, runner: Runner, queries: Sequence[Query], batch_size: int
+) -> list[Result]:
     batcher = Batcher(reader)
+    tokens, skips = batcher.token_budget(runner.threads), batcher.may_skip_outputs()
     parts = [(n, window) for n, asked in enumerate(queries) for window in asked.windows]
     readings: list[list[Any]] = [[] for _ in queries]
-    for group in batcher.batches([window.item for _, window in parts], batch_size):
+    for group in batcher.batches([window.item for _, window in parts], batch_size, tokens):
         items = [parts[n][1].item for n in group]
         most = batcher.most_texts(items[0], batch_size)
         padded = BucketedBatch(batcher, batcher.inputs(items), most)
-        outputs = padded.trimmed(run(padded.inputs, padded.recurs))
+        outputs = padded.trimmed(runner.run(padded.inputs, padded.recurs, skips))
         for row, (n, window) in enumerate(parts[n] for n in group):
             readings[n].append(read_window(reader, queries[n], window, batcher.row(outputs, row)))
     return [result(reader, *pair) for pair in zip(queries, readings, strict=True)]
@@ -159,8 +172,7 @@ def check_ready(reader: Text) -> None:
 
 def predict(
     reader: Text,
-    run: Run,
-    generate: Generate,
+    runner: Runner,
     texts: Any,
     pairs: Any,
     batch_size: int,
@@ -180,8 +192,8 @@ def predict(
         except BadInput as error:
             raise BadText(index, str(error), not single) from None
     results = (
-        _generated(generate, queries, batch_size, options)
+        _generated(runner.generate, queries, batch_size, options)
         if generates
-        else _scored(reader, run, queries, batch_size)
+        else _scored(reader, runner, queries, batch_size)
     )
     return results[0] if single else results

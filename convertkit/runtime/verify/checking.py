@@ -17,9 +17,11 @@ from ..format.schema import (
     Comparison,
     Manifest,
     Output,
+    Padding,
     Precision,
     Verification,
 )
+from ..inputs import InputChecker
 from .comparison import Expected, Incomparable, Measurement, as_rows, cosine, measure, value_errors
 from .loaded import LoadedBundle
 from .reference import Case, precision_of
@@ -50,6 +52,11 @@ def _before(lengths: np.ndarray, shape: tuple[int, ...], batch: int, time: int) 
     return np.asarray(grid[time] < lengths.reshape(-1)[grid[batch]])
 
 
+def _unpadded(padding: Padding, case: Case, shape: tuple[int, ...]) -> np.ndarray:
+    batch = padding["batch_axis"]
+    return _before(case.inputs[padding["lengths"]], shape, batch, 1 - batch)
+
+
 def _real_positions(
     manifest: Manifest, spec: Output, case: Case, shape: tuple[int, ...]
 ) -> np.ndarray | None:
@@ -73,8 +80,7 @@ def compared_elements(
     if len(shape) != len(spec["shape"]):
         return None
     if padding := spec.get("padding"):
-        batch = padding["batch_axis"]
-        return _before(case.inputs[padding["lengths"]], shape, batch, 1 - batch)
+        return _unpadded(padding, case, shape)
     return _real_positions(manifest, spec, case, shape) if case.origin == "recorded" else None
 
 
@@ -156,9 +162,27 @@ def _findings(model: LoadedBundle, case: Case, number: int) -> Iterator[_Finding
             same = _unchanged_answers(output, expected, real)
             verdict["answers"], verdict["answers_unchanged"] = len(same), int(same.sum())
         yield found
+    if any("skippable" in spec for spec in manifest["outputs"]):
+        yield from _skipping_findings(model, case, results)
     logits = case.outputs[0]
     if "generation" in manifest and not case.is_users and logits and logits.shape[0] <= _MOST_TEXTS:
         yield from _decoder_findings(model, case, logits, _BEAMS[number % len(_BEAMS)])
+
+
+def _skipping_findings(
+    model: LoadedBundle, case: Case, whole: Sequence[np.ndarray]
+) -> Iterator[_Finding]:
+    """Checks the function that `predict` calls. The positions that it skips come from `whole`."""
+    manifest = model.upgraded_manifest
+    results = model.library.run_skipping(InputChecker(manifest).checked((), case.inputs))
+    for n, (spec, output) in enumerate(zip(manifest["outputs"], results, strict=True)):
+        if (expected := case.outputs[n]) is None:
+            continue
+        if padding := spec.get("skippable"):
+            np.copyto(output, whole[n], where=~_unpadded(padding, case, output.shape))
+        where = compared_elements(manifest, spec, case, expected.shape)
+        name = f"{spec['name']} in predict"
+        yield _finding(name, output, expected, precision_of(manifest), where)
 
 
 def _decoder_findings(
