@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-# The later names in each are those of GLUE's files.
-_TEXTS = ("text", "sentence", "sentence1", "question", "question1", "#1_string")
-_PAIRS = ("pair", "text_pair", "sentence2", "context", "question2", "#2_string")
+from convertkit.runtime.format.columns import PAIR_NAMES, TEXT_NAMES, plain_name
+
 _NUMBERS, _STRUCTURES = ("score", "start", "end"), ("scores", "embedding", "entities", "words")
 _ANSWERS = ("label", "answer", "text", "masks", "next", *_NUMBERS, *_STRUCTURES)
 
@@ -35,17 +33,13 @@ class Columns:
     gold: str | None = None
 
     def has_text(self, names: Collection[str]) -> bool:
-        wanted = [plain_name(self.text)] if self.text else _TEXTS
+        wanted = [plain_name(self.text)] if self.text else TEXT_NAMES
         return any(plain_name(name) in wanted for name in names)
 
     def wanted_text(self) -> str:
         if self.text:
             return f"'{self.text}'"
         return "text, sentence, sentence1 or question; name another with --text-column"
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def _parsed(key: str, value: object) -> object:
@@ -74,15 +68,15 @@ class Layout:
         self._pair = self._take("--pair-column", named.pair, [])
         self._text = self._take("--text-column", named.text, [])
         found = {plain_name(name) for name in self._free}
-        if not (self._text or self._pair) and found & {*_TEXTS, *_PAIRS} == {
+        if not (self._text or self._pair) and found & {*TEXT_NAMES, *PAIR_NAMES} == {
             "question",
             "sentence",
         }:
             self._pair = self._take("--pair-column", None, ["sentence"])  # as in QNLI
-        self._text = self._text or self._take("--text-column", None, _TEXTS)
+        self._text = self._text or self._take("--text-column", None, TEXT_NAMES)
         if self._text is None:
             raise ValueError(f"it has nothing named {named.wanted_text()}")
-        self._pair = self._pair or self._take("--pair-column", None, _PAIRS)
+        self._pair = self._pair or self._take("--pair-column", None, PAIR_NAMES)
         self._id = self._take("", None, ["id"])
         answers = {key: self._take("", None, [key]) for key in _ANSWERS if reads_answers}
         self._answers = {key: name for key, name in answers.items() if name}
