@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from convertkit import __version__
-from convertkit.cli import comparing, converting, generating, predicting, running, timing
+from convertkit.cli import comparing, converting, generating, predicting, running, serving, timing
 from convertkit.cli.output import fail
 from convertkit.errors import ConvertkitError, explained_os_errors
 
@@ -27,6 +27,7 @@ app.command()(predicting.predict)
 app.command()(comparing.compare)
 app.command()(running.run)
 app.command()(generating.generate)
+app.command()(serving.serve)
 app.command()(running.verify)
 app.command()(timing.bench)
 app.command("list")(converting.list_catalog)

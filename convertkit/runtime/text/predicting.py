@@ -188,7 +188,8 @@ def predict(
     queries = []
     for index, (text, pair) in enumerate(paired(texts, pairs)):
         try:
-            queries.append(query(reader, text, pair, truncate))
+            # A server tokenises each text as it arrives, to know its length.
+            queries.append(text if isinstance(text, Query) else query(reader, text, pair, truncate))
         except BadInput as error:
             raise BadText(index, str(error), not single) from None
     results = (

@@ -1,0 +1,35 @@
+import pytest
+
+import convertkit
+from tests.conftest import convert_tiny
+from tests.runtime.test_generation import add_tokenizer
+from tests.runtime.test_predict import export
+from tests.serving.servers import Process
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory, net_bundle):
+    """A tiny model for each head that scores, and one that has no tokenizer."""
+    heads = {
+        "classify": (3, {"labels": "gut,böse,so so"}),
+        "tag": (3, {"labels": "O,B-LOC,I-LOC"}),
+        "qa": (2, {}),
+        "embed": (8, {}),
+    }
+    made = {
+        head: export(tmp_path_factory.mktemp(head), head, width, **options)[0]
+        for head, (width, options) in heads.items()
+    }
+    return made | {"net": convertkit.load(net_bundle)}
+
+
+@pytest.fixture(scope="session")
+def writer(tmp_path_factory):
+    made = convert_tiny(tmp_path_factory.mktemp("gpt2"), "gpt2", head="generate", verify=False)
+    return convertkit.load(add_tokenizer(made.bundle))
+
+
+@pytest.fixture(scope="session")
+def server(models):
+    with Process(*(f"{name}={model.folder}" for name, model in models.items())) as process:
+        yield process
