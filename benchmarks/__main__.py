@@ -10,6 +10,8 @@ import sys
 BENCHMARKS = {
     "speed": ("speed", "time and peak memory of every kind of model, beside its peers"),
     "scaling": ("scaling", "the time at ten times the batch"),
+    "serving": ("serving", "the server's throughput and latency, beside predict's"),
+    "soak": ("soak", "the server's answers and memory over many requests, good and bad"),
     "roofline": ("roofline", "how near each kernel is to the machine's limits"),
     "accuracy": ("accuracy", "published models beside Transformers"),
     "rounding": ("rounding", "the error of lower precisions, at each token"),

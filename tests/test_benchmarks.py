@@ -119,6 +119,15 @@ def test_scaling_runs(run, tiny_row):
     assert float(line["Growth"]) > 0
 
 
+@pytest.mark.slow
+def test_the_server_gives_predicts_labels_under_load_and_survives_a_soak(run, tiny_row, work):
+    run("scaling", *tiny_row)  # for its bundle
+    direct, served = table(run("serving", work / "tiny-fp32", *tiny_row))
+    assert (direct["Share"], served["Other labels"]) == ("1.00", "0")
+    lines = table(run("soak", work / "tiny-fp32", "--requests", 400))
+    assert all(int(x["Sent"]) > 0 and x["Wrong replies"] == "0" for x in lines)
+
+
 def test_the_roofline_has_every_kernel_that_ran(run, tiny_row, work, monkeypatch):
     monkeypatch.setattr(peaks, "_ROUNDS", 1000)
     monkeypatch.setattr(peaks, "_BLOCK", 1000)
