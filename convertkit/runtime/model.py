@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import host, inputs
+from . import host, inputs, pickling
 from .cpu.levels import runnable
 from .cpu.library import CpuLibrary
 from .cpu.threads import thread_count
@@ -54,6 +54,14 @@ class Model:
         level: str | None = None,
     ) -> None:
         self.folder = Path(folder).expanduser()
+        self._absolute_folder = str(self.folder.absolute())  # the working folder may change
+        self._options = {
+            "threads": threads,
+            "replicas": replicas,
+            "check": check,
+            "device": device,
+            "level": level,
+        }
         self.manifest = read_stored_manifest(self.folder)
         self.upgraded_manifest = manifest = upgrade(self.manifest, self.folder)
         # Damaged code could crash the process. `Text` and `Library` check the files they read.
@@ -70,6 +78,11 @@ class Model:
         self.library = self._open_library(threads, replicas, device, chosen)
         if check and levels.awaits_check(manifest["verification"], self.level):
             self._check()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The options go as they were given, so a worker picks its own threads and level."""
+        digest = self.manifest["digest"]
+        return pickling.reduce(type(self), self._absolute_folder, digest, self._options)
 
     def _open_library(
         self, threads: int | None, replicas: int, device: int, level: Level | None
