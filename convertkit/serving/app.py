@@ -74,7 +74,6 @@ class App:
             raise BadInput("there is no bundle to serve")
         self._token, self._reshape, self._metrics = _token(), reshape, Metrics()
         self._limits, keys = limits or Limits(), Keys(text_column, pair_column)
-        self._bodies = bodies.BodyReader(keys, self._limits)
         self.endpoints = {
             name: Endpoint(
                 name,
@@ -98,6 +97,7 @@ class App:
             ("/openapi.json", self._describe, ["GET"]),
             ("/api-description", self._describe, ["GET"]),
             ("/", self._describe, ["OPTIONS"]),
+            ("/predictions/{name:path}", self._describe, ["OPTIONS"]),
             ("/models/{name:path}/invoke", self._predict, sent),
             ("/{name}/predict", self._predict, sent),  # of Multi Model Server 0.4
         ]
@@ -132,7 +132,7 @@ class App:
             if match == Match.FULL:
                 scope.update(found)
                 return route.endpoint
-            if match == Match.PARTIAL:
+            if match == Match.PARTIAL and not refusal:
                 refusal = Refusal(405, "Requested method is not allowed, see /openapi.json.")
                 refusal.headers = {"Allow": ", ".join(sorted(route.methods or ()))}
         raise refusal or Refusal(404, "Requested resource is not found, see /openapi.json.")
@@ -187,7 +187,7 @@ class App:
         content = await exchange.body(self._limits.max_body_mb)
 
         def planned() -> Plan:
-            return endpoint.plan(self._bodies.document(content, exchange.header("content-type")))
+            return endpoint.plan(content, exchange.header("content-type"))
 
         async def answer() -> None:
             plan = await _run(planned, len(content) <= _SMALL_BODY)

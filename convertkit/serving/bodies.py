@@ -85,8 +85,8 @@ def _json_lines(text: str) -> Iterator[object]:
 
 
 class BodyReader:
-    def __init__(self, keys: Keys, limits: Limits) -> None:
-        self._keys, self._limits = keys, limits
+    def __init__(self, keys: Keys, limits: Limits, needs_pair: bool) -> None:
+        self._keys, self._limits, self._needs_pair = keys, limits, needs_pair
 
     def document(self, content: bytes, content_type: str) -> object:
         label, options = parse_options_header(content_type)
@@ -107,8 +107,14 @@ class BodyReader:
         if kind in JSON_LINES:
             return self._listed(_json_lines(_decoded(content, options)))
         if kind in (CSV, TSV):
-            text, separator = _decoded(content, options), "," if kind == CSV else "\t"
-            return self._listed(tables.records(text, separator, self._keys))
+            rows = tables.records(
+                _decoded(content, options),
+                "," if kind == CSV else "\t",
+                self._keys,
+                lacks_header=options.get(b"header", b"").lower() == b"absent",
+                needs_pair=self._needs_pair,
+            )
+            return self._listed(rows)
         known = ", ".join((TEXT, JSON, JSON_LINES[0], CSV, MULTIPART))
         raise Refusal(415, f"the Content-Type '{kind}' is not supported; send one of: {known}")
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from convertkit.runtime.errors import BadInput, unknown
@@ -17,9 +17,11 @@ from convertkit.runtime.generation.sockeye import SOCKEYE_KEYS
 from convertkit.runtime.generation.translation import TRANSLATION_KEYS
 from convertkit.runtime.model import Model
 from convertkit.runtime.text import predicting
+from convertkit.runtime.text.batches import Batcher
 from convertkit.runtime.text.predicting import BadText, Query
 from convertkit.serving import arrays
 from convertkit.serving.batching import Budget
+from convertkit.serving.bodies import BodyReader
 from convertkit.serving.limits import Limits
 from convertkit.serving.metrics import Metrics
 from convertkit.serving.questions import Keys, Question, question
@@ -42,13 +44,15 @@ class Plan:
 
 
 class _Abandoned(Exception):
-    """Every client of the running batch has left."""
+    """The client of a stream has left."""
 
 
-def _budget(model: Model) -> Budget:
+def _budget(model: Model, takes_text: bool) -> Budget:
     manifest = model.upgraded_manifest
-    is_wide = manifest["target"]["device"] != "cpu" or "generation" in manifest
-    return _WIDE_BUDGET if is_wide else _CPU_BUDGET
+    if manifest["target"]["device"] != "cpu" or "generation" in manifest:
+        return _WIDE_BUDGET
+    packed = Batcher(model.text).token_budget(model.library.threads) if takes_text else None
+    return replace(_CPU_BUDGET, tokens=packed, pays_for_padding=False) if packed else _CPU_BUDGET
 
 
 class Endpoint:
@@ -65,7 +69,9 @@ class Endpoint:
     ) -> None:
         self.name, self.model, self.head = name, model, predicting.head_of(model.text)
         self.truncate, self.limits, self._keys = truncate, limits, keys
-        self._manifest, self._budget = model.upgraded_manifest, _budget(model)
+        self._manifest = model.upgraded_manifest
+        self.needs_pair = self.head == "qa" or bool(model.text.pair_inputs)
+        self._bodies = BodyReader(keys, limits, self.needs_pair)
         self._generation = self._manifest.get("generation")
         self._why_no_text: str | None = None
         try:
@@ -74,7 +80,8 @@ class Endpoint:
             self._why_no_text = str(error).replace(str(model.folder), f"'{name}'", 1)
         with ThreadPoolExecutor(replicas) as pool:
             list(pool.map(lambda _: self._warm(), range(replicas)))
-        self.queue = Queue(self._budget, limits, metrics.of_queue(name), replicas)
+        budget = _budget(model, takes_text=self._why_no_text is None)
+        self.queue = Queue(budget, limits, metrics.of_queue(name), replicas)
 
     def _warm(self) -> None:
         """Reads the weights in and starts the threads. A model may refuse made-up inputs."""
@@ -84,16 +91,16 @@ class Endpoint:
         if self._generation:
             is_transformers = self._generation["search"] == "transformers"
             options["max_new_tokens" if is_transformers else "max_length"] = 2
-        needs_pair = self.head == "qa" or bool(self.model.text.pair_inputs)
         with suppress(BadInput):
-            self.model.predict("a", "a" if needs_pair else None, truncate=True, **options)
+            self.model.predict("a", "a" if self.needs_pair else None, truncate=True, **options)
 
     def check_takes_text(self) -> None:
         if self._why_no_text:
             raise BadInput(f'{self._why_no_text} Or send {{"inputs": {{NAME: nested lists}}}}.')
 
-    def plan(self, document: object) -> Plan:
+    def plan(self, body: bytes, content_type: str) -> Plan:
         """Checks and tokenises a request, so that most faults are found before the queue."""
+        document = self._bodies.document(body, content_type)
         if (
             isinstance(document, dict)
             and "inputs" in document
@@ -112,6 +119,7 @@ class Endpoint:
                 self._check_options(asked.options)
                 truncate = self.truncate if asked.truncate is None else asked.truncate
                 query = predicting.query(self.model.text, asked.text, asked.pair, truncate)
+            self.limits.check_passage(len(query.windows))
             windows += len(query.windows)
             self.limits.check_count(windows, "windows of passages")
             plan.questions.append(asked)

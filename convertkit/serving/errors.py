@@ -7,7 +7,7 @@ import traceback
 
 from starlette.exceptions import HTTPException
 
-from convertkit.runtime.errors import BadInput
+from convertkit.runtime.errors import BadInput, Unavailable
 
 CLIENT_LEFT = 499  # nginx's status. It is only counted, since nobody is there to read it.
 
@@ -59,4 +59,6 @@ def refusal_for(error: Exception) -> Refusal:
         return Refusal(400, str(error))
     kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
     _log.error("A request failed with %s at:\n%s", kind, frames)
+    if isinstance(error, Unavailable):  # such as memory
+        return Refusal(500, str(error))
     return Refusal(500, f"the server failed with {kind}; its log says where")

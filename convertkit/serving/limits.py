@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from convertkit.runtime.host import whole_number
 from convertkit.serving.errors import Refusal
 
+_MOST_WINDOWS = 256  # of one passage, which all run before any other request gets a turn
 _LENGTHS = ("max_new_tokens", "min_new_tokens", "max_length", "min_length", "max_length_b")
 _LARGEST = {
     "num_beams": 16,
@@ -37,6 +38,11 @@ class Limits:
             raise Refusal(
                 413, f"the request has more than {self.max_texts:,} {what}; send it in parts"
             )
+
+    def check_passage(self, windows: int) -> None:
+        if windows > _MOST_WINDOWS:
+            cause = f"a passage needs {windows:,} windows, and the limit is {_MOST_WINDOWS}"
+            raise Refusal(413, f"{cause}; send it in parts")
 
     def check_options(self, options: Mapping[str, object]) -> None:
         """Refuses generation options that ask for too much. The runtime checks their meaning."""

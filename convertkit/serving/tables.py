@@ -49,33 +49,27 @@ def _with_header(rows: Iterator[tuple[int, list[str]]], keys: Keys) -> Iterator[
             yield {found["text"]: ""} | filled
 
 
-def _may_be_pair(cells: list[str]) -> bool:
-    """A sentence with a bare comma has two cells too, and so has a text beside its number."""
-    if len(cells) != 2 or cells[1].startswith(" "):
-        return False
-    has_number = any(cell.strip().isdecimal() for cell in cells)
-    return not has_number and not (cells[0][-1:].isdecimal() and cells[1][:1].isdecimal())
-
-
-def _without_header(rows: Iterator[tuple[int, list[str]]], keys: Keys) -> Iterator[object]:
+def _without_header(
+    rows: Iterator[tuple[int, list[str]]], keys: Keys, may_be_pairs: bool
+) -> Iterator[object]:
+    """Two cells could also be a sentence with a bare comma, or a text beside its label."""
     width = 0
     for number, cells in rows:
-        width = width or len(cells)
-        if len(cells) != width or (width > 1 and not _may_be_pair(cells)):
+        width = width or min(len(cells), 2 if may_be_pairs else 1)
+        if len(cells) != width:
             raise Refusal(
                 400,
-                f"line {number}: with no header, each row must be one text, or each a text and its "
-                "pair. Quote a text that holds a comma, or add a header that names `text`.",
+                f"line {number}: it has {len(cells)} cells, and no header names `text`. Add one, "
+                "or quote a text that holds a comma. For rows of a text and its pair, send "
+                "Content-Type: text/csv; header=absent.",
             )
-        yield (
-            cells[0]
-            if width == 1
-            else {keys.text or "text": cells[0], keys.pair or "pair": cells[1]}
-        )
+        yield dict(zip((keys.text or "text", keys.pair or "pair"), cells, strict=False))
 
 
-def records(text: str, separator: str, keys: Keys) -> Iterator[object]:
-    """Texts, or objects with a text. `separator` holds unless a header shows another."""
-    if own := _header_separator(text, keys):
+def records(
+    text: str, separator: str, keys: Keys, *, lacks_header: bool, needs_pair: bool
+) -> Iterator[object]:
+    """An object for each row. `separator` holds unless a header shows another."""
+    if not lacks_header and (own := _header_separator(text, keys)):
         return _with_header(_rows(text, own), keys)
-    return _without_header(_rows(text, separator), keys)
+    return _without_header(_rows(text, separator), keys, may_be_pairs=lacks_header or needs_pair)

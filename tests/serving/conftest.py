@@ -1,8 +1,6 @@
 import pytest
 
 import convertkit
-from tests.conftest import convert_tiny
-from tests.runtime.test_generation import add_tokenizer
 from tests.runtime.test_predict import export
 from tests.serving.servers import Process
 
@@ -21,12 +19,6 @@ def models(tmp_path_factory, net_bundle):
         for head, (width, options) in heads.items()
     }
     return made | {"net": convertkit.load(net_bundle)}
-
-
-@pytest.fixture(scope="session")
-def writer(tmp_path_factory):
-    made = convert_tiny(tmp_path_factory.mktemp("gpt2"), "gpt2", head="generate", verify=False)
-    return convertkit.load(add_tokenizer(made.bundle))
 
 
 @pytest.fixture(scope="session")

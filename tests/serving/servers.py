@@ -15,9 +15,10 @@ import pytest
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
+from convertkit.serving import App
 from tests.conftest import ROOT
 
-JSON = "application/json"
+JSON, PATH = "application/json", "/predictions/m"
 
 
 @dataclass
@@ -147,6 +148,34 @@ class Gate:
 
     def open(self):
         self._permits.release(10**5)
+
+
+class Held(Threaded):
+    """Serves one model at `PATH`, behind a gate."""
+
+    def __init__(self, model, **options):
+        super().__init__(App({"m": model.folder}, threads=1, **options))
+        self.gate = Gate(self.app, "m")
+
+    def __exit__(self, *_):
+        self.gate.open()
+        super().__exit__()
+
+    def wait_for_length(self, count):
+        until(lambda: self.metric("queue_length") == count)
+
+    def queued(self, first, *documents):
+        """Sends the documents in order while the model is busy with `first`."""
+        connections = [self.start(PATH, first)]
+        until(lambda: self.gate.calls)
+        for document in documents:
+            connections.append(self.start(PATH, document))
+            self.wait_for_length(len(connections))
+        return connections
+
+    def finished(self, connections):
+        self.gate.open()
+        return [read(connection) for connection in connections]
 
 
 def nearly(value):

@@ -54,7 +54,8 @@ def test_each_head_answers_as_predict_does(server, models, head):
         ("application/x-ndjson", '"old\u2028bridge"', ["old\u2028bridge"]),
         (CSV, QUOTED, [ONE, TWO]),
         (CSV, f"\ufeffText\r\n{QUOTED}", [ONE, TWO]),
-        (CSV, f'"{ONE}",a baker', [PAIR]),
+        (f"{CSV}; header=absent", f'"{ONE}",a baker', [PAIR]),
+        (f"{CSV}; header=absent", "text\nold", ["text", "old"]),
         (CSV, f"label;PAIR;Text\n1;a baker;{ONE}\n;;\n0;;old\n", [PAIR, "old"]),
         ("text/tab-separated-values", f"question\tsentence\n{ONE}\ta baker", [PAIR]),
     ],
@@ -93,8 +94,8 @@ def test_bodies_as_people_send_them(server, models, kind, body, texts):
         (FORM, "data=%FC", 400, "not UTF-8"),
         ("multipart/form-data", "old", 400, "multipart"),
         ("multipart/form-data; boundary=x", "--x\r\n\r\nold", 400, "closing boundary"),
-        (CSV, ONE, 400, "Quote a text that holds a comma"),
-        (CSV, "1,old", 400, "add a header"),
+        (CSV, ONE, 400, "quote a text that holds a comma"),
+        (CSV, "review,mood\nold,good", 400, "no header names `text`"),
         (CSV, "old\na,baker", 400, "line 2"),
         (CSV, f"text\n{ONE}", 400, "line 2: it has 2 cells"),
         (CSV, '"old', 400, "quotation marks"),
@@ -116,8 +117,16 @@ def test_an_id_is_copied_and_a_long_text_is_cut_on_request(server, models):
         assert server.post(CLASSIFY, {"text": LONG, "id": 7, **more}).json() == want
 
 
-def test_the_windows_of_passages_count_as_texts(server):
-    reply = server.post("/predictions/qa", {"question": "who?", "context": "old " * 9000})
+def test_a_question_with_its_passage_needs_no_header(server, models):
+    reply = server.post("/predictions/qa", f'who?,"{ONE}"', CSV)
+    assert reply.json() == nearly([models["qa"].predict("who?", ONE)])
+
+
+@pytest.mark.parametrize(("words", "copies"), [(9000, 1), (900, 30)])
+def test_the_windows_of_passages_are_limited(server, words, copies):
+    reply = server.post(
+        "/predictions/qa", [{"question": "who?", "context": "old " * words}] * copies
+    )
     assert reply.status == 413 and "windows" in reply.json()["message"]
 
 
