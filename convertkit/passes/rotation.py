@@ -26,7 +26,7 @@ import functools
 import numpy as np
 
 from convertkit.ir.dims import Axis
-from convertkit.ir.nodes import Binary, Expr, Load
+from convertkit.ir.nodes import Binary, Const, Expr, Load
 from convertkit.ir.tensor import Array, Map, Tensor
 from convertkit.passes.constants import is_constant
 from convertkit.passes.packing import Floats
@@ -59,6 +59,8 @@ def norm_gain(x: Expr, k: Axis) -> Expr | None:
         match x:
             case Binary(kind="mul", right=gain) if gain.free == {k} and is_constant(gain):
                 return gain
+            case Binary(kind="mul", right=Const()):  # as T5 scales what its logits are made from
+                x = x.left
             case Binary(kind="add", right=shift) if is_constant(shift):
                 x = x.left
             case Load(tensor=Tensor(op=Map(place=None))):

@@ -10,6 +10,8 @@ import convertkit
 from convertkit.backends import cpu
 from convertkit.backends.cpu import microkernels
 from convertkit.backends.cpu.microkernels.base import broadcast_word, instruction
+from convertkit.backends.devices import backend_for
+from convertkit.config.targets import find_target
 from convertkit.runtime.host import cpu_flags
 from tests.attention_graphs import LENGTHS, SPELLINGS, arbitrary_mask, gluonnlp_1
 from tests.graphs import Graph, assert_close, launches
@@ -113,11 +115,10 @@ def test_avx512_layouts(avx512_layouts, precision):
     check_layer(301, 150, precision)
 
 
-@pytest.mark.parametrize("extras", [[], ["avxvnni"], ["avx512bw", "avx512vnni"]])
-def test_int8_generation_keeps_16_bit_activations(extras):
-    machine = cpu.Machine(frozenset(["avx", "avx2", *extras]))
-    assert machine.microkernel("int8", decoding=False).activations == "uint8"
-    assert machine.microkernel("int8", decoding=True).activations == "int16"
+@pytest.mark.parametrize(("precision", "activations"), [("int8", "uint8"), ("int8x16", "int16")])
+def test_generation_has_the_activations_of_its_precision(precision, activations):
+    backend = backend_for(find_target("x86-64-v3"), precision, decoding=True)
+    assert backend.weights.activations == activations
 
 
 def test_avx512_attention(avx512_layouts):

@@ -26,7 +26,7 @@ AVX2, AVX512 = {"avx", "avx2"}, {"avx", "avx2", "avx512bw"}
 )
 def test_each_cpu_gets_its_best_microkernel(features, chosen):
     machine = Machine(frozenset(features))
-    got = [machine.microkernel(x, decoding=False) for x in ("fp32", "bf16", "int8", "int8x16")]
+    got = [machine.microkernel(x) for x in ("fp32", "bf16", "int8", "int8x16")]
     assert got == [microkernels.available()[name] for name in chosen.split()]
 
 

@@ -72,7 +72,7 @@ class CpuBackend(Backend):
         self.profile, self.level = profile, level
         self.tvm_target = llvm_target(profile.at_level(level) if level else profile)
         self.machine = Machine.of(self.tvm_target)
-        self.microkernel = self.machine.microkernel(precision, decoding, shared_weights=bool(level))
+        self.microkernel = self.machine.microkernel(precision, shared_weights=bool(level))
         self.weights = self.microkernel.weight_format(
             _SHARED_PANEL if level else self.machine.panel
         )

@@ -120,10 +120,5 @@ class Machine:
         """A register tile's columns. Six rows of accumulators fill 3/4 of the registers."""
         return self.lanes * (4 if self.features & {"avx512bw", "neon"} else 2)
 
-    def microkernel(
-        self, precision: str, decoding: bool, shared_weights: bool = False
-    ) -> Microkernel:
-        # Outliers spoil 8-bit activations, and generation compounds the errors. The multiply of
-        # 16-bit pairs is slower, which costs little while a decoder waits for memory.
-        precision = "int8x16" if precision == "int8" and decoding else precision
+    def microkernel(self, precision: str, shared_weights: bool = False) -> Microkernel:
         return microkernels.choose(precision, self.features, self.lanes, shared_weights)
