@@ -100,7 +100,9 @@ def optimize(source: Source, recipe: Recipe, progress: Progress = SILENT) -> Opt
         source, signature = _settled(source, recipe)
     with progress.stage("Lower to Relax"):
         # Passes rewrite a program in place, so each level needs its own.
-        programs = [lower(source, signature, x.cache_dtype, x.pads_past) for x in backends]
+        programs = [
+            lower(source, signature, x.cache_dtype, x.pads_past, x.screens) for x in backends
+        ]
         sizer = Sizer(programs[0]) if recipe.verify else None
         builds = tuple(
             _build(source, signature, program, backend, precision, recipe.skip_padding, dumps)

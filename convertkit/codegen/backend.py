@@ -55,6 +55,7 @@ class Backend(ABC):
     winograd = True  # whether it has kernels for `Winograd`
     cache_dtype: Literal["float32", "float16"] = "float32"  # of a decoder's keys and values
     pads_past = False  # whether decoding steps are replayed, so that their shapes must recur
+    screens = False  # whether its passes screen a product with the vocabulary in 8 bits
     tvm_target: TvmTarget
     requirements: Requirements
     level: LevelName | None = None  # if the profile has several

@@ -25,6 +25,7 @@ from convertkit.ir.program import Conditions, Function, collecting
 from convertkit.ir.tensor import Input, Map, Tensor, indices
 from convertkit.lowering.generation_defaults import generation_defaults
 from convertkit.lowering.signature import Signature, placeholder
+from convertkit.lowering.vocabulary import split_step
 from convertkit.ops.common.searching import picked
 from convertkit.runtime.format.schema import Generation
 from convertkit.runtime.generation.pool import PAGE
@@ -205,6 +206,7 @@ def lower(
     weights: dict[str, Tensor],
     cache: CacheDtype = "float32",
     padded_past: bool = False,
+    screens: bool = False,
 ) -> tuple[list[Function], Generation]:
     """The functions, and the manifest's `generation`."""
     assert source.card, "only a catalog model has the generate head"
@@ -242,6 +244,8 @@ def lower(
         settings["cache_dtype"] = cache
         if padded_past:
             settings["padded_past"] = True
+        if screens and (split := split_step(functions[0])):
+            functions, settings["screened"] = split, True
     if not decoder_only:
         sides = zip(ids, lengths, strict=True)
         settings["argument_order"] = [main.inputs.index(x) for side in sides for x in side]

@@ -51,6 +51,7 @@ def lower(
     signature: Signature,
     cache: decoder.CacheDtype = "float32",
     padded_past: bool = False,
+    screens: bool = False,
 ) -> Program:
     weights = _weights(source)
     sizes = signature.sizes()
@@ -73,7 +74,7 @@ def lower(
         return Program([main], main, sizes, holds=found)
     if any(isinstance(size, int) for size in sizes.values()):
         raise BadInput("the generate head needs every size open; bound one with LO..HI instead")
-    functions, settings = decoder.lower(source, signature, weights, cache, padded_past)
+    functions, settings = decoder.lower(source, signature, weights, cache, padded_past, screens)
     if not settings["decoder_only"]:
         main.padded[outputs[0]] = inputs[-1], 0
     return Program(functions, main, sizes, settings)

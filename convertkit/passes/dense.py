@@ -4,7 +4,8 @@
     after:   %y[i, j] = dot(k < 8: %x[i, k], %w column j), with %w: float32[2, 8, 16]
 
 Only these products run in a lower precision. They accumulate in float32. In int8, each layer has a
-format of its own, which `_format_of_layer` chooses.
+format of its own, which `_format_of_layer` chooses. A decoding step waits for its weights, so in
+fp32 a decoder stores a matrix in bfloat16 if that changes no value, and so no result.
 """
 
 from __future__ import annotations
@@ -25,10 +26,10 @@ from convertkit.passes import rotation
 from convertkit.passes.attention import sum_of_products
 from convertkit.passes.constants import evaluator, is_constant
 from convertkit.passes.inlining import inline_into
-from convertkit.passes.matrices import Matrix, packed_matrix
+from convertkit.passes.matrices import Matrix, packed_matrix, unpacked_weight
 from convertkit.passes.operands import Ranges, computed, rounded
 from convertkit.passes.options import Options
-from convertkit.passes.packing import WeightFormat
+from convertkit.passes.packing import WeightFormat, fits_bfloat16
 
 # A layer with fewer outputs is usually a model's head, whose errors no later layer averages out. It
 # is so small that float32 costs about as much as quantizing its input would.
@@ -134,7 +135,7 @@ class _Packer:
         A matrix that is also the input of a dense layer is left, as that kernel needs plain rows.
         """
         tied = set()
-        for (layout, shape, weight), matrix in self.matrices.items():
+        for (_, shape, weight), matrix in self.matrices.items():
             n, k = axes = self.axes[shape]
             if (
                 isinstance(weight, Load)
@@ -142,8 +143,7 @@ class _Packer:
                 and weight.tensor.shape == shape
                 and weight.tensor not in self.read_in_place
             ):
-                panel, column = dims.divide(n.index, layout.panel)
-                element = expr.cast(matrix.packed[panel, k.index, column], "float32")
+                element = unpacked_weight(matrix.packed, n.index, k.index)
                 weight.tensor.op = Map(axes, element, view=True)
                 tied.add(weight.tensor)
         return tied
@@ -153,6 +153,8 @@ def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
     packer = _Packer()
     tensors = [tensor for function in functions for tensor in function.tensors()]
     loops = varying(tensors)
+    # A fused loop reads float32, and a matrix that it shares must not be stored twice.
+    may_narrow = options.weights.lossless_bfloat16 and not any(loops.values())
     for tensor in tensors:
         op = tensor.op
         if not isinstance(op, Map) or not op.axes or not (parts := sum_of_products(op.body)):
@@ -163,6 +165,8 @@ def pack_dense_layers(functions: Sequence[Function], options: Options) -> None:
             if static and n not in x.free and weight.free <= {n, k} and is_constant(weight):
                 outputs, inputs = dims.fixed(extents([n, k]))
                 layout = _format_of_layer(options.weights, outputs, inputs, bool(loops[tensor]))
+                if may_narrow and inputs % 2 == 0 and fits_bfloat16(evaluator((n, k), weight)()):
+                    layout = WeightFormat(layout.panel, "bfloat16", group=2)
                 packer.rewrite(tensor, op, k, x, weight, layout)
                 break
     if options.weights.weights == "float32" or options.weights.activations == "float16":

@@ -6,8 +6,12 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
+from convertkit.ir import dims, expr
+from convertkit.ir.dims import Dim
+from convertkit.ir.expr import Expr
 from convertkit.ir.tensor import Array, Constant, Tensor
 from convertkit.passes import rotation
 from convertkit.passes.operands import check_weights
@@ -76,3 +80,21 @@ def packed_matrix(
         floats("sums", (outputs,), lambda: arrays.scales_and_sums()[1]),
         floats("factors", rotation.blocks(inputs), lambda: arrays.factors),
     )
+
+
+def unpacked(packed: Array) -> Floats:
+    """The matrix that panels of floats hold, with its padding. An int32 word is two bfloat16."""
+    rows = np.ascontiguousarray(packed.transpose(0, 2, 1)).reshape(-1, packed.shape[1])
+    return (rows.view(ml_dtypes.bfloat16) if rows.dtype == np.int32 else rows).astype(np.float32)
+
+
+def unpacked_weight(packed: Tensor, output: Dim, position: Dim) -> Expr:
+    """One element of `unpacked`, as an expression."""
+    (width,) = dims.fixed(packed.shape[2:])
+    panel, column = dims.divide(output, width)
+    if packed.dtype != "int32":
+        return expr.cast(packed[panel, position, column], "float32")
+    pair, half = dims.divide(position, 2)
+    word = packed[panel, pair, column]
+    bits = expr.select(expr.below(half, 1), word * 0x10000, word & -0x10000)
+    return expr.reinterpret(bits, "float32")

@@ -46,6 +46,8 @@ class WeightFormat:
     # How many products a microkernel that reads these weights may add up in 16 bits: 2 or 4.
     products_in_int16: int | None = None
     rotated: bool = False  # whether both operands are rotated, as `passes/rotation.py` describes
+    # Whether a float32 matrix is stored in bfloat16 if that changes none of its values.
+    lossless_bfloat16: bool = False
 
     @property
     def word(self) -> str:
@@ -67,7 +69,7 @@ class WeightFormat:
     def pack(self, matrix: Floats) -> Array:
         return self.in_panels(self.quantize(matrix) if self.weights == "int8" else matrix)
 
-    def in_panels(self, matrix: Floats) -> Array:
+    def in_panels(self, matrix: Array) -> Array:
         """Lays out a matrix, which in int8 holds codes already."""
         panels, words, _ = self.shape(*matrix.shape)
         padded = np.zeros((panels * self.panel, words * self.group), _STORED[self.weights])
@@ -121,6 +123,12 @@ def _largest_sums(matrix: Floats, products: int) -> Floats:
         for each in sums:
             np.maximum(largest, each.max(axis=1), out=largest)
     return largest
+
+
+def fits_bfloat16(matrix: Array) -> bool:
+    """Whether bfloat16 holds a float32 matrix exactly, as it does weights trained in it."""
+    bits = np.asarray(matrix, np.float32).view(np.uint32)
+    return not np.bitwise_or.reduce(bits, axis=None) & 0xFFFF
 
 
 def bfloat16_bits(x: Expr) -> Expr:

@@ -22,12 +22,13 @@ from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.kernel import Kernel
 from convertkit.codegen.linking import runtime_libraries
 from convertkit.config.targets import Profile
-from convertkit.passes import LAYER_PASSES, on_each
+from convertkit.passes import LAYER_PASSES, Pass, on_each
 from convertkit.passes.constants import fold_constants
 from convertkit.passes.hoisting import hoist_input_products
 from convertkit.passes.loop_fusion import fuse_loops
 from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.rolling import roll_unrolled_steps
+from convertkit.passes.screening import screening_pass
 from convertkit.passes.tokens import pack_tokens
 from convertkit.runtime.format.schema import LevelName
 
@@ -63,7 +64,7 @@ _SHARED_PANEL = 16
 
 
 class CpuBackend(Backend):
-    passes = PASSES
+    passes: tuple[Pass, ...] = PASSES
     largest_head = 512
 
     def __init__(
@@ -82,6 +83,12 @@ class CpuBackend(Backend):
         self.requirements = {"cpu_features": self.machine.linux_flags}
         if precision != "fp32" and self.machine.features & {"f16c", "neon"}:
             self.cache_dtype = "float16"
+        if precision == "fp32" and decoding:
+            self.weights = dataclasses.replace(self.weights, lossless_bfloat16=True)
+            screen = self.machine.microkernel("int8").weight_format(self.machine.panel)
+            # Levels share their functions, and the lowest has no integer products to screen with.
+            if screen.quantized and not level:
+                self.screens, self.passes = True, (*PASSES, screening_pass(screen))
 
     def makes_redundant(self, other: CpuBackend) -> bool:
         """Whether this writes the same kernels as `other`, and runs wherever that does."""

@@ -51,9 +51,15 @@ def dense_layer(b: CpuBuilder) -> Match | None:
 
 
 def _microkernel(b: CpuBuilder, op: Map) -> Microkernel:
-    """The microkernel of the model's precision, or fp32's for weights kept in float32."""
+    """The microkernel of the model's precision, unless the layer has a format of its own."""
     (dot,) = find(Dot, op.body)
-    return microkernels.available()["fp32"] if dot.weights.dtype == "float32" else b.microkernel
+    if dot.weights.dtype == "float32":
+        return microkernels.available()["fp32"]
+    if b.microkernel.weights != "float32":
+        return b.microkernel
+    if dot.dtype == "int32":  # a screen
+        return b.machine.microkernel("int8")
+    return microkernels.available()["bf16_widened"]
 
 
 def _divisor(number: int, at_most: int) -> int:

@@ -31,6 +31,7 @@ class CpuBuilder(Builder):
     def __init__(self, kernel: Kernel, machine: Machine, microkernel: Microkernel) -> None:
         super().__init__(kernel)
         self.lanes, self.lane, self.panel = machine.lanes, Axis(machine.lanes), machine.panel
+        self.machine = machine
         self.microkernel = microkernel  # the one that dense layers use
         if machine.features & VNNI:
             self.prepare = Rewriter(rule=lambda x: byte_products.fenced(approximated(x)))

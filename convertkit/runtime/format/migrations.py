@@ -25,6 +25,7 @@ def _generation(stored: Manifest) -> Generation:
     generation.setdefault("search", "transformers")
     generation.setdefault("argument_order", list(range(len(stored["inputs"]))))
     generation.setdefault("padded_past", False)
+    generation.setdefault("screened", False)
     # Pages and `cache_dtype` came in one release.
     generation.setdefault("paged_cache", "cache_dtype" in generation)
     generation.setdefault("cache_dtype", "float32")

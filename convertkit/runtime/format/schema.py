@@ -181,6 +181,8 @@ class Generation(TypedDict):
     # On a GPU: a step's table may be padded on the left. An encoder-decoder's step takes the amount
     # after the source's lengths, and a decoder-only model's as part of its prompts' padding.
     padded_past: NotRequired[bool]
+    # Whether a step gives features, which the functions `logits` and `argmax` take.
+    screened: NotRequired[bool]
     states: NotRequired[list[int]]  # a recurrent decoder: each state's width. Not in format 1.
     # An encoder-decoder: where the source, its lengths, the target and its lengths are among the
     # inputs. Not in format 1, where they are in that order.

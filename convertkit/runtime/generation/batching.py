@@ -64,6 +64,9 @@ class Batch:
         search, count = self.search, self.search.wanted()
         if isinstance(search, Search) and search.options.repetition_penalty != 1:
             return penalized_best(decoder.logits(tokens), search.running, count, search.options)
+        if count == 1 and isinstance(search, Search) and self.beams == 1:
+            ids = decoder.greedy(tokens)
+            return [np.zeros(ids.shape, np.float32), ids]  # with no rival, any score will do
         return decoder.candidates(tokens, count)
 
     def steps(self, library: Library) -> Iterator[None]:

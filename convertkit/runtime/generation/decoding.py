@@ -48,13 +48,18 @@ class Stepper:
         results = self.library.call("rank", logits, self.library.tensor(np.empty(count, np.int8)))
         return [self.library.array(x).reshape(*self.beams, count) for x in results]
 
+    def _size(self, tokens: np.ndarray, count: int) -> tuple[int, ...]:
+        """What decides how long the next step and its top-k take."""
+        return tuple(map(magnitude, (tokens.size, self.used, self._context_size, int(count))))
+
     def candidates(self, tokens: np.ndarray, count: int) -> list[np.ndarray]:
         """`step` and then `best`, queued as one call."""
-        size = (
-            "candidates",
-            *map(magnitude, (tokens.size, self.used, self._context_size, int(count))),
-        )
+        size = "candidates", *self._size(tokens, count)
         return self.library.reserved(lambda: self.best(self.step(tokens), count), size)
+
+    def greedy(self, tokens: np.ndarray) -> np.ndarray:
+        """The ids of `candidates` with a count of 1, for a search that needs no scores."""
+        return self.candidates(tokens, 1)[1]
 
 
 class Decoder(Stepper):
@@ -97,6 +102,31 @@ class Decoder(Stepper):
 
     def follow(self, parents: np.ndarray) -> None:
         self.table.follow(parents)
+
+
+class ScreenedDecoder(Decoder):
+    """A decoder whose compiled step ends before the product with the vocabulary.
+
+    Greedy search then asks for the best token alone, which takes less work than all the logits.
+    """
+
+    _features: Any  # the last step's
+
+    def step(self, tokens: np.ndarray) -> Any:
+        self._features = super().step(tokens)
+        return self.library.call("logits", self._features)[0]
+
+    def argmax(self) -> np.ndarray:
+        """Each beam's best token after the last step."""
+        (ids,) = self.library.call("argmax", self._features)
+        return self.library.array(ids).reshape(*self.beams, 1)
+
+    def greedy(self, tokens: np.ndarray) -> np.ndarray:
+        def work() -> np.ndarray:
+            self._features = Decoder.step(self, tokens)
+            return self.argmax()
+
+        return self.library.reserved(work, ("greedy", *self._size(tokens, 1)))
 
 
 class ReplayedDecoder(Stepper):
@@ -224,6 +254,8 @@ def open_decoder(
         return RecurrentDecoder(library, settings, context)
     if settings["padded_past"]:
         return ReplayedDecoder(library, settings, context, entries)
+    if settings["screened"]:
+        return ScreenedDecoder(library, settings, context, entries)
     return Decoder(library, settings, context, entries)
 
 

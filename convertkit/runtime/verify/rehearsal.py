@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..format.schema import Generation
-from ..generation.decoding import Stepper, in_usual_order, open_decoder
+from ..generation.decoding import ScreenedDecoder, Stepper, in_usual_order, open_decoder
 from ..library import Library
 
 _STEPS_AFTER_PROMPT = 6
@@ -24,7 +24,7 @@ _COUNTS = (8, 1, 70)  # top-k has a kernel for up to 64 tokens, and one for more
 class Rehearsal:
     logits: np.ndarray
     reached: np.ndarray  # the positions that have logits
-    best: np.ndarray  # the top-k's log-probabilities, then those of the tokens that it named
+    best: np.ndarray  # the top-k's log-probabilities, and those of the tokens that were named
     true_best: np.ndarray  # the same, by sorting the logits in NumPy
 
 
@@ -36,7 +36,12 @@ def _ranked(decoder: Stepper, logits: object, count: int) -> tuple[np.ndarray, n
     scores, ids = (x.reshape(-1, count) for x in decoder.best(logits, count))
     named = np.take_along_axis(values, ids.clip(0, values.shape[1] - 1), axis=1)
     true = -np.sort(-values, axis=1)[:, :count]
-    return np.append(scores, named).astype(np.float32), np.append(true, true).astype(np.float32)
+    got, want = [scores, named], [true, true]
+    if isinstance(decoder, ScreenedDecoder):
+        best = decoder.argmax().reshape(-1, 1).clip(0, values.shape[1] - 1)
+        got.append(np.take_along_axis(values, best, axis=1))
+        want.append(true[:, :1])
+    return np.hstack(got).astype(np.float32).ravel(), np.hstack(want).astype(np.float32).ravel()
 
 
 def rehearse(
