@@ -162,11 +162,13 @@ def test_exp_erf_and_tanh_are_accurate():
 def test_a_layer_fuses_to_one_attention_its_dense_layers_and_two_norms(spelling):
     model = SPELLINGS[spelling]().check()
     table = {"map": 1} if "bias" in spelling else {}  # one value for each distance
+    packing = {"scan": 1, "map": 2} if spelling == "cross" else {}  # of the memory's tokens
     assert launches(model.manifest) == {
         "dense": 6 if spelling == "cross" else 4,
         "attention": 1,
         "reduce": 2,
         **table,
+        **packing,
     }
 
 
@@ -184,6 +186,22 @@ def test_attention_of_a_few_queries_with_wide_heads(queries):
     lengths = g.input(g.random.integers(0, 30, (3, queries), np.int32), "batch,i")
     weights = g.softmax(g.batch_dot(q, k, transpose_b=True), lengths, use_length=True)
     g.returning(g.batch_dot(weights, v)).check()
+
+
+@pytest.mark.parametrize("target", ["cpu", "x86-64-v3"])
+def test_attention_at_every_width_of_its_last_tile(target):
+    """Heads of 37 features are transposed as whole squares, and then one feature at a time."""
+    g = Graph()
+    q, k, v = (g.input(g.normal(2, 7, 37), f"batch,{name},37") for name in "ijj")
+    model = g.returning(g.batch_dot(g.softmax(g.batch_dot(q, k, transpose_b=True)), v)).model(
+        target=target
+    )
+    for keys in (*range(1, 70), 129):
+        q, k, v = (g.normal(2, size, 37) / 2 for size in (13, keys, keys))
+        k[1, -1, -1] = np.nan
+        weights = np.exp(q @ k.swapaxes(1, 2))
+        want = weights / weights.sum(axis=2, keepdims=True) @ v
+        np.testing.assert_allclose(model(q, k, v)[0], want, atol=1e-5)
 
 
 def test_attention_at_many_lengths():

@@ -2,38 +2,46 @@
 
 Keys are packed into panels `[key / panel][d][panel]` and values into `[e / panel][key][panel]`, so
 that both products use the dense layers' register tile. Scores exist for six queries at a time,
-which keeps memory linear in the length. Keys past a tile's limit are never touched. With only a few
-queries, as in decoding, packing would cost more than it saves, and keys and values are read where
-they are. They then come from memory, so each key's values are prefetched while it is scored.
+which keeps memory linear in the length. Keys past a tile's limit are never touched. A head's rows
+lie far apart, so the hardware does not prefetch them, and each task does so for the next.
+
+With only a few queries, as in decoding, packing would cost more than it saves, and keys and values
+are read where they are. Each key's values are then prefetched while it is scored.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
 from convertkit.backends.cpu import tile
 from convertkit.backends.cpu.machine import CACHE_LINE
 from convertkit.backends.cpu.microkernels import fp32
+from convertkit.backends.cpu.shuffles import in_every_lane, transposed
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.backends.cpu.work_stealing import claimed_chunks
 from convertkit.codegen.attention import normalizer
 from convertkit.codegen.backend import Match
 from convertkit.codegen.builder import assigned
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.dims import Axis, DataIndex, Derived, Dim
 from convertkit.ir.expr import Expr, const, select
-from convertkit.ir.nodes import Branch, Cast, Load, Reduce
-from convertkit.ir.rewrite import Rewriter, replace, substitute
-from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents, offset
+from convertkit.ir.nodes import Binary, Branch, Cast, Load, Reduce
+from convertkit.ir.rewrite import Rewriter, find, replace, substitute, walk
+from convertkit.ir.tensor import PRODUCT, Attention, Tensor, extents, flat, offset
 from convertkit.passes.softmax import split_scale
 
 _BLOCK = 256  # the queries of one task
 _FEW = 5  # up to this many queries, keys and values are not packed
 
 _ROWS = fp32.MICROKERNEL.rows
+
+_Operand = Callable[[int, Dim], Load]  # an element of a product's left operand, by row and depth
+
+
+def _rows_of(matrix: Tensor) -> _Operand:
+    return lambda row, k: matrix.load([row, k])
 
 
 def attention(b: CpuBuilder) -> Match | None:
@@ -47,7 +55,7 @@ def _write(b: CpuBuilder, op: Attention) -> None:
     tasks = dims.product(extents([*op.outer, blocks]))
     with claimed_chunks(b, tasks, lambda _: 1) as (task, _):
         at = assigned([*op.outer, blocks], task)
-        head = _Head(b, op.rewritten(Rewriter(at)), panel)
+        head = _Head(b, _of_task(b, op, at), panel)
         first = b.hold_dim(at[blocks] * _BLOCK)
         count = b.hold_dim(dims.clamp(head.op.queries - first, 0, _BLOCK))
 
@@ -59,7 +67,29 @@ def _write(b: CpuBuilder, op: Attention) -> None:
                 lambda: head.in_fours(first, count),
             )
 
-        b.either(expr.below(count, _FEW + 1), few, lambda: head.tiled(first, count))
+        def many() -> None:
+            following = assigned([*op.outer, blocks], dims.minimum(task + 1, tasks - 1))
+            head.tiled(first, count, _of_task(b, op, following))
+
+        b.either(expr.below(count, _FEW + 1), few, many)
+
+
+def _of_task(b: CpuBuilder, op: Attention, at: dict[Axis, Dim]) -> Attention:
+    """`op` for one head. Indices that stay fixed, such as a sequence's start, are computed here.
+
+    LLVM cannot hoist their loads, since it does not know that the stores leave them alone.
+    """
+    op = op.rewritten(Rewriter(at))
+    conditional = set(walk(*find(Branch, *op.parts())))
+    held = {
+        atom: b.hold_dim(atom.dim)
+        for load in (b.result(op.place), *find(Load, *op.parts()))
+        for atom in walk(*load.indices)
+        if isinstance(atom, Derived | DataIndex)
+        and atom not in conditional
+        and atom.free <= b.emit.variables.keys()
+    }
+    return op.rewritten(Rewriter(held, rule=lambda same: same))
 
 
 class _Head:
@@ -81,40 +111,49 @@ class _Head:
         widest = self.b.resolved(expr.reduce("max", limit, n), self.b.serial_reduce)
         return self.b.hold_dim(dims.clamp(expr.to_dim(widest), 0, self.op.j.extent))
 
-    def _softmax(self, row: Dim, i: Dim, limit: Dim, width: Dim) -> Expr:
-        """Turns a row of scores into unnormalised weights, and gives the normalising factor.
+    def _softmax(self, rows: int, query: Callable[[Dim], Dim], width: Dim) -> Tensor:
+        """Turns rows of scores into unnormalised weights, and gives their normalising factors.
 
-        The weights from `limit` to `width` are 0.
+        A row's weights from its query's limit to `width` are 0. Each step goes over all the rows,
+        so that they hide the latency of each other's horizontal reductions.
         """
         b, op = self.b, self.op
-        weight = self.scores[row, op.j.dim]
-        score, scale = split_scale(op.score)
-        score = select(op.mask, replace(score, {PRODUCT: weight}), -np.inf)
-        if score is not weight:
-            b.assign(op.j, weight, substitute(score, {op.i: i}), 0, limit)
+        tops, totals, factors = b.scratch([rows, b.lanes]), b.scratch([rows]), b.scratch([rows])
         vectors = b.hold_dim(dims.ceil_div(width, b.lanes))
-        with b.loop(vectors * b.lanes - limit) as n:
-            b.store(self.scores[row, limit + n], const(-np.inf, "float32"))
+        lanes = b.hold(expr.number(b.lane.dim, "int32"), b.lane)
+        score, scale = split_scale(op.score)
 
-        def each_vector(
-            kind: Literal["sum", "max"], start: float, change: Callable[[Expr], Expr]
-        ) -> Expr:
-            total = b.variable(const(start, "float32"), b.lane)
+        def scores(row: Dim, n: Dim) -> Load:
+            return self.scores.load([row, n * b.lanes + b.lane.dim])
+
+        def visible(row: Dim, n: Dim, limit: Dim) -> Expr:
+            seen = lanes < expr.number(limit - n * b.lanes, "int32")
+            return select(seen, scores(row, n), -np.inf)
+
+        with b.loop(rows) as row:
+            limit, weight = self._limit(query(row)), self.scores[row, op.j.dim]
+            masked = select(op.mask, replace(score, {PRODUCT: weight}), -np.inf)
+            if masked is not weight:
+                b.assign(op.j, weight, substitute(masked, {op.i: query(row)}), 0, limit)
+            # A finite start keeps a row with no key at exp(-inf) = 0, where -inf would give NaN.
+            top = b.variable(const(expr.lowest("float32"), "float32"), b.lane)
             with b.loop(vectors) as n:
-                x = change(self.scores[row, n * b.lanes + b.lane.dim])
-                b.store(total, expr.binary("add" if kind == "sum" else kind, total, x), b.lane)
-            return b.hold(b.across(kind, total))
-
-        def exponential(x: Expr) -> Expr:
-            b.store(x, expr.call("exp", (x - top) * scale), b.lane)
-            return x
-
-        # A finite start keeps a row with no key at exp(-inf) = 0, where -inf would give NaN.
-        top = each_vector("max", expr.lowest("float32"), lambda x: x)
-        total = each_vector("sum", 0, exponential)
-        if op.gate is not const(1, "float32"):
-            b.assign(op.j, weight, weight * substitute(op.gate, {op.i: i}), 0, limit)
-        return normalizer(b, op, i, total)
+                b.store(top, expr.binary("max", top, visible(row, n, limit)), b.lane)
+            b.store(tops[row, b.lane.dim], in_every_lane(b, "max", top), b.lane)
+        with b.loop(rows) as row:
+            limit, highest = self._limit(query(row)), b.hold(tops[row, b.lane.dim], b.lane)
+            total = b.variable(const(0, "float32"), b.lane)
+            with b.loop(vectors) as n:
+                exponent = (visible(row, n, limit) - highest) * scale
+                b.store(scores(row, n), expr.call("exp", exponent), b.lane)
+                b.store(total, total + scores(row, n), b.lane)
+            b.store(totals[row], b.across("sum", total))
+        with b.loop(rows) as row:
+            if op.gate is not const(1, "float32"):
+                weight, gate = self.scores[row, op.j.dim], substitute(op.gate, {op.i: query(row)})
+                b.assign(op.j, weight, weight * gate, 0, self._limit(query(row)))
+            b.store(factors[row], normalizer(b, op, query(row), totals[row]))
+        return factors
 
     def _store(self, i: Dim, output: Expr) -> None:
         self.b.assign(self.op.e, substitute(self.b.result(self.op.place), {self.op.i: i}), output)
@@ -124,22 +163,27 @@ class _Head:
             self.op.d, into[row, self.op.d.index], substitute(self.op.query, {self.op.i: i})
         )
 
-    def _prefetch(self, value: Expr) -> None:
-        """Prefetches one position's values, if they are contiguous.
+    def _prefetch(self, value: Expr, features: Axis) -> None:
+        """Prefetches one position's features, if they are contiguous.
 
         A decoder's values branch between its cache and the new step. Only the cache is prefetched.
         """
-        b, e = self.b, self.op.e
+        b = self.b
         match value:
-            case Cast():
-                self._prefetch(value.source)
-            case Branch() if e not in value.condition.free:
+            case Cast(source=inner) | Binary(left=inner):
+                self._prefetch(inner, features)
+            case Branch() if features not in value.condition.free:
                 with b.when(value.condition):
-                    self._prefetch(value.then)
-            case Load() if dims.stride(offset(value), e) == 1:
+                    self._prefetch(value.then, features)
+            case Load() if dims.stride(offset(value), features) == 1:
                 line = CACHE_LINE // np.dtype(value.dtype).itemsize
-                for at in range(0, dims.interval(e.extent)[1], line):
-                    b.prefetch(substitute(value, {e: at}))
+                with b.loop(dims.ceil_div(features.extent, line)) as n:
+                    b.prefetch(substitute(value, {features: n * line}))
+
+    def _prefetch_rows(self, value: Expr, position: Axis, features: Axis, top: Dim) -> None:
+        """Prefetches a register tile's number of positions, from `top` on."""
+        with self.b.loop(dims.clamp(position.extent - top, 0, _ROWS)) as row:
+            self._prefetch(substitute(value, {position: top + row}), features)
 
     def singly(self, first: Dim, count: Dim) -> None:
         """One query at a time, with keys and values read in place."""
@@ -149,12 +193,12 @@ class _Head:
             limit = self._limit(first + n)
             self._query(query, 0, first + n)
             with b.loop(limit) as j:
-                self._prefetch(substitute(op.value, {op.j: j}))
+                self._prefetch(substitute(op.value, {op.j: j}), op.e)
                 product = expr.reduce(
                     "sum", query[0, op.d.index] * substitute(op.key, {op.j: j}), op.d
                 )
                 b.store(self.scores[0, j], b.resolved(product, b.reduce))
-            factor = self._softmax(0, first + n, limit, limit)
+            factor = b.hold(self._softmax(1, lambda _: first + n, limit)[0])
             total = output[op.e.index]
             b.assign(op.e, total, const(0, "float32"))
             with b.loop(limit) as j:
@@ -170,7 +214,7 @@ class _Head:
         """
         b, op, panel = self.b, self.op, self.panel
         queries, output = b.scratch([4, op.d.extent]), b.scratch([4, op.e.extent])
-        factors, width = b.scratch([4]), self._widest(first, count)
+        width = self._widest(first, count)
         with b.loop(dims.ceil_div(count, 4)) as group:
 
             def query(row: Dim) -> Dim:
@@ -179,7 +223,7 @@ class _Head:
             with b.loop(4) as row:
                 self._query(queries, row, query(row))
             with b.loop(width) as j:
-                self._prefetch(substitute(op.value, {op.j: j}))
+                self._prefetch(substitute(op.value, {op.j: j}), op.e)
                 key = substitute(op.key, {op.j: j})
                 products = [
                     Reduce("float32", "sum", queries[n, op.d.index] * key, (op.d,))
@@ -187,14 +231,11 @@ class _Head:
                 ]
                 for line, product in enumerate(b.reduce_together(products)):
                     b.store(self.scores[line, j], product)
-            with b.loop(4) as row:
-                b.store(
-                    factors[row], self._softmax(row, query(row), self._limit(query(row)), width)
-                )
+            factors = self._softmax(4, query, width)
             with b.outlined(), b.loop(op.e.extent // panel) as n:
                 self._product(
                     width,
-                    self.scores,
+                    _rows_of(self.scores),
                     lambda j, c: substitute(op.value, {op.j: j, op.e: n * panel + c}),
                     output,
                     n * panel,
@@ -203,10 +244,19 @@ class _Head:
                 self._store(query(row), output[row, op.e.index] * factors[row])
 
     def _product(
-        self, depth: Dim, left: Tensor, right: Callable[[Dim, Dim], Expr], into: Tensor, column: Dim
+        self,
+        depth: Dim,
+        left: _Operand,
+        right: Callable[[Dim, Dim], Expr],
+        into: Tensor,
+        column: Dim,
+        width: int | None = None,
     ) -> None:
-        """One register tile of `left @ right`, stored in `into` from `column` on."""
-        b, columns = self.b, range(0, self.panel, self.b.lanes)
+        """One register tile of `left @ right`, stored in `into` from `column` on.
+
+        It is `width` columns wide, or else a whole panel.
+        """
+        b, columns = self.b, range(0, width or self.panel, self.b.lanes)
         rows = dims.interval(into.shape[0])[0]
         accumulators = [
             [b.variable(const(0, "float32"), b.lane) for _ in columns] for _ in range(rows)
@@ -216,7 +266,7 @@ class _Head:
                 b,
                 fp32.MICROKERNEL,
                 accumulators,
-                lambda r, at: left.load([r, at]),
+                left,
                 right,
                 k,
             )
@@ -224,15 +274,36 @@ class _Head:
             for at, total in zip(columns, line, strict=True):
                 b.store(into[row, column + at + b.lane.dim], total, b.lane)
 
-    def _packed(self, count: Dim) -> tuple[Tensor, Tensor]:
-        """Copies the first `count` keys and values into panels."""
+    def _packed_keys(self, count: Dim) -> Tensor:
+        """Transposes the first `count` keys into panels, a square of vectors at a time."""
         b, op, panel = self.b, self.op, self.panel
         keys = b.scratch([self.key_panels, op.d.extent, panel])
+        in_vectors = op.d in op.key.free and b.is_contiguous(op.d, op.key)
+        squares = op.d.extent // b.lanes if in_vectors else 0
+        with b.loop(dims.ceil_div(count, b.lanes)) as group:
+            number, vector = dims.divide(group, panel // b.lanes)
+
+            def key(n: Dim, d: Dim) -> Expr:
+                # The last vector is filled up with copies, whose scores are never read.
+                j = dims.minimum(group * b.lanes + n, count - 1)
+                return substitute(op.key, {op.j: j, op.d: d})
+
+            if squares != 0:
+                with b.loop(squares) as square:
+                    d = square * b.lanes
+                    rows = [b.hold(key(n, d + b.lane.dim), b.lane) for n in range(b.lanes)]
+                    for at, line in enumerate(transposed(b, rows)):
+                        b.store(keys[number, d + at, vector * b.lanes + b.lane.dim], line, b.lane)
+            if (rest := op.d.extent - squares * b.lanes) != 0:
+                with b.loop(b.lanes) as n, b.loop(rest) as feature:
+                    d = squares * b.lanes + feature
+                    b.store(keys[number, d, vector * b.lanes + n], key(n, d))
+        return keys
+
+    def _packed_values(self, count: Dim) -> Tensor:
+        """Copies the first `count` values into panels."""
+        b, op, panel = self.b, self.op, self.panel
         values = b.scratch([dims.ceil_div(op.e.extent, panel), op.j.extent, panel])
-        with b.loop(dims.ceil_div(count, panel) * panel) as j, b.loop(op.d.extent) as d:
-            # The last panel is filled up with copies, whose scores are never read.
-            key = substitute(op.key, {op.j: dims.minimum(j, count - 1), op.d: d})
-            b.store(keys[j // panel, d, j % panel], key)
         with b.loop(count) as j:
             b.assign(
                 op.e,
@@ -243,26 +314,58 @@ class _Head:
                 b.store(
                     values[values.shape[0] - 1, j, op.e.extent % panel + spare], const(0, "float32")
                 )
-        return keys, values
+        return values
 
-    def tiled(self, first: Dim, count: Dim) -> None:
-        """A register tile's rows of queries at a time, on packed keys and values."""
+    def _queries(self, top: Dim) -> _Operand:
+        """A register tile's queries from `top` on: in place if they are plain rows, or a copy."""
+        b, op, query = self.b, self.op, self.op.query
+        if isinstance(query, Load) and dims.stride(offset(query), op.d) == 1:
+            firsts = (substitute(query, {op.i: top + row, op.d: 0}) for row in range(_ROWS))
+            starts = [b.hold_dim(offset(first)) for first in firsts]
+            return lambda row, d: flat(query.tensor, starts[row] + d)
+        copy = b.scratch([_ROWS, op.d.extent])
+        with b.loop(_ROWS) as row:
+            self._query(copy, row, top + row)
+        return _rows_of(copy)
+
+    def _score(self, queries: _Operand, keys: Tensor, width: Dim) -> None:
+        """The products with the first `width` keys. The last tile is as narrow as they allow."""
+        b, depth, panel = self.b, self.op.d.extent, self.panel
+        whole, rest = dims.divide(b.hold_dim(dims.ceil_div(width, b.lanes)), panel // b.lanes)
+
+        def product(n: Dim, columns: int) -> None:
+            self._product(
+                depth, queries, lambda d, c: keys[n, d, c], self.scores, n * panel, columns
+            )
+
+        with b.outlined():
+            with b.loop(whole) as n:
+                product(n, panel)
+            for vectors in range(1, panel // b.lanes):
+                with b.when(expr.equal(expr.number(rest), vectors)):
+                    product(whole, vectors * b.lanes)
+
+    def tiled(self, first: Dim, count: Dim, following: Attention) -> None:
+        """A register tile's rows of queries at a time, on packed keys and values.
+
+        Between its steps, each tile prefetches the same positions of the `following` task.
+        """
         b, op, panel = self.b, self.op, self.panel
-        keys, values = self._packed(self._widest(first, count))
-        queries, factors = b.scratch([_ROWS, op.d.extent]), b.scratch([_ROWS])
+        seen = self._widest(first, count)
+        keys, values = self._packed_keys(seen), self._packed_values(seen)
         output = b.scratch([_ROWS, values.shape[0] * panel])
         with b.loop(dims.ceil_div(count, _ROWS)) as number:
             top = b.hold_dim(first + dims.minimum(number * _ROWS, count - _ROWS))
             width = self._widest(top, _ROWS)
-            with b.loop(_ROWS) as row:
-                self._query(queries, row, top + row)
-            with b.outlined(), b.loop(dims.ceil_div(width, panel)) as n:
-                self._product(
-                    op.d.extent, queries, lambda d, c: keys[n, d, c], self.scores, n * panel
-                )
-            with b.loop(_ROWS) as row:
-                b.store(factors[row], self._softmax(row, top + row, self._limit(top + row), width))
+            queries = self._queries(top)
+            self._prefetch_rows(following.query, op.i, op.d, top)
+            self._score(queries, keys, width)
+            self._prefetch_rows(following.key, op.j, op.d, top)
+            factors = self._softmax(_ROWS, lambda row: top + row, width)
+            self._prefetch_rows(following.value, op.j, op.e, top)
             with b.outlined(), b.loop(values.shape[0]) as n:
-                self._product(width, self.scores, lambda j, c: values[n, j, c], output, n * panel)
+                weights = _rows_of(self.scores)
+                self._product(width, weights, lambda j, c: values[n, j, c], output, n * panel)
+            self._prefetch_rows(b.result(following.place), op.i, op.e, top)
             with b.loop(_ROWS) as row:
                 self._store(top + row, output[row, op.e.index] * factors[row])
