@@ -1,7 +1,7 @@
 """Many requests to `convertkit serve`, with bad ones and dropped connections mixed in.
 
 Each good request has a text of its own, and must get `predict`'s answer to it. It fails on any
-other reply, or if the server's memory grows by over 5% after the first fifth of the requests.
+other reply, or if the server's memory grows by over 10 MB after the first fifth of the requests.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from benchmarks.harness import load
 from benchmarks.harness.tables import markdown
 from convertkit.runtime.model import Model
 
-_MOST_GROWTH = 0.05
+_MOST_GROWTH = 10  # MB
 _SAMPLES = 5  # of the memory
 _BAD = [
     (b"", "text/plain"),
@@ -109,5 +109,5 @@ def main() -> int:
     print(markdown(["Request", "Sent", "Wrong replies"], lines))
     print(f"\n{seconds:.1f} s, and {1000 * used / options.requests:.2f} ms of CPU for each request")
     print("The server's memory, in MB:", ", ".join(f"{x:.1f}" for x in soak.megabytes))
-    has_grown = soak.megabytes[-1] > soak.megabytes[0] * (1 + _MOST_GROWTH)
+    has_grown = soak.megabytes[-1] > soak.megabytes[0] + _MOST_GROWTH
     return int(has_grown or soak.wrong.total() > 0)

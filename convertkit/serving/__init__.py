@@ -1,6 +1,7 @@
 """Serves bundles over HTTP, at the routes of Multi Model Server, SageMaker and OpenAI.
 
-    app.py         the routes
+    server.py      the socket, and uvicorn
+    app.py         the routes, with exchange.py for one request on the wire
     bodies.py      a request's bytes as a JSON document, with forms.py and tables.py
     questions.py   that document as texts and options
     endpoint.py    a loaded model, which turns them into work for its queue, with arrays.py

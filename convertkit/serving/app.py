@@ -109,8 +109,14 @@ class App:
             endpoint.queue.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return
+        if scope["type"] == "http":
+            await self._respond(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            for stage in ("startup", "shutdown"):
+                await receive()
+                await send({"type": f"lifespan.{stage}.complete"})
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange, started, handler = Exchange(scope, receive, send), time.perf_counter(), None
         try:
             handler = self._handler(scope)
@@ -218,13 +224,14 @@ class App:
 
     async def _embed(self, exchange: Exchange) -> None:
         content = await exchange.body(self._limits.max_body_mb)
-        document = bodies.json_document(content, exchange.header("content-type"))
+        is_small, kind = len(content) <= _SMALL_BODY, exchange.header("content-type")
+        document = await _run(lambda: bodies.json_document(content, kind), is_small)
         endpoint = embeddings.endpoint_for(document, self.endpoints)
         exchange.model = endpoint.name
         asked = embeddings.request_of(document, endpoint)
 
         async def answer() -> None:
-            plan = await _run(asked.plan, len(content) <= _SMALL_BODY)
+            plan = await _run(asked.plan, is_small)
             answers = await endpoint.answers(plan)
             response = await _run(
                 lambda: _json_response(asked.reply(plan, answers)), len(answers) <= _FEW_ANSWERS

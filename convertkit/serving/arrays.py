@@ -19,6 +19,15 @@ _MOST_OUTPUTS = 2**23
 _TRIAL_SIZE = 32
 
 
+def _check_numbers(name: str, value: object) -> None:
+    """NumPy would make each item as wide as the longest string among them, whatever that takes."""
+    items = [value]
+    while (kinds := set(map(type, items))) == {list}:
+        items = [item for inner in items if isinstance(inner, list) for item in inner]
+    if not kinds <= {int, float, bool}:
+        raise BadInput(f"the input '{name}' must be nested lists of numbers, of one depth")
+
+
 def _check_values(spec: Input, array: np.ndarray, sizes: dict[Size, int]) -> None:
     """The compiled model clips an index as MXNet does, which would hide a caller's mistake."""
     name, role = spec["name"], spec.get("role")
@@ -44,6 +53,8 @@ def checked(manifest: Manifest, inputs: object, limits: Limits) -> list[np.ndarr
         raise BadInput(
             f"'inputs' must be an object of nested lists: {names}. A text goes under 'text'."
         )
+    for name, value in inputs.items():
+        _check_numbers(name, value)
     arrays = InputChecker(manifest).checked((), inputs)
     sizes: dict[Size, int] = {}
     for spec, array in zip(manifest["inputs"], arrays, strict=True):

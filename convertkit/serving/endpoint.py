@@ -28,7 +28,8 @@ from convertkit.serving.questions import Keys, Question, question
 from convertkit.serving.queueing import Failed, Queue, Work
 
 _OPTION_NAMES = frozenset((*GENERATION_KEYS, *TRANSLATION_KEYS, *SOCKEYE_KEYS))
-_CPU_BUDGET = Budget(tokens=1024, texts=32, call_cost=32)
+# On a CPU, reading the weights once takes about as long as 16 tokens do.
+_CPU_BUDGET = Budget(tokens=1024, texts=32, call_cost=16)
 # A GPU's launches, or a decoder's steps, cost nearly as much for one text as for many.
 _WIDE_BUDGET = Budget(tokens=16384, texts=32, call_cost=1024)
 _USUAL_NEW_TOKENS = 64  # counted against the budget where a request names no length

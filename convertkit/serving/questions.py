@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,17 +29,24 @@ class Keys:
     pair: str | None = None
 
     def names_text(self, names: Collection[str]) -> bool:
-        wanted = (plain_name(self.text),) if self.text else TEXT_NAMES
-        return any(plain_name(name) in wanted for name in names)
+        return any(self._roles.get(plain_name(name)) == "text" for name in names)
+
+    @functools.cached_property
+    def _roles(self) -> dict[str, str]:
+        """What each plain name stands for."""
+        roles = {"id": "id"}
+        for role, named, usual in (
+            ("text", self.text, TEXT_NAMES),
+            ("pair", self.pair, PAIR_NAMES),
+        ):
+            roles |= {plain_name(named): role} if named else dict.fromkeys(usual, role) | roles
+        return roles
 
     def find(self, names: Collection[str], required: bool = True) -> dict[str, str]:
         """Which of these names is the `text`, the `pair` and the `id`."""
-        roles = {"id": "id"} | dict.fromkeys(() if self.pair else PAIR_NAMES, "pair")
-        roles |= dict.fromkeys(() if self.text else TEXT_NAMES, "text")
-        plain = [plain_name(name) for name in names]
-        if not (self.text or self.pair) and {"question", "sentence"} <= {*plain}:
-            roles["sentence"] = "pair"  # as in QNLI
-        roles |= {plain_name(x): role for role, x in vars(self).items() if x}
+        roles, plain = self._roles, [plain_name(name) for name in names]
+        if "question" in plain and "sentence" in plain and not (self.text or self.pair):
+            roles = roles | {"sentence": "pair"}  # as in QNLI
         found: dict[str, str] = {}
         for name, role in zip(names, map(roles.get, plain), strict=True):
             if role in found:
