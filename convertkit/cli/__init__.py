@@ -11,7 +11,7 @@ import typer
 from convertkit import __version__
 from convertkit.cli import comparing, converting, generating, predicting, running, serving, timing
 from convertkit.cli.output import fail
-from convertkit.errors import ConvertkitError, explained_os_errors
+from convertkit.errors import ConvertkitError, Unavailable, explained_os_errors
 
 # Typer's boxed help would take longer to import than all the rest.
 app = typer.Typer(
@@ -50,12 +50,22 @@ def _options(
     """Compile GluonNLP and MXNet models to verified libraries. Try: convertkit convert bart"""
 
 
+def _run() -> None:
+    try:
+        app(prog_name="convertkit")
+    except ModuleNotFoundError as error:
+        raise Unavailable(
+            f"this command needs {error.name}, which is not installed. Install convertkit with "
+            "its dependencies, or in Docker use the target cpu: the target serve only runs bundles."
+        ) from error
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' texts are shown in any locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with explained_os_errors():
-            app(prog_name="convertkit")
+            _run()
     except ConvertkitError as error:
         fail(error, as_json="--json" in sys.argv)
         sys.exit(error.exit_code)
