@@ -11,11 +11,12 @@ import json
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import convertkit
-from benchmarks.harness import bundles, load, workers, workloads
+from benchmarks.harness import bundles, load, mms, workers, workloads
 from benchmarks.harness.tables import figure, markdown
 from benchmarks.harness.texts import mixed_texts
 from convertkit.runtime.model import Model
@@ -113,13 +114,31 @@ def main() -> None:
         default=[],
         help='of a server that you started, to race as well. It is posted {"text": ...}.',
     )
+    arguments.add_argument(
+        "--mms",
+        metavar="PYTHON",
+        help="an interpreter that has requirements-mms.txt. Races Multi Model Server as well, "
+        "and the model is then a GluonNLP BERT-base with random weights.",
+    )
     options = arguments.parse_args()
+    if options.mms and options.bundle:
+        arguments.error("--mms brings its own model, so leave out the bundle")
     if (bundle := options.bundle) is None:
         bundles.prepare(options)
-        options.rows = workloads.named("predict-fp32")
+        options.rows = [mms.BERT] if options.mms else workloads.named("predict-fp32")
         (bundle,) = bundles.build(options, options.work).values()
-    with load.served(bundle.resolve(), "--threads", options.threads) as (url, _):
+    texts = options.texts or mixed_texts(1000)
+    with ExitStack() as servers:
+        others = {url: url for url in options.url}
+        if options.mms:
+            setting = mms.fastest(options, texts)
+            peer = f"Multi Model Server, {setting}"
+            others[peer] = servers.enter_context(mms.served(options, setting))
+        url, _ = servers.enter_context(load.served(bundle.resolve(), "--threads", options.threads))
         engines = {PREDICT: in_process(convertkit.load(bundle, options.threads))}
         engines[OURS] = over_http(url, options.clients)
-        engines |= {other: over_http(other, options.clients) for other in options.url}
-        print(race(engines, options.texts or mixed_texts(1000), options.rounds))
+        engines |= {name: over_http(other, options.clients) for name, other in others.items()}
+        table = race(engines, texts, options.rounds)
+    if options.mms:
+        table += "\n\n" + mms.check_answers(engines[OURS].answers, engines[peer].answers)
+    print(table)
