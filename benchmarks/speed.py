@@ -97,6 +97,11 @@ def measure(options: argparse.Namespace, row: Workload, builds: dict[str, Build]
         for name, worker in workers.items()
     }
     peaks = {name: workers[name].peak_bytes(path) / 1e6 for name, path in paths.items()}
+    changes = {
+        name: agreement.largest_change(workers[OURS], workers[name], options.work)
+        for name in builds
+        if name != OURS
+    }
     for worker in workers.values():
         worker.close()
     growth = None
@@ -115,6 +120,7 @@ def measure(options: argparse.Namespace, row: Workload, builds: dict[str, Build]
         "growth": growth,
         "peak_mb": peaks,
         "outputs": outputs,
+        "largest_change": changes,
         "engines": {name: worker.about for name, worker in workers.items()},
     }
 
@@ -138,6 +144,8 @@ def cells(result: Result) -> dict[str, str]:
         if name != OURS:
             line[f"{name}: time over ours"] = f"{times[name] / times[OURS]:.2f}"
             line[f"{name}: peak MB"] = f"{peaks[name]:,.1f}"
+            if (change := result["largest_change"][name]) is not None:
+                line[f"{name}: largest change"] = f"{change:.1e}"
     return line | {f"{name}, ms": figure(ms) for name, ms in times.items()}
 
 

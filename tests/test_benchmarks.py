@@ -132,7 +132,7 @@ def test_the_roofline_has_every_kernel_that_ran(run, tiny_row, work, monkeypatch
     monkeypatch.setattr(peaks, "_ROUNDS", 1000)
     monkeypatch.setattr(peaks, "_BLOCK", 1000)
     assert table(run("roofline", *tiny_row))[-1]["Share"] == "100%"
-    lines = json.loads((work / "roofline.json").read_text())["rows"]["tiny-fp32"]
+    lines = json.loads((work / "roofline.json").read_text())["rows"]["tiny-unsorted-fp32"]
     built = convertkit.load(work / "tiny-fp32").manifest["kernels"]
     assert {x["kernel"]: x["launches"] for x in lines} == {
         name: 2 * kernel["uses"] for name, kernel in built.items()

@@ -33,6 +33,17 @@ def output(worker: Worker, work: Path) -> Any:
     return result
 
 
+def largest_change(ours: Worker, other: Worker, work: Path) -> float | None:
+    """The most that a score or an output differs between two bundles, unless they generate."""
+    if "options" in ours.request:
+        return None
+    if "texts" in ours.request:
+        got, want = ([list(x["scores"].values()) for x in y.results] for y in (ours, other))
+    else:
+        got, want = output(ours, work), output(other, work)
+    return closeness(np.array(got), np.array(want))["error"]
+
+
 def closeness(got: np.ndarray, want: np.ndarray) -> dict[str, float]:
     if got.shape != want.shape:
         raise SystemExit(f"an engine gave the shape {got.shape} in place of {want.shape}")
