@@ -41,6 +41,32 @@ def test_a_finished_text_leaves_the_batch(half_cache, monkeypatch):
     assert sum(rows) == sum(len(tokens) - 1 for tokens in alone)
 
 
+def test_a_cache_is_reused_only_once_its_call_is_over(half_cache):
+    def places(decoder):
+        return {pool.data_ptr() for pool in decoder.pools}
+
+    def opened(entries):
+        context = [np.full((1, 3), 5, np.int32), np.int32([3])]
+        return Decoder(library, settings, context, entries)
+
+    library = convertkit.load(half_cache.folder).library
+    settings = half_cache.text.manifest["generation"]
+    first, second = opened(64), opened(64)
+    freed = places(first)
+    assert not freed & places(second)
+    del first
+    assert places(opened(32)) == freed
+    assert not places(opened(4096)) & places(second)
+    assert len(library._lent) == 2 * len(second.pools)  # what was too small has been let go
+
+
+def test_what_an_earlier_call_left_in_the_cache_is_never_read(half_cache):
+    want = half_cache.generate(SOURCES, num_beams=3, **OPTIONS)
+    for _, memory in half_cache.library._lent.values():
+        memory[:] = 0xFF  # NaN
+    assert half_cache.generate(SOURCES, num_beams=3, **OPTIONS) == want
+
+
 def test_the_encoder_computes_no_padding(half_cache):
     library, sizes = half_cache.library, []
 

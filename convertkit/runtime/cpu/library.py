@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,9 +32,11 @@ class _Memory:
         }
 
 
-def _aligned(shape: Sequence[int], dtype: Any) -> np.ndarray:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
+def _aligned(shape: Sequence[int], dtype: Any, raw: np.ndarray | None = None) -> np.ndarray:
+    """An array in the bytes `raw` if they are enough, or else in new ones. They are its `base`."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT
+    if raw is None or len(raw) < size:
+        raw = np.empty(size, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT)
 
 
@@ -46,6 +49,7 @@ class CpuLibrary(Library):
         self.device, self.threads = 0, threads
         super().__init__(folder, manifest, level)
         self._reserved = ThreadsMachine()  # set while a thread runs an action of `reserved`
+        self._lent: dict[object, tuple[weakref.ref[np.ndarray], Any]] = {}  # by `empty`, with bases
         self._replicas = Replicas([self._new_machine() for _ in range(replicas)], threads)
 
     def _open_device(self, folder: Path, manifest: Manifest) -> tuple[int, ...]:
@@ -60,7 +64,16 @@ class CpuLibrary(Library):
         return tvm_ffi.from_dlpack(copy)
 
     def empty(self, shape: Sequence[int], dtype: str = "float32") -> Any:
-        return tvm_ffi.from_dlpack(_aligned(shape, dtype))
+        """Reuses a freed tensor's memory, as the virtual machine does for activations.
+
+        Linux would otherwise clear new pages for a decoder's cache in every call.
+        """
+        freed = (key for key, (array, _) in self._lent.copy().items() if array() is None)
+        # Another thread may have taken one since the copy.
+        claimed = filter(None, (self._lent.pop(key, None) for key in freed))
+        array = _aligned(shape, dtype, next((raw for _, raw in claimed), None))
+        self._lent[object()] = weakref.ref(array), array.base
+        return tvm_ffi.from_dlpack(array)
 
     def array(self, tensor: Any) -> np.ndarray:
         return np.asarray(_Memory(tensor))
