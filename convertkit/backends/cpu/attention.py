@@ -6,7 +6,7 @@ which keeps memory linear in the length. Keys past a tile's limit are never touc
 lie far apart, so the hardware does not prefetch them, and each task does so for the next.
 
 With only a few queries, as in decoding, packing would cost more than it saves, and keys and values
-are read where they are. Each key's values are then prefetched while it is scored.
+are read where they are. Past the first positions, a key's values are prefetched while it is scored.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ from convertkit.passes.softmax import split_scale
 
 _BLOCK = 256  # the queries of one task
 _FEW = 5  # up to this many queries, keys and values are not packed
+_AHEAD = 128  # the positions that such a task prefetches for the next. More could overflow L2.
 
 _ROWS = fp32.MICROKERNEL.rows
 
@@ -59,19 +60,19 @@ def _write(b: CpuBuilder, op: Attention) -> None:
         first = b.hold_dim(at[blocks] * _BLOCK)
         count = b.hold_dim(dims.clamp(head.op.queries - first, 0, _BLOCK))
 
+        following = _of_task(
+            b, op, assigned([*op.outer, blocks], dims.minimum(task + 1, tasks - 1))
+        )
+
         def few() -> None:
             one_at_a_time = expr.below(count, 2) | (op.e.extent % panel != 0)
             b.either(
                 one_at_a_time,
-                lambda: head.singly(first, count),
-                lambda: head.in_fours(first, count),
+                lambda: head.singly(first, count, following),
+                lambda: head.in_fours(first, count, following),
             )
 
-        def many() -> None:
-            following = assigned([*op.outer, blocks], dims.minimum(task + 1, tasks - 1))
-            head.tiled(first, count, _of_task(b, op, following))
-
-        b.either(expr.below(count, _FEW + 1), few, many)
+        b.either(expr.below(count, _FEW + 1), few, lambda: head.tiled(first, count, following))
 
 
 def _of_task(b: CpuBuilder, op: Attention, at: dict[Axis, Dim]) -> Attention:
@@ -185,7 +186,20 @@ class _Head:
         with self.b.loop(dims.clamp(position.extent - top, 0, _ROWS)) as row:
             self._prefetch(substitute(value, {position: top + row}), features)
 
-    def singly(self, first: Dim, count: Dim) -> None:
+    def _prefetch_past(self, j: Dim, following: Attention) -> None:
+        """Prefetches for a few queries, while key `j` is scored."""
+
+        def for_the_next_task() -> None:
+            self._prefetch(substitute(following.key, {following.j: j}), following.d)
+            self._prefetch(substitute(following.value, {following.j: j}), following.e)
+
+        self.b.either(
+            expr.below(j, _AHEAD),
+            for_the_next_task,
+            lambda: self._prefetch(substitute(self.op.value, {self.op.j: j}), self.op.e),
+        )
+
+    def singly(self, first: Dim, count: Dim, following: Attention) -> None:
         """One query at a time, with keys and values read in place."""
         b, op = self.b, self.op
         query, output = b.scratch([1, op.d.extent]), b.scratch([op.e.extent])
@@ -193,7 +207,7 @@ class _Head:
             limit = self._limit(first + n)
             self._query(query, 0, first + n)
             with b.loop(limit) as j:
-                self._prefetch(substitute(op.value, {op.j: j}), op.e)
+                self._prefetch_past(j, following)
                 product = expr.reduce(
                     "sum", query[0, op.d.index] * substitute(op.key, {op.j: j}), op.d
                 )
@@ -207,7 +221,7 @@ class _Head:
                 )
             self._store(first + n, total * factor)
 
-    def in_fours(self, first: Dim, count: Dim) -> None:
+    def in_fours(self, first: Dim, count: Dim, following: Attention) -> None:
         """Four queries at a time, such as a text's beams, so that each key is loaded once for all.
 
         If fewer than four are left, the last query is repeated.
@@ -223,7 +237,7 @@ class _Head:
             with b.loop(4) as row:
                 self._query(queries, row, query(row))
             with b.loop(width) as j:
-                self._prefetch(substitute(op.value, {op.j: j}), op.e)
+                self._prefetch_past(j, following)
                 key = substitute(op.key, {op.j: j})
                 products = [
                     Reduce("float32", "sum", queries[n, op.d.index] * key, (op.d,))
