@@ -313,6 +313,11 @@ class Dot(Expr):
     column: Dim
 
 
+@_operation("sparse_dot")
+class SparseDot(Dot):
+    """A `Dot` with finite weights, whose `row` may be mostly zeros that are worth leaving out."""
+
+
 @_operation("convolve")
 class Convolve(Expr):
     """One output of a convolution: the sum over `axes` of `pixel` times one filter's weights.

@@ -252,7 +252,7 @@ class Notation:
             case Dot():
                 axis, row = self.axes(x.axis), self.expr(x.row)
                 column = f"{self.names.tensor(x.weights)} column {self.dim(x.column)}"
-                return f"dot<{x.dtype}>({axis}: {row}, {column})"
+                return f"{x.op}<{x.dtype}>({axis}: {row}, {column})"
             case Convolve():
                 axes, pixel = self.axes(*x.axes), self.expr(x.pixel)
                 place = f"group {self.dim(x.group)} column {self.dim(x.column)}"

@@ -95,6 +95,10 @@ def unpacked_weight(packed: Tensor, output: Dim, position: Dim) -> Expr:
     if packed.dtype != "int32":
         return expr.cast(packed[panel, position, column], "float32")
     pair, half = dims.divide(position, 2)
-    word = packed[panel, pair, column]
-    bits = expr.select(expr.below(half, 1), word * 0x10000, word & -0x10000)
-    return expr.reinterpret(bits, "float32")
+    return widened_half(packed[panel, pair, column], half)
+
+
+def widened_half(word: Expr, half: Dim) -> Expr:
+    """The first or the second bfloat16 of a word, as float32. It multiplies, to need no branch."""
+    to_the_top = expr.number(0x10000 - 0xFFFF * half, "int32")
+    return expr.reinterpret(word * to_the_top & -0x10000, "float32")

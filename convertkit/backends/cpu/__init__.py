@@ -13,6 +13,7 @@ from convertkit.backends.cpu import (
     recurrent,
     rotation,
     sorting,
+    sparse,
     windows,
     winograd,
 )
@@ -29,6 +30,7 @@ from convertkit.passes.loop_fusion import fuse_loops
 from convertkit.passes.offsets import parameterize_offsets
 from convertkit.passes.rolling import roll_unrolled_steps
 from convertkit.passes.screening import screening_pass
+from convertkit.passes.sparsity import skip_relu_zeros
 from convertkit.passes.tokens import pack_tokens
 from convertkit.runtime.format.schema import LevelName
 
@@ -41,11 +43,13 @@ PASSES = (
     on_each(pack_tokens),
     on_each(parameterize_offsets),
     on_each(fuse_loops),
+    on_each(skip_relu_zeros),
 )
 
 # A kernel is written by the first rule that takes it.
 RULES = (
     recurrent.fused_loop,
+    sparse.sparse_layer,
     dense.dense_layer,
     rotation.rotated_rows,
     convolution.convolution,

@@ -34,6 +34,8 @@ from convertkit.ir.tensor import Map, extents, flat, offset
 
 # How many cache lines ahead to prefetch, over all its panels, when few rows pass over a strip.
 _LEAD = 48
+# The result of a layer this wide, such as a product with a vocabulary, outgrows the caches.
+_WIDE = 8192
 
 
 def dense_layer(b: CpuBuilder) -> Match | None:
@@ -41,13 +43,16 @@ def dense_layer(b: CpuBuilder) -> Match | None:
     op = b.kernel.op
     if not isinstance(op, Map) or not find(Dot, op.body):
         return None
-    knobs: Knobs = {
+    return Match(b, lambda choices: DenseKernel(b, op, choices).write(), knobs(b, op))
+
+
+def knobs(b: CpuBuilder, op: Map) -> Knobs:
+    return {
         "slab": [256 if b.panel <= 16 else 96, 64, 128, 192, 384, 768],  # the words of a K tile
         "block_columns": [384, 64, 128, 192, 768],
         "block_rows": [192, 48, 96, 384],
         "unroll": list(_microkernel(b, op).unrolls),
     }
-    return Match(b, lambda choices: _DenseKernel(b, op, choices).write(), knobs)
 
 
 def _microkernel(b: CpuBuilder, op: Map) -> Microkernel:
@@ -72,6 +77,7 @@ class _KTile:
     """One K tile of one strip, for one block of rows."""
 
     top: Dim  # the block's first row
+    left: Dim  # the strip's first column in the result
     column: Dim  # the strip's first column in the buffer of spilled accumulators
     begin: Dim  # the K tile's first word
     iterations: Dim  # of the unrolled loop over K
@@ -80,7 +86,7 @@ class _KTile:
     jump_at: Dim  # the iteration at which prefetching passes its panel's end
 
 
-class _DenseKernel:
+class DenseKernel:
     def __init__(self, b: CpuBuilder, op: Map, choices: Choices) -> None:
         self.b, self.op, self.microkernel = b, op, _microkernel(b, op)
         (self.dot,) = find(Dot, op.body)
@@ -112,7 +118,9 @@ class _DenseKernel:
             )
             top = b.hold_dim(unit // self.strips * height)
             rows = b.hold_dim(dims.clamp(self.rows - top, 0, height))
-            self._block(top, rows, b.hold_dim(unit % self.strips), count)
+            first = b.hold_dim(unit % self.strips)
+            self.multiply(top, rows, first, count)
+            self._epilogue(top, rows, first * self.width, count * self.width)
 
     def _height(self) -> Dim:
         """The rows of a block: all rows spread evenly over the blocks, in whole register tiles."""
@@ -124,8 +132,8 @@ class _DenseKernel:
         """The most strips that a block can have if it starts at `unit`."""
         return dims.minimum(self.strips - unit % self.strips, self.block_strips)
 
-    def _block(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
-        """Computes `height` rows from `top`, for `count` strips from `first`."""
+    def multiply(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
+        """Fills `spill` with a block: `height` rows from `top`, by `count` strips from `first`."""
         b, width = self.b, self.width
         # With very few rows little is reused, so a whole strip is one K tile.
         few = expr.below(height, 8)
@@ -155,17 +163,26 @@ class _DenseKernel:
             ):
                 ahead = expr.select(condition, expr.number(position), ahead)
             iterations = b.hold_dim(dims.clamp(self.words - begin, 0, k_tile) // self.unroll)
-            streams, fetch = self._streams(first + strip, here), b.hold_dim(expr.to_dim(ahead))
-            current = _KTile(top, strip * width, begin, iterations, streams, fetch, jump_at)
+            streams = self.panel_offsets(first + strip, here)
+            fetch = b.hold_dim(expr.to_dim(ahead))
+            current = _KTile(
+                top,
+                (first + strip) * width,
+                strip * width,
+                begin,
+                iterations,
+                streams,
+                fetch,
+                jump_at,
+            )
             with b.outlined(), b.loop(tiles) as n:
                 self._tile(current, n * self.tile_rows, self.tile_rows, quarter=dims.minimum(n, 3))
             for rows in (4, 2, 1):
                 left = rest % (2 * rows)
                 with b.when(expr.below(rows - 1, left)), b.outlined():
                     self._tile(current, b.hold_dim(height - left), rows, quarter=None)
-        self._epilogue(top, height, first * width, count * width)
 
-    def _streams(self, strip: Dim, here: Dim) -> list[Dim]:
+    def panel_offsets(self, strip: Dim, here: Dim) -> list[Dim]:
         """The offset of each panel of a strip, given that of its first.
 
         If the last strip lacks panels it repeats its last one, and those results are never read.
@@ -239,6 +256,8 @@ class _DenseKernel:
             for register, memory in pairs:
                 b.store(register, memory, b.lane)
         prefetch = self._prefetcher(k_tile, quarter)
+        if self.strips * self.width >= _WIDE:
+            self._prefetch_results(k_tile, row, rows)
         with b.loop(k_tile.iterations) as n:
             prefetch(n)
             for step in range(0, self.unroll, self.step):
@@ -252,6 +271,19 @@ class _DenseKernel:
                 )
         for register, memory in pairs:
             b.store(memory, register, b.lane)
+
+    def _prefetch_results(self, k_tile: _KTile, row: Dim, rows: int) -> None:
+        """Prefetches where the epilogue will store a register tile, once for all its K tiles."""
+        b, n = self.b, self.op.axes[-1]
+        target = b.target(self.op)
+        if dims.stride(offset(target), n) != 1:
+            return
+        line = CACHE_LINE // np.dtype(target.dtype).itemsize
+        with b.when(expr.below(k_tile.begin, 1)), b.loop(rows) as within:
+            at = assigned(self.op.axes[:-1], k_tile.top + row + within)
+            start = b.hold_dim(offset(substitute(target, {**at, n: k_tile.left})))
+            for column in range(0, self.width, line):
+                b.prefetch(flat(target.tensor, start + column))
 
     def _epilogue(self, top: Dim, height: Dim, left: Dim, width: Dim) -> None:
         b, n = self.b, self.op.axes[-1]
