@@ -23,7 +23,7 @@ from convertkit.backends.devices import backend_for, backends_for
 from convertkit.bundle import describing, writing
 from convertkit.bundle.builds import Build, compile_libraries, write_bundle
 from convertkit.bundle.samples import typical_sizes
-from convertkit.codegen.backend import Backend
+from convertkit.codegen.backend import Backend, Choices
 from convertkit.codegen.dumps import Dumps
 from convertkit.codegen.relax_module import ModuleWriter
 from convertkit.config.recipe import Recipe
@@ -138,10 +138,17 @@ def tune(model: Optimized, progress: Progress = SILENT) -> Tuning:
     return Tuning(kernels, (note,))
 
 
-def compile(model: Optimized, folder: Path, progress: Progress = SILENT) -> Bundle:
-    """Writes a bundle into a new or empty folder. It loads, and is marked as not verified."""
+def compile(
+    model: Optimized, folder: Path, progress: Progress = SILENT, knobs: Choices | None = None
+) -> Bundle:
+    """Writes a bundle into a new or empty folder. It loads, and is marked as not verified.
+
+    `knobs` takes the place of the tuning records, for every kernel.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     choices = [Records(x.backend).best(x.module.kernels.values()) for x in model.builds]
+    if knobs:
+        choices = [{k.name: knobs for k in x.module.kernels.values()} for x in model.builds]
     with progress.stage("Compile"):
         compile_libraries(folder, model.builds, choices)
     with progress.stage("Write bundle"):

@@ -10,6 +10,7 @@ import yaml
 
 from benchmarks.gpu import recording
 from convertkit import pipeline
+from convertkit.codegen.backend import Choices
 from convertkit.config.recipe import Recipe
 from convertkit.runtime.model import Model
 from convertkit.sources.source import Source
@@ -53,9 +54,11 @@ class Builder:
         self.bundle, self._scratch = folder / "bundle", folder / "scratch"
         self._scratch.mkdir(parents=True)
 
-    def _compile(self, source: Source, recipe: Recipe, folder: Path) -> None:
+    def _compile(
+        self, source: Source, recipe: Recipe, folder: Path, knobs: Choices | None = None
+    ) -> None:
         model = pipeline.optimize(source, recipe)
-        bundle = pipeline.compile(model, folder)
+        bundle = pipeline.compile(model, folder, knobs=knobs)
         if recipe.verify:
             verification = pipeline.verify(model, bundle, self._scratch).manifest["verification"]
             if verification["status"] not in ("passed", "not_run"):
@@ -66,17 +69,24 @@ class Builder:
         self._compile(source, recipe.model_copy(update=changes), self.folder / "cpu")
         return Model(self.folder / "cpu")
 
-    def catalog(self, name: str, config: dict, peer: dict | None = None, **options: Any) -> Plan:
+    def catalog(
+        self,
+        name: str,
+        config: dict,
+        peer: dict | None = None,
+        knobs: Choices | None = None,
+        **options: Any,
+    ) -> Plan:
         """A catalog model with random weights. One with a `peer` is timed beside that."""
         file = self.folder / "model.yml"
         file.write_text(yaml.safe_dump({"MODEL": config}))
         options |= {"target": self.target, "verify": self.reference or not peer}
         recipe = Recipe(source=name, weights="random", model_config=file, **options)
         source = _with_compressible_matrices(pipeline.load(recipe, self._scratch))
-        self._compile(source, recipe, self.bundle)
+        self._compile(source, recipe, self.bundle, knobs)
         plan = {"peer": peer, "has_reference": recipe.verify}
         if recipe.head != "generate":
-            more = ["large_batch", "streams", "time_calls", "profile"] if peer else []
+            more = ["large_batch", "streams", "time_calls", "overlapped", "profile"] if peer else []
             return plan | {"steps": ["verify", "threads", *more]}
         searches = [{"prompts": _PROMPTS, "options": x} for x in _SEARCHES]
         # Near ties can go either way in fp16, and abound in a vocabulary that repeats a cycle.
@@ -84,8 +94,8 @@ class Builder:
             cpu = self._on_cpu(source, recipe, verify=False)
             for search in searches:
                 search["tokens"] = cpu.generate(_PROMPTS, **search["options"])
-        steps = ["verify", "generate", *(["time_decoding", "profile"] if peer else [])]
-        return plan | {"steps": steps, "searches": searches}
+        more = ["time_decoding", "overlapped", "profile"] if peer else []
+        return plan | {"steps": ["verify", "generate", *more], "searches": searches}
 
     def checkpoint(
         self, path: Path, texts: list[Any], search: dict | None = None, **options: Any

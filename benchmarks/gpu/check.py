@@ -31,7 +31,7 @@ from typing import Any
 PACK = Path(__file__).resolve().parent  # in the pack, this file is __main__.py
 # These run alone and in this order, in one process with PyTorch. The profiler comes last, because
 # a process that has used it launches kernels more slowly.
-TORCH_STEPS = ("streams", "time_calls", "time_decoding", "profile")
+TORCH_STEPS = ("streams", "time_calls", "time_decoding", "overlapped", "profile")
 
 Result = dict[str, Any]
 

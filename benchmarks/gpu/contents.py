@@ -71,6 +71,8 @@ def bundles(one_layer: bool) -> dict[str, Callable[[Builder], Plan]]:
     operator_families = sorted({row.family for row in ROWS})
     return {
         **{f"bert-{x}": timed("bert", x) for x in _PRECISIONS},
+        "bert-fp16-wgmma": timed("bert", "fp16", knobs={"wgmma": 1}),
+        "bert-fp32-tf32": timed("bert", "fp32", knobs={"tf32": 1}),
         **{f"bart-{x}": timed("bart", x) for x in _PRECISIONS},
         **{f"bart-generate-{x}": timed("bart", x, head="generate") for x in _PRECISIONS},
         **{

@@ -1,7 +1,7 @@
-"""BERT and BART in plain PyTorch fp16, to be timed: packed projections and fused attention.
+"""BERT and BART in plain PyTorch, to be timed: packed projections and fused attention.
 
 The weights are random, which costs the same time as trained ones. There are no padding masks, so
-that PyTorch can choose its fastest attention.
+that PyTorch can choose its fastest attention. In float32 it keeps its default, which is no TF32.
 """
 
 from __future__ import annotations
@@ -75,6 +75,7 @@ class Transformer(nn.Module):
         num_layers: int,
         words: int,
         decoder: bool,
+        dtype: str,
         device: str = "cuda",
     ) -> None:
         super().__init__()
@@ -85,7 +86,7 @@ class Transformer(nn.Module):
         self.encoder = nn.Sequential(*(Block(*sizes, decodes=False) for _ in layers))
         self.decoder = nn.ModuleList([Block(*sizes, decodes=True) for _ in layers if decoder])
         self.pooler, self.device = nn.Linear(units, units), device
-        self.to(device, torch.float16)
+        self.to(device, getattr(torch, dtype))
 
     def _embedded(self, ids: Tensor) -> Tensor:
         return self.norm(self.words(ids) + self.positions.weight[: ids.shape[1]])

@@ -94,9 +94,9 @@ class Steps:
         kinds = sorted({kernel["kind"] for kernel in self.manifest["kernels"].values()})
         result = {"kernels": len(self.manifest["kernels"]), "kinds": kinds, "max_error": compare()}
         tiles = self._runtime("verify.tiles")
-        if tiles.multiprocessors(self.model) > 1:  # then only larger inputs get the large tiles
-            with tiles.assuming(self.model, 1), self.library.observed(lambda *_: 0):
-                result["max_error_large_tiles"] = compare()
+        for number in tiles.numbers(self.model):
+            with tiles.forcing(self.model, number):
+                result[f"max_error_tile_{number}"] = compare()
         if "generation" in self.manifest:  # its graphs are those of `generate`
             return result
         return result | {"max_error_replayed": compare(), "graphs": self._graphs()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import statistics
 import time
 from collections import Counter
@@ -95,6 +96,20 @@ class Timing(Steps):
             if theirs:
                 figures[case] |= _race(self.peer.contestants(theirs), self.rounds)
         return self._timed(figures)
+
+    def overlapped(self) -> Result:
+        """The checks of graphs and the timing again, with launches that overlap on Hopper."""
+        setting = self._runtime("cuda.overlap").SETTING
+        os.environ[setting] = "1"
+        try:
+            self.verify()
+            if "generation" in self.manifest:
+                self.generate()
+                return self.time_decoding()
+            self.large_batch()
+            return self.time_calls()
+        finally:
+            del os.environ[setting]
 
     def _profiles(self) -> Iterator[tuple[str, list[Result], Call]]:
         """Each case's name, our kernels for one call or token, and PyTorch's call."""

@@ -124,8 +124,8 @@ class Bench:
             )
         return float(result.run_secs[0])
 
-    def agree(self, libraries: Sequence[Path], infos: list[Any], output: int) -> bool:
-        """Whether two builds of a kernel give the same result, up to the order of additions."""
+    def agree(self, libraries: Sequence[Path], infos: list[Any], outputs: range) -> bool:
+        """Whether two builds of a kernel give the same results, up to the order of additions."""
         session = self.tracker.connect_server() if self.tracker else None
         device = (session or tvm).device(self.device, 0)
         results = []
@@ -141,11 +141,14 @@ class Bench:
             # TVM's workers last as long as the thread that calls, and would break a later fork.
             with ThreadPoolExecutor(1) as thread:
                 thread.submit(loaded["main"], *tensors).result()
-            results.append(tensors[output].numpy().astype(np.float64))
-        want, got = results
-        dtype = infos[output].dtype
-        largest = np.abs(want[np.isfinite(want)]).max(initial=0)
-        tolerance = largest * (2e-3 if dtype == "float16" else 1e-4)
-        if dtype in ("uint8", "uint16", "int16"):
-            tolerance += 1  # a quantised activation may round the other way
-        return bool(np.allclose(got, want, rtol=0, atol=tolerance, equal_nan=True))
+            results.append([tensors[n].numpy() for n in outputs])
+        return all(map(_is_close, *results))
+
+
+def _is_close(want: np.ndarray, got: np.ndarray) -> bool:
+    dtype, want = want.dtype.name, want.astype(np.float64)
+    largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+    tolerance = largest * (2e-3 if dtype == "float16" else 1e-4)
+    if dtype in ("uint8", "uint16", "int16"):
+        tolerance += 1  # a quantised activation may round the other way
+    return bool(np.allclose(got, want, rtol=0, atol=tolerance, equal_nan=True))

@@ -109,8 +109,10 @@ class _Task:
             if seconds > _WORTH_KEEPING * before:
                 break
             libraries = [self.build(self.built_in), self.build(choices)]
+            first = len(self.kernel.reads)
+            outputs = range(first, first + len(self.kernel.writes))
             right = all(
-                self.bench.agree(libraries, arguments(self.kernel, x), len(self.kernel.reads))
+                self.bench.agree(libraries, arguments(self.kernel, x), outputs)
                 for x in (self.sizes, self.other_sizes)
             )
             usual, tuned = self._retime([self.built_in, choices], self.other_sizes)

@@ -1,8 +1,8 @@
 """The sizes to verify at: enough of them to reach each variant of each kernel.
 
 Kernels choose among variants by size. On a CPU, dense layers have one for under 8 rows, and others
-from 192. On a GPU they change after 4, 64 and 128 rows, when `runtime/tiles.py` has them assume one
-multiprocessor. Attention has variants for 1, up to 5, and over 256 queries. A row of over 4,096
+from 192. On a GPU they change after 4 rows, and `runtime/verify/tiles.py` forces each larger
+tile. Attention has variants for 1, up to 5, and over 256 queries. A row of over 4,096
 elements is cut into tasks. A size with a declared bound is also tried at that bound.
 """
 

@@ -14,7 +14,7 @@ from convertkit.runtime.cpu.levels import runnable
 from convertkit.runtime.format.manifest import REFERENCE, damage, read_manifest
 from convertkit.runtime.format.schema import Compared, Manifest, Verification
 from convertkit.runtime.model import Model, why_cannot_run
-from convertkit.runtime.verify import levels, tiles
+from convertkit.runtime.verify import levels
 from convertkit.runtime.verify.checking import Mismatch
 from convertkit.runtime.verify.reference import (
     Case,
@@ -42,16 +42,8 @@ def insist(verification: Verification) -> None:
 
 
 def check_each_level(model: Model, cases: Sequence[Case]) -> Compared:
-    """Checks a loaded bundle, and then each of its other levels that can run here.
-
-    A GPU bundle is checked again with the tiles that larger inputs would get.
-    """
+    """Checks a loaded bundle, and then each of its other levels that can run here."""
     results = [levels.check(model, cases)]
-    if tiles.multiprocessors(model) > 1:
-        # A second copy, since the first may have captured its launches.
-        other = Model(model.folder, check=False, device=model.library.device)
-        with tiles.assuming(other, 1):
-            levels.check(other, cases)
     for level in reversed(runnable(model.manifest)):
         if level["name"] != model.level:
             other = Model(model.folder, model.library.threads, check=False, level=level["name"])

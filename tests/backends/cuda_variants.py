@@ -1,6 +1,6 @@
 """`python -m tests.backends.cuda_variants FOLDER PRECISION NAME...` runs checks on the emulator.
 
-The emulated GPU counts as one multiprocessor, so the rows alone choose among the tiles.
+A NAME such as `wgmma=1` sets that knob for the checks after it.
 """
 
 import sys
@@ -9,10 +9,12 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 import convertkit
 from convertkit.runtime.verify import tiles
-from tests.backends.gpus import open_gpu
+from convertkit.runtime.verify.tiles import numbers
+from tests.backends.gpus import assert_close_with_each_tile, open_gpu
 from tests.graphs import Graph, assert_close, launches
 
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
@@ -29,31 +31,72 @@ def _model(g, precision):
 
 
 def dense(precision):
-    """The depth outlasts the stages of each pipeline, and no size fills its last tile."""
+    """The depth outlasts the stages of each pipeline, and no size fills its last tile.
+
+    137 columns are stored one by one, and 136 as vectors.
+    """
     g = Graph()
-    x = g.input(g.normal(1, 403), "rows,403")
-    model = _model(g.returning(g.relu(g.dense(x, 403, 137))), precision)
-    for rows in (1, 4, 5, 37, 70, 131):
-        x = _halves(g.normal(rows, 403))
-        assert_close(model(x), g.expected(x0=x), 1e-4)
+    x, residual = g.input(g.normal(1, 531), "rows,531"), g.input(g.normal(1, 136), "rows,136")
+    odd, even = g.dense(x, 531, 137), g.dense(g.negative(x), 531, 136)
+    gelu = g.LeakyReLU(g.elemwise_add(even, residual), act_type="gelu")
+    model = _model(g.returning(g.relu(odd), gelu), precision)
+    for rows in (1, 4, 5, 37, 131):
+        inputs = {"x0": _halves(g.normal(rows, 531)), "x1": 3 * g.normal(rows, 136)}
+        assert_close_with_each_tile(model, inputs, g.expected(**inputs), 1e-5)
+
+
+def exactness(precision):
+    """Float32 on tensor cores loses no more than float32 does, and keeps its infinities."""
+    g = Graph()
+    x = g.input(g.normal(1, 2048), "rows,2048")
+    g.returning(g.FullyConnected(x, g.weight(8, 2048), num_hidden=8, no_bias=True))
+    matrix = g.weights["w0"] = np.abs(g.weights["w0"])  # so that truncated sums would drift
+    matrix[0], matrix[1] = -matrix[0], _halves(matrix[1])
+    x = np.abs(g.normal(70, 2048))
+    x[1, 5], x[2, 2047], x[3, :2], x[4, 9] = np.inf, -np.inf, (np.inf, -np.inf), np.nan
+    with np.errstate(invalid="ignore"):
+        want = (x.astype(np.float64) @ matrix.T).astype(np.float32)
+    model = g.model(target="cuda", precision=precision)
+    assert_close_with_each_tile(model, {"x0": x}, [want], 2e-6)
 
 
 def choice(precision):
-    """Split-K sums in another order than a whole tile does, which shows in the last bits."""
-    from convertkit.verify.stored import verify_bundle
+    """Verification forces every tile, so it finds a fault in one that only many rows reach."""
+    from convertkit.backends.cuda import dense as rule
 
     g = Graph()
-    g.returning(g.dense(g.input(g.normal(1, 256), "rows,256"), 256, 8))
-    with tempfile.TemporaryDirectory() as folder:
-        result = g.convert(Path(folder), target="cuda", precision=precision, verify=True)
-        model, x = convertkit.load(result), g.normal(130, 256)
-        (split,), (whole,) = model(x[:9]), model(x[:129])
-        assert not np.array_equal(whole[:9], split)
-        with tiles.assuming(model, 132):
-            np.testing.assert_array_equal(model(x)[0][:9], split)
-            assert tiles.multiprocessors(model) == 132
-            assert verify_bundle(result.bundle)["status"] == "passed"
-            assert tiles.multiprocessors(model) == 1  # so it went on to the large tiles
+    g.returning(g.dense(g.input(g.normal(1, 64), "rows,64"), 64, 8))
+    store = rule._Layer._store
+
+    def faulty(layer, result, tile, top, *rest):
+        store(layer, result, tile, top + (tile.height == 128), *rest)
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(tiles, "numbers", numbers):
+        options = {"target": "cuda", "precision": precision, "verify": True, "dims": ["rows=1..9"]}
+        result = g.convert(Path(folder), **options)
+        assert result.manifest["verification"]["status"] == "passed"
+        with (
+            mock.patch.object(rule._Layer, "_store", faulty),
+            pytest.raises(convertkit.CheckFailed),
+        ):
+            g.convert(Path(folder), force=True, **options)
+        # Built where there is no GPU, it is refused by the first machine that loads it.
+        with (
+            mock.patch.object(rule._Layer, "_store", faulty),
+            mock.patch("convertkit.runtime.model.gpu_obstacle", lambda *_: "there is no GPU"),
+        ):
+            unverified = g.convert(Path(folder), force=True, **options)
+        assert unverified.manifest["verification"]["status"] == "not_run"
+        with pytest.raises(convertkit.CheckFailed, match="is wrong on this machine"):
+            convertkit.load(unverified.bundle)
+
+
+def fleet(precision):
+    """The target that a machine with no GPU builds, which has all three levels."""
+    g = Graph()
+    g.returning(g.dense(g.input(g.normal(9, 8)), 8, 8))
+    with mock.patch("convertkit.backends.cuda.local_gpu", lambda: None):
+        assert g.check(target="cuda", precision=precision).manifest["target"]["ptx"] == 75
 
 
 def knobs(precision):
@@ -79,9 +122,9 @@ def convolutions(precision):
     grouped = g.Convolution(planes, g.weight(80, 36, 3, 2), g.weight(80), num_filter=80, **window)
     model = _model(g.returning(g.relu(grouped)), precision)
     assert launches(model.manifest)["convolution"] == 2
-    for batch, *sides in ((1, 2, 2), (1, 5, 6), (2, 7, 9), (2, 11, 10)):
+    for batch, *sides in ((1, 2, 2), (1, 5, 6), (1, 7, 7), (2, 7, 9), (2, 11, 10)):
         x0, x1 = (_halves(g.normal(batch, channels, *sides)) for channels in (3, 72))
-        assert_close(model(x0, x1), g.expected(x0=x0, x1=x1), 1e-4)
+        assert_close_with_each_tile(model, {"x0": x0, "x1": x1}, g.expected(x0=x0, x1=x1), 1e-4)
 
 
 def attention_graph(d, e, gated):
@@ -124,6 +167,10 @@ def gated_attention(precision):
     _attention(precision, 20, 128, gated=True)
 
 
+def narrow_gated_attention(precision):
+    _attention(precision, 20, 37, gated=True)
+
+
 def _beyond_float16(g, model, inputs, tolerance):
     for size in (1e-9, 1e9):
         scaled = inputs | {"x5": inputs["x5"] * np.float32(size)}
@@ -149,8 +196,20 @@ def infinities(precision):
     assert_close(model(**g.inputs), [np.float32(weights) @ g.inputs["x1"]], TOLERANCES[precision])
 
 
+def choosing(**chosen):
+    """A patch under which every kernel takes these choices, as if tuning had made them."""
+    from convertkit.codegen import backend
+
+    completed = backend.completed
+    return mock.patch.object(backend, "completed", lambda knobs, _: completed(knobs, chosen))
+
+
 if __name__ == "__main__":
     folder, precision, *checks = sys.argv[1:]
-    open_gpu(folder, one_multiprocessor=True)
+    open_gpu(folder)
     for check in checks:
-        globals()[check](precision)
+        name, is_knob, value = check.partition("=")
+        if is_knob:
+            choosing(**{name: int(value)}).start()
+        else:
+            globals()[name](precision)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -206,6 +207,18 @@ def the_driver_enforces_the_rules_of_capture(driver, bundle):
     assert during(lambda _: copy(None), non_blocking=0) == (IMPLICIT, INVALIDATED)
 
 
+def launches_overlap_only_where_kernels_wait(driver, bundle):
+    """The PTX for Turing has no waits, whichever card runs it."""
+    before, model = counter(driver, "overlaps"), convertkit.load(bundle)
+    waits = 90 in model.manifest["target"]["gpus"]
+    for count, setting, overlaps in ((3, "", 0), (4, "1", waits)):
+        with mock.patch.dict(os.environ, CONVERTKIT_OVERLAP_LAUNCHES=setting):
+            for _ in range(2):
+                assert_close(model(*rows(count)), expected(*rows(count)))
+        assert counter(driver, "overlaps") - before == overlaps
+    assert model.library.graphs.counts["replays"] == 2
+
+
 def calls(folder, driver):
     g = Graph()
     x, y = (g.input(array, "rows,4") for array in rows(3))
@@ -220,9 +233,13 @@ def calls(folder, driver):
         a_broken_capture_falls_back,
         gpus_share_no_lock,
         the_driver_enforces_the_rules_of_capture,
+        launches_overlap_only_where_kernels_wait,
     ):
         gc.collect()
         check(driver, bundle)
+    (folder / "ptx.yml").write_text("device: cuda\nptx: 75\n")
+    old = g.convert(folder, target=folder / "ptx.yml", output=folder / "old").bundle
+    launches_overlap_only_where_kernels_wait(driver, old)
 
 
 def _on_both(folder, name):

@@ -5,20 +5,18 @@ A test takes the fixture `on_gpu`, which has a case for each. The program calls 
 
 import os
 import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-import convertkit
 from convertkit.runtime.cuda.driver import gpu_obstacle
 from convertkit.runtime.verify import tiles
 from tests.backends.emulator.emulation import install
 from tests.conftest import python
+from tests.graphs import assert_close
 
 _CHOICE = "CONVERTKIT_TEST_GPU"
 _OLDEST_TARGET = {"gpus": [], "ptx": 75}
-_assumptions = ExitStack()  # which hold until the program ends
 
 
 def run_checks(gpu, module, *arguments, emulated=90):
@@ -36,21 +34,18 @@ def is_emulated():
     return os.environ.get(_CHOICE) != "card"
 
 
-def open_gpu(folder, one_multiprocessor=False):
-    """Gives the emulated driver, or None on a card. Call this before anything imports TVM.
+def open_gpu(folder):
+    """Gives the emulated driver, or None on a card. Call this before anything imports TVM."""
+    if not is_emulated():
+        return None
+    # With one multiprocessor, a few rows reach the large tiles. Forcing them would only take long.
+    tiles.numbers = lambda model: ()
+    return install(Path(folder))
 
-    The emulator has one multiprocessor, so few rows reach the large tiles. With
-    `one_multiprocessor`, the models that are loaded on a card choose their tiles as if it had too.
-    """
-    if is_emulated():
-        return install(Path(folder))
-    if one_multiprocessor:
-        load = convertkit.load
 
-        def load_assuming_one(*arguments, **options):
-            model = load(*arguments, **options)
-            _assumptions.enter_context(tiles.assuming(model, 1))
-            return model
-
-        convertkit.load = load_assuming_one
-    return None
+def assert_close_with_each_tile(model, inputs, want, tolerance=None):
+    """With the tile that the sizes choose, and on a card with each of the others too."""
+    assert_close(model(**inputs), want, tolerance)
+    for number in tiles.numbers(model):
+        with tiles.forcing(model, number):
+            assert_close(model(**inputs), want, tolerance)

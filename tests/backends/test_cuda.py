@@ -4,6 +4,7 @@ import pytest
 
 import convertkit
 from convertkit.backends.cuda import toolchain
+from convertkit.backends.cuda.card import Architectures
 from convertkit.runtime.cuda.driver import local_gpu
 from tests.attention_graphs import gluonnlp_1
 from tests.backends.gpus import run_checks
@@ -87,3 +88,18 @@ def test_an_empty_log_overwrites_no_shared_string():
     """Python has one object for each single byte, and an empty log is one byte long."""
     toolchain.compile_source('extern "C" __global__ void nothing() {}', [80], 80)
     assert bytes([32])[0] == 32
+
+
+@pytest.mark.parametrize(
+    ("gpus", "ptx", "levels"),
+    [((80, 90), 75, [75, 80, 90]), ((90,), 90, [80, 90]), ((), 90, [80]), ((75,), 75, [75])],
+)
+def test_only_machine_code_for_hopper_has_its_level(gpus, ptx, levels):
+    assert Architectures(gpus, ptx).levels == levels
+
+
+@pytest.mark.parametrize("card", [86, 120])
+@pytest.mark.slow
+def test_the_host_launches_what_the_driver_has_loaded(tmp_path, card):
+    """An sm_86 takes the code for sm_80, and an sm_120 the PTX for Turing. A wrong launch traps."""
+    run_checks("emulator", "tests.backends.cuda_variants", tmp_path, "fp32", "fleet", emulated=card)

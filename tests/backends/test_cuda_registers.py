@@ -35,7 +35,7 @@ def test_bart_spills_no_registers(tmp_path, monkeypatch, head):
     monkeypatch.setattr(toolchain, "compile_source", lambda x, *_: sources.append(x) or b"unused")
     # Heads of 64 features, as in the real model, since their size decides the registers.
     stack = {"units": 128, "hidden_size": 128, "num_heads": 2, "num_layers": 1}
-    options = {"head": head, "target": "cuda-sm80", "precision": "fp16", "verify": False}
+    options = {"head": head, "target": "cuda", "precision": "fp16", "verify": False}
     convert_tiny(tmp_path, "bart", {"ENCODER": stack, "DECODER": stack}, **options)
     (source,) = sources
     headers, *kernels = _tiled_kernels(source)

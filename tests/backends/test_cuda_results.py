@@ -11,9 +11,9 @@ import pytest
 
 from convertkit.backends.cuda import toolchain
 from tests import projection_graphs as graphs
-from tests.backends.gpus import open_gpu
+from tests.backends.gpus import assert_close_with_each_tile, open_gpu
 from tests.conftest import convert_tiny
-from tests.graphs import assert_close, launches
+from tests.graphs import launches
 
 pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
 
@@ -29,14 +29,13 @@ def _compare(cases, precision, shapes):
     model = g.model(target="cuda", precision=precision)
     for shape in shapes:
         inputs = {name: _halves(g.normal(*shape, graphs.DEPTH)) for name in g.inputs}
-        assert_close(model(**inputs), g.expected(**inputs))
+        assert_close_with_each_tile(model, inputs, g.expected(**inputs))
     return launches(model.manifest)
 
 
 def every_tile(folder, precision):
-    """The emulated GPU counts as one multiprocessor, so the rows alone choose the tile."""
     cases = graphs.packed_with_copies, graphs.gated_with_a_sibling
-    assert _compare(cases, precision, [(1, 3), (2, 9), (2, 35), (1, 131)])["dense"] == len(cases)
+    assert _compare(cases, precision, [(1, 3), (2, 9), (2, 25), (1, 131)])["dense"] == len(cases)
 
 
 def other_graphs(folder, precision):
@@ -81,6 +80,6 @@ def test_no_register_is_spilled(tmp_path, monkeypatch, precision):
 
 if __name__ == "__main__":
     root, chosen, *names = sys.argv[1:]
-    open_gpu(root, one_multiprocessor=True)
+    open_gpu(root)
     for check in names:
         globals()[check](Path(root), chosen)

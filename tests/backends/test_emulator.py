@@ -22,9 +22,9 @@ library, kernel, blocks, threads, flaw = sys.argv[1:]
 source, result = create_string_buffer(sys.stdin.buffer.read(), 4096), create_string_buffer(4096)
 arguments = c_void_p(addressof(source)), c_void_p(addressof(result)), c_int(int(flaw))
 prepare = CDLL(library)["prepare_" + kernel]
-prepare.restype = POINTER(CFUNCTYPE(None, c_void_p, c_uint, c_uint))
+prepare.restype = POINTER(CFUNCTYPE(None, c_void_p, c_uint, c_uint, c_uint))
 call = prepare((c_void_p * 3)(*map(addressof, arguments)))
-call[0](call, int(blocks), int(threads))
+call[0](call, int(blocks), int(threads), 0)
 sys.stdout.buffer.write(result.raw)
 """
 

@@ -29,7 +29,7 @@ def test_a_one_layer_pack_passes_on_the_emulator(tmp_path):
     status, report = check(EMULATED_MULTIPROCESSORS="4")
     assert (status, report["status"]) == (0, "passed"), report
     steps = report["steps"]
-    assert "max_error_large_tiles" in steps["tagger-fp16/verify"]
+    assert "max_error_tile_1" in steps["tagger-fp16/verify"]
     assert steps["tagger-fp16/verify"]["graphs"]["replays"] > 0
     assert steps["tagger-fp16/answers"]["texts"] >= 8
     assert steps["bert-fp16/verify"]["status"] == "skipped"

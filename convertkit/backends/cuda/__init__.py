@@ -9,7 +9,8 @@ from pathlib import Path
 import tvm
 
 from convertkit.backends.cpu.machine import Machine, llvm_target
-from convertkit.backends.cuda import attention, dense, maps, sorting, stand_in, toolchain
+from convertkit.backends.cuda import attention, dense, maps, rows, sorting, stand_in, toolchain
+from convertkit.backends.cuda.card import Architectures
 from convertkit.backends.cuda.grid import GpuBuilder
 from convertkit.codegen.backend import Backend, Match, first_match
 from convertkit.codegen.callbacks import original_errors
@@ -54,8 +55,9 @@ PASSES = (*_FUSING, *_FINISHING)
 FP16_PASSES = (*_FUSING, on_each(narrow_activations), *_FINISHING)
 
 # A kernel is written by the first rule that takes it.
-RULES = (dense.dense_layer, maps.any_map, attention.attention, sorting.top_k, sorting.scan)
-FP16_RULES = (attention.on_tensor_cores, *RULES)
+_OTHER_RULES = (dense.dense_layer, rows.row_in_registers, maps.any_map, sorting.top_k, sorting.scan)
+RULES = (attention.in_float32, *_OTHER_RULES)
+FP16_RULES = (attention.in_float16, *_OTHER_RULES)
 
 
 class CudaBackend(Backend):
@@ -90,7 +92,7 @@ class CudaBackend(Backend):
         }
 
     def match(self, kernel: Kernel) -> Match:
-        return first_match(self.rules, GpuBuilder(kernel))
+        return first_match(self.rules, GpuBuilder(kernel, Architectures(self.gpus, self.ptx)))
 
     def _compile(self, source: str) -> bytearray:
         source = toolchain.with_headers(source)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from tvm import tirx
 
 from convertkit.backends.cuda.grid import GpuBuilder
 from convertkit.codegen.emit import Emitter
-from convertkit.codegen.tir import Tir, sequence
+from convertkit.codegen.tir import Tir
 from convertkit.ir import expr
 from convertkit.ir.dims import Dim
 from convertkit.ir.expr import Expr
@@ -45,17 +45,9 @@ def unrolled(b: GpuBuilder, extent: int) -> Iterator[Dim]:
         )
 
 
-@contextmanager
-def unspilled(b: GpuBuilder, count: Dim, threads: int) -> Iterator[Dim]:
-    """A launch of at most 256 threads to a block, which may have all the registers they need.
-
-    Unless it is told that one block on a multiprocessor is enough, ptxas spills to fit in more.
-    """
-    with b.blocks(count, threads) as block:
-        with b.emit.block() as body:
-            yield block
-        key, one = "tirx.launch_bounds_min_blocks_per_sm", tirx.IntImm("int32", 1)
-        b.emit.statements.append(tirx.AttrStmt(0, key, one, sequence(body)))
+def only_at_levels(b: GpuBuilder, levels: Sequence[int]) -> AbstractContextManager[None]:
+    """For the body of a launch that only these levels make. The others compile none of it."""
+    return b.when(b.device_call("int32", f"convertkit::is_level<{levels[0]}, {levels[-1]}>") > 0)
 
 
 def filled(b: GpuBuilder, count: int, value: float, dtype: str = "float32") -> Tensor:

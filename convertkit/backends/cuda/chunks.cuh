@@ -1,7 +1,7 @@
 // Moves chunks of eight elements, which in float16 are the 16 bytes that one instruction can move.
 //
-// From sm_80 on, a copy of halves to shared memory is asynchronous. Other threads may read it after
-// `commit_copies`, `await_copies` and a barrier. On sm_75 those two functions do nothing.
+// From sm_80 on, a copy to shared memory that converts nothing is asynchronous. Other threads may
+// read it after `commit_copies`, `await_copies` and a barrier.
 #include "ptx.cuh"
 
 namespace convertkit {
@@ -10,25 +10,19 @@ constexpr int kChunk = 8;
 constexpr unsigned kWholeWarp = 0xffffffffu;
 
 template <class T, int COUNT>
-struct __align__(16) Aligned {
+struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Aligned {
   T at[COUNT];
+};
+
+// The place of a chunk in shared memory, which is aligned to 16 bytes.
+template <class T>
+struct Staged {
+  Aligned<T, kChunk>* chunk;
+  __device__ explicit Staged(void* place) : chunk(static_cast<Aligned<T, kChunk>*>(place)) {}
 };
 
 __device__ __forceinline__ bool is_aligned(const void* pointer) {
   return reinterpret_cast<unsigned long long>(pointer) % 16 == 0;
-}
-
-__device__ __forceinline__ void commit_copies() {
-#if __CUDA_ARCH__ >= 800
-  cp_async_commit_group();
-#endif
-}
-
-template <int PENDING>
-__device__ __forceinline__ void await_copies() {
-#if __CUDA_ARCH__ >= 800
-  cp_async_wait_group<PENDING>();
-#endif
 }
 
 // Two floats as the halves of one register.
@@ -39,9 +33,20 @@ __device__ __forceinline__ unsigned pack(float low, float high) {
   return bits;
 }
 
-// The nearest value that float16 holds. NaN stays NaN.
-__device__ __forceinline__ float saturated(float x) {
-  return x > 65504.0f ? 65504.0f : x < -65504.0f ? -65504.0f : x;
+// Moves COUNT elements between registers and global memory, where they are aligned to their size.
+template <int COUNT, class T>
+__device__ __forceinline__ void load_vector(T* to, const T* from) {
+  const auto vector = *reinterpret_cast<const Aligned<T, COUNT>*>(from);
+#pragma unroll
+  for (int n = 0; n < COUNT; ++n) to[n] = vector.at[n];
+}
+
+template <int COUNT, class T>
+__device__ __forceinline__ void store_vector(T* to, const T* from) {
+  Aligned<T, COUNT> vector;
+#pragma unroll
+  for (int n = 0; n < COUNT; ++n) vector.at[n] = from[n];
+  *reinterpret_cast<Aligned<T, COUNT>*>(to) = vector;
 }
 
 // Reads a chunk from any address.
@@ -54,39 +59,40 @@ __device__ __forceinline__ Aligned<T, kChunk> read_chunk(const T* from) {
   return chunk;
 }
 
-// `put_chunk` is from registers, and `copy_chunk` from global memory. A `float*` is in registers,
-// and a `void*` is an aligned place for halves in shared memory.
+// `put_chunk` is from registers, and `copy_chunk` from global memory. A `float*` is in registers.
 template <class T>
 __device__ __forceinline__ void put_chunk(float* to, const T* from) {
 #pragma unroll
   for (int n = 0; n < kChunk; ++n) to[n] = static_cast<float>(from[n]);
 }
 
-__device__ __forceinline__ void put_chunk(void* to, const float* from) {
+__device__ __forceinline__ void put_chunk(Staged<half> to, const float* from) {
   Aligned<half, kChunk> rounded;
 #pragma unroll
-  for (int n = 0; n < kChunk; ++n) rounded.at[n] = __float2half_rn(saturated(from[n]));
-  *reinterpret_cast<Aligned<half, kChunk>*>(to) = rounded;
+  for (int n = 0; n < kChunk; ++n) rounded.at[n] = saturated_half(from[n]);
+  *to.chunk = rounded;
 }
 
 template <class T>
-__device__ __forceinline__ void copy_chunk(float* to, const T* from) {
+__device__ __forceinline__ void put_chunk(Staged<float> to, const T* from) {
+  Aligned<float, kChunk> chunk;
+  put_chunk(chunk.at, from);
+  *to.chunk = chunk;
+}
+
+template <class Place, class T>
+__device__ __forceinline__ void copy_chunk(Place to, const T* from) {
   put_chunk(to, read_chunk(from).at);
 }
 
-__device__ __forceinline__ void copy_chunk(void* to, const half* from) {
-#if __CUDA_ARCH__ >= 800
-  if (is_aligned(from)) return cp_async(to, from);
-#endif
-  *reinterpret_cast<Aligned<half, kChunk>*>(to) = read_chunk(from);
-}
-
-__device__ __forceinline__ void copy_chunk(void* to, const float* from) {
-  put_chunk(to, read_chunk(from).at);
-}
-
-__device__ __forceinline__ void clear_chunk(void* to) {
-  *reinterpret_cast<Aligned<half, kChunk>*>(to) = {};
+template <class T>
+__device__ __forceinline__ void copy_chunk(Staged<T> to, const T* from) {
+  if (kLevel >= 80 && is_aligned(from)) {
+#pragma unroll
+    for (int n = 0; n < kChunk; n += 16 / sizeof(T)) cp_async(to.chunk->at + n, from + n);
+  } else {
+    *to.chunk = read_chunk(from);
+  }
 }
 
 // Halves to registers, two to each. Until they are unpacked, nothing waits for them to arrive.

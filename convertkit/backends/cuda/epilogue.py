@@ -16,23 +16,16 @@ depends on where a tile keeps its accumulators.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from convertkit.codegen.builder import assigned
 from convertkit.codegen.kernel import Kernel
 from convertkit.ir import dims, expr
-from convertkit.ir.dims import Dim
-from convertkit.ir.nodes import Const, Convolve, Dot, Expr, Load
+from convertkit.ir.dims import Axis, Dim
+from convertkit.ir.nodes import Convolve, Dot, Expr, Load
 from convertkit.ir.rewrite import find, replace, substitute
 from convertkit.ir.tensor import Map, Tensor, extents, first_column, indices
 
 Accumulator = Callable[[Dim], Expr]  # gives the float32 sum at a column of the packed matrix
-
-
-class Store(NamedTuple):
-    target: Load
-    value: Expr
-    condition: Expr  # where it is false, the target and the value may be out of bounds
 
 
 def _products(op: Map) -> list[Dot | Convolve]:
@@ -57,14 +50,20 @@ class ResultColumns:
         inside = expr.below(self.first - 1, column) & expr.below(column, self.end)
         return inside & expr.below(column % self.step, 1)
 
-    def store(self, row: Dim, column: Dim, accumulator: Accumulator) -> Store:
-        """The store of the element that starts at `column`. The row must exist."""
-        op = self.op
-        at = assigned(op.axes[:-1], row) | {op.axes[-1]: (column - self.first) // self.step}
-        sums: dict[Expr, Expr] = {x: accumulator(column + n) for n, x in enumerate(self.products)}
-        target = Load(self.tensor.dtype, self.tensor, op.place or indices(op.axes))
-        value = substitute(replace(op.body, sums), at)
-        return Store(substitute(target, at), value, self.starts_element(column))
+    def _at(self, row: Dim, column: Dim) -> dict[Axis, Dim]:
+        *row_axes, last = self.op.axes
+        return assigned(row_axes, row) | {last: (column - self.first) // self.step}
+
+    def target(self, row: Dim, column: Dim) -> Load:
+        """Where the element that starts at `column` is stored. It must exist."""
+        place = self.op.place or indices(self.op.axes)
+        return substitute(Load(self.tensor.dtype, self.tensor, place), self._at(row, column))
+
+    def value(self, row: Dim, column: Dim, accumulator: Accumulator) -> Expr:
+        products: dict[Expr, Expr] = {
+            product: accumulator(column + n) for n, product in enumerate(self.products)
+        }
+        return substitute(replace(self.op.body, products), self._at(row, column))
 
 
 class Epilogue:
@@ -76,15 +75,3 @@ class Epilogue:
         *self.row_axes, self.column_axis = self.results[0].op.axes  # those of `product`
         self.rows = dims.product(extents(self.row_axes))
         self.columns = max(result.end for result in self.results)
-
-    def stores(self, row: Dim, column: Dim, accumulator: Accumulator) -> list[Store]:
-        """The stores of the elements that start at `column`, less those that provably do not."""
-        return [
-            result.store(row, column, accumulator)
-            for result in self.results
-            if not _is_false(result.starts_element(column))
-        ]
-
-
-def _is_false(condition: Expr) -> bool:
-    return isinstance(condition, Const) and not condition.value

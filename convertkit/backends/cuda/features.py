@@ -32,7 +32,7 @@ def read_chunk(
 ) -> None:
     """Reads `source` at eight positions from `first` on, which is within the axis.
 
-    `copy` is given a function of chunks.cuh, and the element that it should start from. That is the
+    `copy` is given the name of a function of chunks.cuh, and the element to start from. That is the
     tensor's own if all eight are consecutive, as in a cache on either side of a join. Otherwise
     they are computed, with zeros past the end of the axis.
     """
@@ -46,13 +46,13 @@ def read_chunk(
         case Cast(dtype="float32", source=inner) if inner.dtype == "float16":
             read_chunk(b, inner, axis, first, copy)
         case Load() if dims.stride(offset(source), axis) == 1 and axis.extent % CHUNK == 0:
-            copy("convertkit::copy_chunk", substitute(source, {axis: first}))
+            copy("copy_chunk", substitute(source, {axis: first}))
         case _:
             chunk = b.scratch([CHUNK])
             with unrolled(b, CHUNK) as n:
                 element = expr.cast(substitute(source, {axis: first + n}), "float32")
                 b.store(chunk[n], expr.branch(below(first + n, axis.extent), element, 0))
-            copy("convertkit::put_chunk", chunk.load([0]))
+            copy("put_chunk", chunk.load([0]))
 
 
 def store_result(b: GpuBuilder, op: Attention, i: Dim, e: Dim, value: Expr) -> None:

@@ -10,6 +10,8 @@ from convertkit.ir.nodes import Load, Reduce
 from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import Map, extents, offset
 
+_LONG_ROW = 8192  # from here on, a reduction keeps the largest block busy
+
 
 def any_map(b: GpuBuilder) -> Match | None:
     op = b.kernel.op
@@ -18,8 +20,10 @@ def any_map(b: GpuBuilder) -> Match | None:
     built_in = int(_wants_block_per_row(op))
     _, inner = split_axes(op)
     either_works = op.body.reduces and not inner
+    terms = (dims.interval(dims.product(extents(x.axes)))[0] for x in find(Reduce, op.body))
+    is_long = built_in and max(terms) >= _LONG_ROW
     knobs: Knobs = {
-        "threads": [128, 32, 64, 256, 512],
+        "threads": [1024, 512, 256, 128] if is_long else [128, 32, 64, 256, 512],
         "block_per_row": [built_in, 1 - built_in] if either_works else [built_in],
     }
     return Match(b, lambda choices: _write(b, op, choices), knobs)

@@ -27,13 +27,13 @@ struct Window<FIRST, REST...> {
   }
 };
 
-// CHUNKED says that the inputs are aligned chunks of eight consecutive elements.
+// CHUNKED says that the inputs are aligned chunks of 16 consecutive bytes.
 template <class WINDOW, int PANEL, int PANELS, bool CHUNKED>
 struct Operands : WINDOW {
-  static constexpr int kPanel = PANEL;
+  static constexpr int kPanel = PANEL, kPanels = PANELS;
   static constexpr bool kChunked = CHUNKED;
 
-  // A column's first weight. Columns past the last panel repeat it, and no one reads their sums.
+  // A column's first weight. Columns past the last panel repeat it, and no one reads their results.
   static __device__ __forceinline__ long long column_start(int column) {
     const long long panel = column / PANEL < PANELS ? column / PANEL : PANELS - 1;
     return panel * WINDOW::kDepth * PANEL + column % PANEL;

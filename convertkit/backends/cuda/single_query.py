@@ -35,7 +35,7 @@ class _Chunks:
 
     def read(self, n: Dim, at: dict[Axis, Dim], wanted: Expr) -> None:
         def copy(function: str, first: Expr) -> None:
-            run(self.b, function, self.array[n * self.words], first)
+            run(self.b, f"convertkit::{function}", self.array[n * self.words], first)
 
         with self.b.when(wanted & below(self.first, self.axis.extent)):
             read_chunk(self.b, substitute(self.source, at), self.axis, self.first, copy)
@@ -70,10 +70,10 @@ class SingleQuery:
         query.read(0, {op.i: self.i}, const(True, "bool"))
         top = b.variable(const(expr.lowest("float32"), "float32"))
         total = b.variable(const(0, "float32"))
-        with b.loop(dims.ceil_div(self.limit, self.teams * _KEYS)) as turn:
+        with b.loop(dims.ceil_div(self.limit, self.teams * _KEYS)) as batch:
 
             def position(n: Dim) -> tuple[Dim, Expr]:
-                j = b.hold_dim((turn * _KEYS + n) * self.teams + self.team)
+                j = b.hold_dim((batch * _KEYS + n) * self.teams + self.team)
                 return j, below(j, self.limit)
 
             keys = _Chunks(b, op.key, op.d, self.feature, _KEYS)

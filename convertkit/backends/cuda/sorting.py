@@ -2,6 +2,7 @@
 
 Top-k gives a block to each row. It selects k positions in a few passes over the row (select.cuh),
 and then sorts only those, in place in the output. So it needs no memory that grows with k.
+The first few of a long row, as in decoding, take two passes (shortlist.cuh).
 """
 
 from __future__ import annotations
@@ -25,7 +26,8 @@ from convertkit.ir.tensor import Scan, TopK, extents
 
 _SHORT_ROW = 64  # up to here, comparing all pairs is less work than one pass over 256 bins
 _LONG_ROW = 8192  # from here on, a row keeps the largest block busy
-_IN_FLIGHT = 4  # keys that a thread loads before it uses any, to overlap their latencies
+_MOST_SHORTLISTED = 32  # one for each warp
+_IN_FLIGHT = 8  # keys that a thread loads before it uses any, to overlap their latencies
 
 
 def top_k(b: GpuBuilder) -> Match | None:
@@ -78,24 +80,53 @@ def _write_by_selection(b: GpuBuilder, op: TopK) -> None:
             within = b.hold_dim(dims.clamp(position, 0, length - 1))
             return b.hold(expr.cast(substitute(op.key, {**at, op.over: within}), dtype))
 
-        _call(b, "start_selection", count, length, 8 * np.dtype(dtype).itemsize)
-        _select(b, op, key, chosen)
-        _sort(b, op, key, chosen, count)
+        is_done = b.variable(expr.const(0, "int32"))
+        if threads == 1024:
+            with b.when(expr.below(count, _MOST_SHORTLISTED + 1)):
+                b.store(is_done, _from_shortlist(b, op, key, chosen, count))
+        with b.when(is_done < 1):
+            _call(b, "start_selection", count, length, 8 * np.dtype(dtype).itemsize)
+            _select(b, op, key, chosen)
+            _sort(b, op, key, chosen, count)
 
 
 def _call(b: GpuBuilder, name: str, *args: Expr | Dim) -> None:
     b.do(partial(tirx.call_extern, "void", f"convertkit::{name}"), *args)
 
 
+def _visit_row(
+    b: GpuBuilder, op: TopK, key: Callable[[Dim], Expr], visit: Callable[[Dim, Expr], None]
+) -> None:
+    """One pass, in which some thread visits each position and its key."""
+    length = op.over.extent
+    with b.loop(dims.ceil_div(length, _IN_FLIGHT * b.width)) as batch:
+        positions = [(batch * _IN_FLIGHT + n) * b.width + b.thread for n in range(_IN_FLIGHT)]
+        for position, value in [(position, key(position)) for position in positions]:
+            with b.when(expr.below(position, length)):
+                visit(position, value)
+
+
+def _from_shortlist(
+    b: GpuBuilder, op: TopK, key: Callable[[Dim], Expr], chosen: Load, count: Dim
+) -> Expr:
+    """Gives 1 if it has written the result."""
+    order, best = int(op.descending), b.variable(expr.const(2**64 - 1, "uint64"))
+
+    def improve(_: Dim, value: Expr) -> None:
+        better = b.device_call("uint64", "convertkit::better_key", value, order, b.hold(best))
+        b.store(best, better)
+
+    _visit_row(b, op, key, improve)
+    bound = b.device_call("uint64", "convertkit::shortlist_bound", b.hold(best), count)
+    _visit_row(b, op, key, lambda at, value: _call(b, "list_if_within", value, order, at, bound))
+    return b.device_call("int32", "convertkit::choose_from_shortlist", count, chosen)
+
+
 def _select(b: GpuBuilder, op: TopK, key: Callable[[Dim], Expr], chosen: Load) -> None:
     """All passes run the same code, so that they round an element's key in the same way."""
-    length, more = op.over.extent, b.variable(expr.const(1, "int32"))
+    order, more = int(op.descending), b.variable(expr.const(1, "int32"))
     with b.repeating(more > 0):
-        with b.loop(dims.ceil_div(length, _IN_FLIGHT * b.width)) as turn:
-            positions = [(turn * _IN_FLIGHT + n) * b.width + b.thread for n in range(_IN_FLIGHT)]
-            for position, value in [(position, key(position)) for position in positions]:
-                with b.when(expr.below(position, length)):
-                    _call(b, "offer", value, int(op.descending), position, chosen)
+        _visit_row(b, op, key, lambda at, value: _call(b, "offer", value, order, at, chosen))
         b.store(more, b.device_call("int32", "convertkit::next_pass"))
 
 

@@ -1,25 +1,29 @@
 // One warp's 16 queries of an attention, on tensor cores. See tensor_attention.py for the whole.
 //
-// Shared memory holds lines of D (queries, keys) or E (values) halves, which are multiples of 16.
-// One spare chunk after each line puts the eight lines that ldmatrix reads in different banks.
+// Shared memory holds lines of D (queries, keys) or E (values) elements, which are multiples of 16.
+// 16 spare bytes after each line put the lines that are read together in different banks. T is half,
+// or float for the products of split_floats.cuh.
 //
-// Scores and results are mma's fragments of sums, one after another. So element n of a thread is
+// Scores and results are mma's fragments of accumulators, one after another. So element n of a thread is
 // in the row lane / 4 + 8 (n / 2 % 2), and the column 8 (n / 4) + 2 (lane % 4) + n % 2. The four
 // lanes of a row keep the same maximum, and each its own part of the total.
 #include "chunks.cuh"
+#include "split_floats.cuh"
 
 namespace convertkit {
 
-template <int QUERIES, int KEYS, int D, int E>
+template <class T, int QUERIES, int KEYS, int D, int E>
 struct TensorAttention {
-  static constexpr int kDPitch = D + kChunk, kEPitch = E + kChunk;
+  static constexpr bool kIsHalf = sizeof(T) == 2;
+  static constexpr int kLine = 16 / sizeof(T);  // elements in a line of a matrix that ldmatrix reads
+  static constexpr int kDPitch = D + kLine, kEPitch = E + kLine;
   static constexpr int kScores = KEYS / 2, kResults = E / 2;  // of a thread
 
   struct __align__(16) Shared {
     union {
-      half queries[QUERIES * kDPitch];  // until they are in registers
+      T queries[QUERIES * kDPitch];  // until they are in registers
       struct {
-        half keys[KEYS * kDPitch], values[KEYS * kEPitch];
+        T keys[KEYS * kDPitch], values[KEYS * kEPitch];
       } tile;
     };
     int limits[QUERIES / 16];
@@ -30,17 +34,22 @@ struct TensorAttention {
     return memory;
   }
 
-  static __device__ __forceinline__ half* query(int i, int d) {
-    return shared().queries + i * kDPitch + d;
+  static __device__ __forceinline__ T* query(int i, int d) { return shared().queries + i * kDPitch + d; }
+  static __device__ __forceinline__ T* key(int j, int d) { return shared().tile.keys + j * kDPitch + d; }
+  static __device__ __forceinline__ T* value(int j, int e) { return shared().tile.values + j * kEPitch + e; }
+
+  // chunks.cuh's functions, for a place that one of the three above gives.
+  template <class From>
+  static __device__ __forceinline__ void put_chunk(void* to, const From* from) {
+    convertkit::put_chunk(Staged<T>(to), from);
   }
 
-  static __device__ __forceinline__ half* key(int j, int d) {
-    return shared().tile.keys + j * kDPitch + d;
+  template <class From>
+  static __device__ __forceinline__ void copy_chunk(void* to, const From* from) {
+    convertkit::copy_chunk(Staged<T>(to), from);
   }
 
-  static __device__ __forceinline__ half* value(int j, int e) {
-    return shared().tile.values + j * kEPitch + e;
-  }
+  static __device__ __forceinline__ void clear_chunk(void* to) { *Staged<T>(to).chunk = {}; }
 
   // Waits for all copies of all threads.
   static __device__ __forceinline__ void arrive() {
@@ -58,8 +67,8 @@ struct TensorAttention {
     arrive();
     auto* fragments = reinterpret_cast<unsigned(*)[4]>(queries);
 #pragma unroll
-    for (int d = 0; d < D; d += 16)
-      ldmatrix(fragments[d / 16], query(warp * 16 + lane % 16, d + lane / 16 * 8));
+    for (int n = 0; n < D / kLine / 2; ++n)
+      ldmatrix(fragments[n], query(warp * 16 + lane % 16, (2 * n + lane / 16) * kLine));
 #pragma unroll
     for (int n = 0; n < QUERIES / 16; ++n) limit = max(limit, shared().limits[n]);
     *widest = limit;
@@ -67,20 +76,41 @@ struct TensorAttention {
   }
 
   static __device__ __forceinline__ void score(float* scores, const unsigned* queries) {
-    const int lane = threadIdx.x % 32;
-    auto* sums = reinterpret_cast<float(*)[4]>(scores);
+    auto* accumulators = reinterpret_cast<float(*)[4]>(scores);
     auto* fragments = reinterpret_cast<const unsigned(*)[4]>(queries);
 #pragma unroll
     for (int n = 0; n < kScores; ++n) scores[n] = 0;
+    if constexpr (kIsHalf) score_halves(accumulators, fragments);
+    else score_floats(accumulators, fragments);
+  }
+
+  static __device__ __forceinline__ void score_halves(float (*scores)[4], const unsigned (*queries)[4]) {
+    const int lane = threadIdx.x % 32;
 #pragma unroll
     for (int d = 0; d < D; d += 16)
 #pragma unroll
       for (int j = 0; j < KEYS; j += 16) {
         unsigned keys[4];
         ldmatrix(keys, key(j + lane / 16 * 8 + lane % 8, d + lane / 8 % 2 * 8));
-        mma_m16n8k16(sums[j / 8], fragments[d / 16], keys[0], keys[1]);
-        mma_m16n8k16(sums[j / 8 + 1], fragments[d / 16], keys[2], keys[3]);
+        mma_m16n8k16(scores[j / 8], queries[d / 16], keys[0], keys[1]);
+        mma_m16n8k16(scores[j / 8 + 1], queries[d / 16], keys[2], keys[3]);
       }
+  }
+
+  static __device__ __forceinline__ void score_floats(float (*scores)[4], const unsigned (*queries)[4]) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int d = 0; d < D; d += 16) {
+      Split<4> left[2], right;
+      left[0].set(queries[d / 8]), left[1].set(queries[d / 8 + 1]);
+#pragma unroll
+      for (int j = 0; j < KEYS; j += 8) {
+        unsigned keys[4];
+        ldmatrix(keys, key(j + lane % 8, d + lane / 8 * 4));
+        right.set(keys);
+        add_split_product(scores[j / 8], left, right);
+      }
+    }
   }
 
   // The place of a thread's element `n` of one of its two rows.
@@ -104,7 +134,7 @@ struct TensorAttention {
 #pragma unroll
       for (int n = 0; n < kScores / 2; ++n) {
         float& score = scores[in_row(row, n)];
-        score = exp2f((score - top) * scale * kLog2E);
+        score = approximate_exp2((score - top) * (scale * kLog2E));
         totals[row] += score;
       }
     }
@@ -128,10 +158,15 @@ struct TensorAttention {
     }
   }
 
-  // Two fragments of sums side by side have the layout of one left operand.
   static __device__ __forceinline__ void mix(float* results, const float* weights) {
+    auto* accumulators = reinterpret_cast<float(*)[4]>(results);
+    if constexpr (kIsHalf) mix_halves(accumulators, weights);
+    else mix_floats(accumulators, weights);
+  }
+
+  // Two fragments of accumulators side by side have the layout of one left operand.
+  static __device__ __forceinline__ void mix_halves(float (*results)[4], const float* weights) {
     const int lane = threadIdx.x % 32;
-    auto* sums = reinterpret_cast<float(*)[4]>(results);
 #pragma unroll
     for (int j = 0; j < KEYS; j += 16) {
       const float* w = weights + j / 2;
@@ -140,8 +175,26 @@ struct TensorAttention {
       for (int e = 0; e < E; e += 16) {
         unsigned values[4];
         ldmatrix_trans(values, value(j + lane % 16, e + lane / 16 * 8));
-        mma_m16n8k16(sums[e / 8], fragment, values[0], values[1]);
-        mma_m16n8k16(sums[e / 8 + 1], fragment, values[2], values[3]);
+        mma_m16n8k16(results[e / 8], fragment, values[0], values[1]);
+        mma_m16n8k16(results[e / 8 + 1], fragment, values[2], values[3]);
+      }
+    }
+  }
+
+  // A lane has the weights of the keys 2 t and 2 t + 1, where a left operand has t and t + 4. The order
+  // of a sum's terms is free, so it takes the values of those same keys.
+  static __device__ __forceinline__ void mix_floats(float (*results)[4], const float* weights) {
+    const float* own = shared().tile.values + threadIdx.x % 4 * 2 * kEPitch + threadIdx.x % 32 / 4;
+#pragma unroll
+    for (int j = 0; j < KEYS; j += 16) {
+      Split<4> left[2], right;
+#pragma unroll
+      for (int n = 0; n < 8; ++n) left[n / 4].set(n % 2 * 2 + n / 2 % 2, weights[j / 2 + n]);
+#pragma unroll
+      for (int e = 0; e < E; e += 8) {
+#pragma unroll
+        for (int n = 0; n < 4; ++n) right.set(n, own[(j + n / 2 * 8 + n % 2) * kEPitch + e]);
+        add_split_product(results[e / 8], left, right);
       }
     }
   }

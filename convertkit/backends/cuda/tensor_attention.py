@@ -5,8 +5,9 @@ and values pass through shared memory in tiles: the values arrive while the keys
 the next keys while the values are. Heads of over 64 features take half as many keys at a time,
 which leaves registers for their results.
 
-Only the operands of the two products are float16, and they saturate as a dense layer's inputs do.
-Scores, the online softmax and all sums are float32.
+In fp16, only the operands of the two products are float16, and they saturate as a dense layer's
+inputs do. Scores, the online softmax and all sums are float32. In fp32, the products are those of
+split_floats.cuh.
 """
 
 from __future__ import annotations
@@ -15,8 +16,9 @@ import numpy as np
 from tvm import tirx
 
 from convertkit.backends.cuda.calls import filled, returned, run, unrolled
-from convertkit.backends.cuda.features import CHUNK, read_chunk, store_result
+from convertkit.backends.cuda.features import CHUNK, read_chunk
 from convertkit.backends.cuda.grid import GpuBuilder
+from convertkit.backends.cuda.vectors import Vectors
 from convertkit.codegen.attention import normalizer
 from convertkit.codegen.tir import Tir
 from convertkit.ir import dims, expr
@@ -25,6 +27,7 @@ from convertkit.ir.expr import Expr, below, branch, const
 from convertkit.ir.nodes import Binary, Const
 from convertkit.ir.rewrite import replace, substitute
 from convertkit.ir.tensor import PRODUCT, Attention, Tensor
+from convertkit.passes.operands import rounded
 from convertkit.passes.softmax import split_scale
 
 _LEAST_UNIT = 1e-30  # of gated weights; its inverse is finite
@@ -46,17 +49,21 @@ def _unscaled(query: Expr) -> tuple[Expr, Expr]:
 class TensorStrip:
     """The queries of one block, from `first` on."""
 
-    def __init__(self, b: GpuBuilder, op: Attention, first: Dim, queries: int, keys: int) -> None:
+    def __init__(
+        self, b: GpuBuilder, op: Attention, first: Dim, queries: int, keys: int, is_half: bool
+    ) -> None:
         self.b, self.op, self.first, self.queries = b, op, first, queries
         self.d, self.e = (max(-(-n // 16), 1) * 16 for n in dims.fixed([op.d.extent, op.e.extent]))
         self.keys = keys if max(self.d, self.e) <= 64 else 32
-        self.name = f"convertkit::TensorAttention<{queries}, {self.keys}, {self.d}, {self.e}>"
+        self.is_half = is_half
+        arguments = "half" if is_half else "float", queries, self.keys, self.d, self.e
+        self.name = f"convertkit::TensorAttention<{', '.join(map(str, arguments))}>"
         self.query, product = _unscaled(op.query)
         score, self.scale = split_scale(op.score)
         self.score = expr.select(op.mask, replace(score, {PRODUCT: product}), -np.inf)
         warp, lane = dims.divide(b.thread, 32)
         self.rows = [b.hold_dim(first + warp * 16 + lane // 4 + n) for n in (0, 8)]
-        self.column = b.hold_dim(lane % 4 * 2)
+        self.column = b.hold_dim(lane % 4) * 2
         # Rows past the last query repeat it.
         self.at = [b.hold_dim(dims.minimum(row, op.queries - 1)) for row in self.rows]
         self.limits = [b.hold_dim(substitute(op.limit, {op.i: i})) for i in self.at]
@@ -76,7 +83,7 @@ class TensorStrip:
         def into_tile(function: str, *args: Expr) -> None:
             def call(line: Tir, column: Tir, *rest: Tir) -> Tir:
                 place = tirx.call_extern("handle", f"{self.name}::{role}", line, column)
-                return tirx.call_extern("void", function, place, *rest)
+                return tirx.call_extern("void", f"{self.name}::{function}", place, *rest)
 
             b.do(call, line, chunk * CHUNK, *args)
 
@@ -87,7 +94,7 @@ class TensorStrip:
         with b.together(lines * padded // CHUNK) as number:
             line, chunk = map(b.hold_dim, dims.divide(number, padded // CHUNK))
             inside = below(start + line, end) & below(chunk * CHUNK, feature.extent)
-            b.either(inside, copy, lambda: into_tile("convertkit::clear_chunk"))
+            b.either(inside, copy, lambda: into_tile("clear_chunk"))
 
     def _element(self, row: int, n: Dim) -> tuple[Dim, Dim]:
         """The place in a thread's array of element `n` of one of its rows, and its column."""
@@ -110,24 +117,27 @@ class TensorStrip:
 
     def write(self) -> None:
         b, op = self.b, self.op
-        queries, width = b.scratch([self.d // 4], "uint32"), b.scratch([1], "int32")
+        queries = b.scratch([self.d // (4 if self.is_half else 2)], "uint32")
+        width = b.scratch([1], "int32")
         self._fetch("query", self.first, op.queries)
         self._run("begin", queries, width, dims.maximum(*self.limits))
         end = b.hold_dim(dims.clamp(expr.to_dim(width[0]), 0, op.j.extent))
         scores, results = b.scratch([self.keys // 2]), filled(b, self.e // 2, 0)
         tops, totals = filled(b, 2, expr.lowest("float32")), filled(b, 2, 0)
-        units = None if op.gate is const(1, "float32") else filled(b, 2, _LEAST_UNIT)
+        is_gated = op.gate is not const(1, "float32")
+        units = filled(b, 2, _LEAST_UNIT) if is_gated and self.is_half else None
 
         self._fetch("key", 0, end)
-        with b.loop(dims.ceil_div(end, self.keys)) as turn:
-            start = turn * self.keys
+        with b.loop(dims.ceil_div(end, self.keys)) as tile:
+            start = tile * self.keys
             self._run("arrive")
             self._fetch("value", start, end)
             self._run("score", scores, queries)
             self._update(scores, start, self.score, -np.inf)
             self._run("soften", scores, tops, totals, results, const(self.scale, "float32"))
-            if units:
+            if is_gated:
                 self._update(scores, start, PRODUCT * op.gate, 0)
+            if units:
                 self._run("rescale", scores, units, results)
             self._run("arrive")
             with b.when(below(start + self.keys, end)):
@@ -140,8 +150,16 @@ class TensorStrip:
         for row, total in enumerate(sums):
             with b.when(below(self.rows[row], op.queries)):
                 factor = normalizer(b, op, self.at[row], total)
-                factor = b.hold(factor * units[row]) if units else factor
-                with unrolled(b, self.e // 4) as n:
-                    place, e = self._element(row, n)
-                    with b.when(below(e, op.e.extent)):
-                        store_result(b, op, self.at[row], e, results[place] * factor)
+                self._store(row, results, b.hold(factor * units[row]) if units else factor)
+
+    def _store(self, row: int, results: Tensor, factor: Expr) -> None:
+        """A thread has pairs of neighbouring features."""
+        b, op = self.b, self.op
+        lane = Axis(1 if op.e.extent % 2 else 2)
+        vectors = Vectors(b, lane)
+        with unrolled(b, self.e // 4 // vectors.count) as n:
+            place, e = self._element(row, n * vectors.count + lane.index)
+            with b.when(below(substitute(e, {lane: 0}), op.e.extent)):
+                cells = b.scratch([vectors.count], b.output.dtype).load([lane.index])
+                vectors.compute(cells, rounded(results[place] * factor, b.output.dtype))
+                vectors.store(substitute(b.result(op.place), {op.i: self.at[row], op.e: e}), cells)

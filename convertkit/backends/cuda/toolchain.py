@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import graphlib
 import importlib.metadata
@@ -13,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from convertkit.backends.cuda.card import HOPPER
 from convertkit.errors import Unavailable
 
 _PACKAGES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-nvfatbin", "nvidia-cuda-runtime")
+_WGMMA_COLUMNS = 32, 64, 96, 128, 192, 256
 _OWN_INCLUDE = re.compile(r'^#include "(\w+\.cuh)".*', re.MULTILINE)
 
 
@@ -31,20 +32,39 @@ def home() -> Path:
     return Path(str(runtime.locate_file("nvidia/cu13")))
 
 
+def _wgmma(columns: int) -> str:
+    """ptx.cuh's `wgmma` for one width. B is transposed: a line of weights runs along columns."""
+    count = columns // 2
+    registers = ", ".join(f"%{n}" for n in range(count))
+    bindings = ", ".join(f'"+f"(d[{n}])' for n in range(count))
+    return f"""
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+template <> __device__ __forceinline__ void convertkit::wgmma<{columns}>(
+    float* d, unsigned long long a, unsigned long long b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 "
+               "{{{registers}}}, %{count}, %{count + 1}, 1, 1, 1, 0, 1;"
+               : {bindings} : "l"(a), "l"(b));
+}}
+#endif
+"""
+
+
 def with_headers(source: str) -> str:
-    """Puts this folder's headers ahead of a source that uses any: each after those it includes."""
-    if "convertkit::" not in source:
-        return source
+    """Puts this folder's headers ahead of a source: each after those that it includes."""
     texts = {path.name: path.read_text() for path in sorted(Path(__file__).parent.glob("*.cuh"))}
+    texts["ptx.cuh"] += "".join(map(_wgmma, _WGMMA_COLUMNS))
     needs = {name: ["ptx.cuh", *_OWN_INCLUDE.findall(text)] for name, text in texts.items()}
     order = graphlib.TopologicalSorter(needs | {"ptx.cuh": []}).static_order()
     return "".join(_OWN_INCLUDE.sub("", texts[name]) for name in order) + source
 
 
+def _machine(gpu: int) -> str:
+    """NVIDIA's name for the machine code. `wgmma` needs the kind that no later card runs."""
+    return f"{gpu}a" if gpu == HOPPER else str(gpu)
+
+
 def _nvrtc(source: str, architecture: str, *extra: str) -> tuple[bytes, str]:
     """The code, and the compiler's log."""
-    for name in ("libnvrtc-builtins.so.13.0", "libnvrtc.so.13"):
-        ctypes.CDLL(str(home() / "lib" / name))
     from cuda.bindings import nvrtc
 
     def log() -> str:
@@ -85,7 +105,7 @@ class Resources:
 def resources(source: str, gpu: int) -> dict[str, Resources]:
     """The report of `ptxas -v` on each kernel of the source, by name."""
     # With a driver installed, NVRTC may answer from its cache, and then has nothing to report.
-    _, log = _nvrtc(source, f"sm_{gpu}", "--ptxas-options=-v", "--no-cache")
+    _, log = _nvrtc(source, f"sm_{_machine(gpu)}", "--ptxas-options=-v", "--no-cache")
     _, *entries = re.split(r"Compiling entry function '(\w+)'", log)
 
     def total(text: str, unit: str) -> int:
@@ -105,30 +125,18 @@ def resources(source: str, gpu: int) -> dict[str, Resources]:
 
 def compile_source(source: str, gpus: Sequence[int], ptx: int) -> bytes:
     """A fat binary, from which the driver takes the best that the card can run. No fast-math."""
-    architectures = [*(f"sm_{gpu}" for gpu in gpus), f"compute_{ptx}"]
+    from cuda.bindings import nvfatbin
+
+    architectures = [*(f"sm_{_machine(gpu)}" for gpu in gpus), f"compute_{ptx}"]
     with ThreadPoolExecutor() as pool:
         *binaries, text = pool.map(lambda name: _nvrtc(source, name)[0], architectures)
-    library, handle, size = (
-        ctypes.CDLL(str(home() / "lib" / "libnvfatbin.so.13")),
-        ctypes.c_void_p(),
-        ctypes.c_size_t(),
-    )
-
-    def call(name: str, *args: Any) -> None:
-        if code := getattr(library, f"nvFatbin{name}")(*args):
-            raise Unavailable(f"nvFatbin{name} failed with code {code}")
-
-    call(
-        "Create",
-        ctypes.byref(handle),
-        (ctypes.c_char_p * 1)(b"-compress=false"),
-        ctypes.c_size_t(1),
-    )
-    for gpu, binary in zip(gpus, binaries, strict=True):
-        call("AddCubin", handle, binary, ctypes.c_size_t(len(binary)), str(gpu).encode(), b"model")
-    call("AddPTX", handle, text, ctypes.c_size_t(len(text)), str(ptx).encode(), b"model", b"")
-    call("Size", handle, ctypes.byref(size))
-    fat = ctypes.create_string_buffer(size.value)
-    call("Get", handle, fat)
-    call("Destroy", ctypes.byref(handle))
-    return fat.raw
+    handle = nvfatbin.create(["-compress=false"], 1)
+    try:
+        for gpu, binary in zip(gpus, binaries, strict=True):
+            nvfatbin.add_cubin(handle, binary, len(binary), _machine(gpu), "model")
+        nvfatbin.add_ptx(handle, text, len(text), str(ptx), "model", "")
+        result = bytearray(nvfatbin.size(handle))
+        nvfatbin.get(handle, result)
+    finally:
+        nvfatbin.destroy(handle)
+    return bytes(result)

@@ -92,7 +92,7 @@ class Gpu:
 
     def __init__(self, number: int) -> None:
         self.number, self.device = number, tvm_ffi.device("cuda", number)
-        self.cudart, self._driver = ctypes.CDLL("libcudart.so.13"), ctypes.CDLL("libcuda.so.1")
+        self.cudart, self.driver = ctypes.CDLL("libcudart.so.13"), ctypes.CDLL("libcuda.so.1")
         self.lock, self._selected = threading.RLock(), False
         self._current = (c_int * 1)()  # receives the number of the thread's current GPU
         self._stream: c_void_p | None = None  # where copies go; None is the legacy stream
@@ -130,7 +130,7 @@ class Gpu:
                 if context is not None:
                     # Selecting a GPU creates a context on it, which takes hundreds of megabytes. A
                     # thread with no context yet reports GPU 0, and must not be sent "back" there.
-                    self._driver.cuCtxGetCurrent(byref(context))
+                    self.driver.cuCtxGetCurrent(byref(context))
                     self.check("cudaSetDevice", self.number)
                 if theirs := tvm_ffi.get_raw_stream(self.device):
                     self._follow(c_void_p(theirs))
@@ -140,7 +140,7 @@ class Gpu:
             finally:
                 self._selected = False
                 if context is not None:
-                    self._driver.cuCtxSetCurrent(context)
+                    self.driver.cuCtxSetCurrent(context)
 
     @contextmanager
     def on_stream(self, stream: c_void_p) -> Iterator[None]:

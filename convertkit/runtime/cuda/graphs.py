@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import Unavailable
 from .device import Gpu
 from .frames import Frame, Outputs
+from .overlap import overlap_launches
 
 MOST_GRAPHS = 128  # room for all of `predict`'s buckets, up to 32 texts of 512 tokens
 # A capture costs several calls' time. So that many alternating shapes do not keep evicting one
@@ -48,6 +49,7 @@ class Graph:
             raise
         gpu.check("cudaStreamEndCapture", stream, byref(graph))
         try:
+            overlap_launches(gpu.driver, graph)
             gpu.check("cudaGraphInstantiate", byref(self._handle), graph, c_ulonglong(0))
         finally:
             gpu.cudart.cudaGraphDestroy(graph)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..format.schema import Compared, LevelName, Manifest, Verification
-from . import checking
+from . import checking, tiles
 from .loaded import LoadedBundle
 from .reference import Case
 
@@ -26,9 +26,16 @@ def _labelled(result: Compared, manifest: Manifest, level: LevelName) -> Compare
 
 
 def check(model: LoadedBundle, cases: Sequence[Case]) -> Compared:
-    """As `checking.check`, but the result or the mismatch names the level that ran, if any."""
+    """As `checking.check`, but the result or the mismatch names the level that ran, if any.
+
+    A GPU bundle is checked again with each tile, since larger inputs get other ones.
+    """
     if model.level is None:
-        return checking.check(model, cases)
+        result = checking.check(model, cases)
+        for number in tiles.numbers(model):
+            with tiles.forcing(model, number):
+                checking.check(model, cases)
+        return result
     try:
         return _labelled(checking.check(model, cases), model.upgraded_manifest, model.level)
     except checking.Mismatch as mismatch:

@@ -1,7 +1,7 @@
-"""Reaches a GPU library's large tiles with small inputs.
+"""Reaches each of a GPU library's tiles with small inputs.
 
 A dense layer takes the largest tile that keeps the GPU's multiprocessors busy, which on a large GPU
-needs thousands of rows. If the library assumes one multiprocessor, 129 rows are enough.
+needs thousands of rows. But every tile is right for any number of rows, so it can be forced.
 """
 
 from __future__ import annotations
@@ -26,17 +26,18 @@ def _variable(model: LoadedBundle, name: str) -> ctypes.c_int:
         return ctypes.c_int()
 
 
-def multiprocessors(model: LoadedBundle) -> int:
-    """The count by which the library last chose a tile, or 0 if it has chosen none."""
-    return _variable(model, "convertkit_last_count").value
+def numbers(model: LoadedBundle) -> range:
+    """Those of the tiles, from the largest, that the library's calls so far have chosen among."""
+    return range(1, _variable(model, "convertkit_most_tiles").value + 1)
 
 
 @contextmanager
-def assuming(model: LoadedBundle, count: int) -> Iterator[None]:
-    """Holds for every model of this bundle in the process. Captured graphs keep their tiles."""
-    assumed = _variable(model, "convertkit_assumed_count")
-    before, assumed.value = assumed.value, count
+def forcing(model: LoadedBundle, number: int) -> Iterator[None]:
+    """This thread's calls launch their kernels one by one, since a graph keeps its tiles."""
+    forced = _variable(model, "convertkit_forced_tile")
+    before, forced.value = forced.value, number
     try:
-        yield
+        with model.library.observed(lambda *_: 0):
+            yield
     finally:
-        assumed.value = before
+        forced.value = before

@@ -36,13 +36,17 @@ def reductions():
     ):
         assert_close(g.model(target="cuda")(**g.inputs), want, 1e-12)
 
+    # Rows in registers, with and without spare threads; a row of odd length; a long one.
     g = Graph()
-    x = g.input(g.normal(4, 300))
-    g.returning(g.LayerNorm(x, g.weight(300), g.weight(300))).check(target="cuda")
+    for length in (300, 128, 301, 8300):
+        x = g.input(g.normal(2, length))
+        g.returning(g.LayerNorm(x, g.weight(length), g.weight(length)), g.log_softmax(x))
+    shifted = g.slice_axis(g.input(g.normal(2, 66)), axis=1, begin=1, end=65)  # no aligned vectors
+    g.returning(g.softmax(shifted)).check(target="cuda")
     if not is_emulated():
         return  # a card may well win the race that the emulator always loses
     with mock.patch.object(GpuBuilder, "barrier"):
-        (without_barriers,) = g.model(target="cuda")(**g.inputs)
+        without_barriers, *_ = g.model(target="cuda")(**g.inputs)
     assert not np.allclose(without_barriers, g.expected()[0], atol=0.01)
 
 
@@ -78,6 +82,8 @@ def top_k():
         ("int64", 7, False, "n"),
         ("int8", 40, True, "n"),
         ("float32", 300, True, 8200),
+        ("float32", 8, True, 8200),
+        ("int64", 32, False, 8200),
     ]:
         x = _hard_rows(g.random, 70 if columns == "n" else columns, dtype)
         data = g.input(x, f"{len(x)},{columns}")

@@ -61,7 +61,11 @@ def operators(folder, driver):
 def layers(folder, driver):
     from tests.attention_graphs import arbitrary_mask, gluonnlp_0
     from tests.backends.test_kernels import layer
+    from tests.float16_graphs import WIDTH, rms_norm
 
+    g = Graph()
+    x = g.input(g.normal(3, WIDTH), f"rows,{WIDTH}")
+    g.returning(g.dense(rms_norm(g, x), WIDTH, WIDTH)).check(target="cuda")
     arbitrary_mask().check(target="cuda")
     gluonnlp_0().check(0.02, target="cuda", precision="fp16")
     g = layer(130, 150)
@@ -86,7 +90,7 @@ def runtime(folder, driver):
     assert result.manifest["verification"]["status"] == "not_run"
     with pytest.raises(convertkit.Unavailable, match="this one is sm_61"):
         convertkit.load(result)
-    os.environ["EMULATED_GPU"] = "86"
+    os.environ["EMULATED_GPU"] = "120"  # which takes the PTX, as the emulator has compiled it
     assert verify_bundle(result.bundle)["status"] == "passed"
     model = convertkit.load(result)
     assert model.manifest["verification"]["status"] == "passed"
@@ -98,6 +102,7 @@ def runtime(folder, driver):
     assert resident.__dlpack_device__()[0] == 2
     assert_close([model.library.array(resident)], g.expected(ids=ids))
     assert model(np.zeros((0, 3), int))[0].shape == (0, 3, 4)
+    os.environ["EMULATED_GPU"] = "86"
     assert g.convert(folder, target="cuda", force=True).manifest["target"]["gpus"] == [86]
 
 

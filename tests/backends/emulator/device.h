@@ -65,6 +65,7 @@ template <class T> T __ldg(const T* from) { return *from; }
 template <class T> T __ldcg(const T* from) { return *from; }
 template <class T, class U> T atomicAdd(T* to, U x) { return std::exchange(*to, *to + T(x)); }
 inline void __threadfence() {}
+inline void __trap() { emulator::trap(); }
 inline size_t __cvta_generic_to_shared(const void* x) { return emulator::shared_address(x); }
 inline size_t __cvta_generic_to_global(const void* x) { return (size_t)x; }
 
@@ -104,14 +105,45 @@ namespace emulator::ptx {
       const float (&c)[4]) {                                                         \
     mma(k, d, a, b, c);                                                              \
   }
+#define WGMMA(n)                                                                                 \
+  inline void wgmma_mma_async_sync_aligned_m64n##n##k16_f32_f16_f16(                             \
+      float* const (&d)[n / 2], uint64_t a, uint64_t b, int adds, int a_sign, int b_sign,        \
+      int transposes_a, int transposes_b) {                                                      \
+    if (adds != 1 || a_sign != 1 || b_sign != 1 || transposes_a || !transposes_b) trap();        \
+    wgmma(n, d[0], a, b);                                                                        \
+  }
 LDMATRIX(1) LDMATRIX(2) LDMATRIX(4) MMA(8)
+inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
+inline void ex2_approx_ftz_f32(float& to, float x) { to = flushed(exp2f(x)); }
+inline void rcp_approx_ftz_f32(float& to, float x) { to = flushed(1 / flushed(x)); }
 #if __CUDA_ARCH__ >= 800
 MMA(16)
+inline void mma_sync_aligned_m16n8k8_row_col_f32_tf32_tf32_f32(
+    float* const (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2], const float (&c)[4]) {
+  mma_tf32(d, a, b, c);
+}
+inline void cvt_rn_satfinite_f16_f32(unsigned short& to, float x) {
+  to = __half_as_ushort(fabsf(x) > 65504 ? copysignf(65504, x) : x);
+}
 inline void cp_async_cg_shared_global(unsigned to, size_t from, int size, unsigned source_size) {
   cp_async(to, (const void*)from, size, source_size);
 }
 inline void cp_async_commit_group() { commit_group(); }
 inline void cp_async_wait_group(int pending) { wait_group(pending); }
+#endif
+#if __CUDA_ARCH__ >= 900
+inline void griddepcontrol_launch_dependents() { launch_dependents(); }
+inline void griddepcontrol_wait() { wait_for_prerequisites(); }
+inline void cp_async_bulk_prefetch_L2_global(size_t from, unsigned size) {
+  if (from % 16 || size % 16) trap();
+}
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+WGMMA(32) WGMMA(64) WGMMA(96) WGMMA(128) WGMMA(192) WGMMA(256)
+inline void fence_proxy_async_shared_cta() { fence_proxy(); }
+inline void wgmma_fence_sync_aligned() { wgmma_fence(); }
+inline void wgmma_commit_group_sync_aligned() { wgmma_commit(); }
+inline void wgmma_wait_group_sync_aligned(int pending) { wgmma_wait(pending); }
 #endif
 }  // namespace emulator::ptx
 
@@ -119,14 +151,14 @@ namespace emulator {
 // A kernel with a copy of its arguments, as the driver keeps one.
 template <class... A>
 struct Call {
-  void (*start)(void*, unsigned, unsigned);
+  void (*start)(void*, unsigned, unsigned, unsigned);
   Kernel kernel;
   void (*function)(A...);
   std::tuple<A...> arguments;
 
-  static void launch(void* self, unsigned blocks, unsigned threads) {
+  static void launch(void* self, unsigned blocks, unsigned threads, unsigned dynamic_bytes) {
     auto body = [](void* call) { std::apply(((Call*)call)->function, ((Call*)call)->arguments); };
-    run(((Call*)self)->kernel, blocks, threads, body, self);
+    run(((Call*)self)->kernel, blocks, threads, dynamic_bytes, body, self);
   }
 };
 

@@ -19,7 +19,7 @@
 
 enum {
   kInvalid = 1, kOutOfMemory = 2, kNotInitialized = 3, kNoSuchDevice = 101, kBadHandle = 400,
-  kIllegalState = 401, kNotSupported = 801, kCaptureUnsupported = 900, kCaptureInvalidated = 901,
+  kIllegalState = 401, kNotFound = 500, kNotSupported = 801, kCaptureUnsupported = 900, kCaptureInvalidated = 901,
   kCaptureImplicit = 906, kCaptureWrongThread = 908,
 };
 enum { kToDevice = 1, kToHost = 2, kOnDevice = 3 };
@@ -29,7 +29,7 @@ enum { kGpus = 2, kMostStreams = 256 };
 
 typedef struct { unsigned grid[3], block[3], shared; void* stream; } Config;
 typedef void* Prepare(void** arguments);
-typedef struct { void (*run)(void* self, unsigned blocks, unsigned threads); } Call;
+typedef struct { void (*run)(void* self, unsigned blocks, unsigned threads, unsigned shared); } Call;
 typedef struct Stream Stream;
 typedef struct { Stream* stream; long position; } Event;
 
@@ -37,6 +37,7 @@ typedef struct Work {
   enum { kKernel, kCopy, kWait, kGraph } kind;
   Call* call;
   Config config;
+  Prepare* function;
   void *to, *staged;
   const void* from;
   size_t size;
@@ -60,7 +61,7 @@ typedef struct Memory { char* start; size_t size; int pinned; struct Memory* nex
 // Counters for the tests. `launches` counts kernels and graphs, and `kernels` those outside graphs.
 // `copies` is by direction. `waits` counts all calls that block the host until queued work is done.
 int emulator_contexts[kGpus], emulator_allocations[kGpus], emulator_launches[kGpus];
-int emulator_kernels, emulator_replays, emulator_captures, emulator_live_graphs;
+int emulator_kernels, emulator_replays, emulator_captures, emulator_live_graphs, emulator_overlaps;
 int emulator_copies[4], emulator_pageable_copies, emulator_waits, emulator_device_waits;
 size_t emulator_memory = 1ul << 34, emulator_memory_used;
 
@@ -88,7 +89,7 @@ static void finish(Stream* stream, long position);
 static void run(const Work* work) {
   const Config* config = &work->config;
   switch (work->kind) {
-    case kKernel: work->call->run(work->call, config->grid[0], config->block[0]); break;
+    case kKernel: work->call->run(work->call, config->grid[0], config->block[0], config->shared); break;
     case kCopy: memcpy(work->to, work->from, work->size); break;
     case kWait: finish(work->event.stream, work->event.position); break;
     case kGraph: for (const Work* node = work->graph; node; node = node->next) run(node);
@@ -195,13 +196,20 @@ int cuModuleGetFunction(void** function, void* module, const char* name) {
   snprintf(symbol, sizeof symbol, "prepare_%s", name);
   return !(*function = dlsym(module, symbol));
 }
+int cuFuncGetModule(void** module, void* function) {
+  Dl_info found;
+  return !dladdr(function, &found) || cuModuleLoadData(module, found.dli_fname);
+}
+int cuModuleGetGlobal_v2(void** address, size_t* size, void* module, const char* name) {
+  return (*address = dlsym(module, name)) ? 0 : kNotFound;
+}
 int cuLaunchKernelEx(const Config* config, Prepare* prepare, void** arguments) {
   ENTER;
   Stream* stream = stream_of(config->stream);
   if (!config->grid[0] || !config->block[0] || config->block[0] > 1024) return kInvalid;
   if (stream->gpu != current()) return kBadHandle;
   ++emulator_launches[current()], emulator_kernels += !stream->capturing;
-  return submit(stream, (Work){kKernel, prepare(arguments), *config});
+  return submit(stream, (Work){kKernel, prepare(arguments), *config, prepare});
 }
 
 // Streams and events
@@ -249,6 +257,25 @@ int cudaStreamEndCapture(void* handle, Graph** graph) {
   stream->capturing = 0, *graph = NULL;
   if (stream->invalidated) return kCaptureInvalidated;
   *(*graph = malloc(sizeof(Graph))) = (Graph){stream->recorded, stream->gpu};
+  return 0;
+}
+int cuGraphGetEdges_v2(Graph* graph, Work** sources, Work** targets, void* kinds, size_t* count) {
+  size_t n = 0;
+  for (Work* node = graph->nodes; node && node->next; node = node->next, ++n)
+    if (sources && n < *count) sources[n] = node, targets[n] = node->next;
+  return *count = n, 0;
+}
+int cuGraphNodeGetType(Work* node, int* type) { return *type = node->kind != kKernel, 0; }
+int cuGraphKernelNodeGetParams_v2(Work* node, Prepare** function) {
+  return *function = node->function, node->kind == kKernel ? 0 : kInvalid;
+}
+int cuGraphRemoveDependencies_v2(void) { return 0; }  // nodes run in the order of their capture
+int cuGraphAddDependencies_v2(Graph* graph, Work** sources, Work** targets, char (*kinds)[8], size_t count) {
+  for (size_t n = 0; n < count; ++n) {
+    if (sources[n]->next != targets[n]) return kNotSupported;
+    if (kinds[n][2] && (sources[n]->kind != kKernel || targets[n]->kind != kKernel)) return kInvalid;
+    emulator_overlaps += kinds[n][2];
+  }
   return 0;
 }
 int cudaGraphInstantiate(Graph** executable, Graph* graph) {

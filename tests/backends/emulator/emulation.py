@@ -30,15 +30,16 @@ def install(folder):
     from convertkit.backends.cuda import toolchain
 
     toolchain.compile_source = lambda source, gpus, ptx: compile_for_host(
-        source, folder, _chosen_architecture(gpus, ptx)
+        source, folder, *_chosen_code(gpus, ptx)
     )
     return driver
 
 
-def _chosen_architecture(gpus, ptx):
-    """The code that a driver would take from the fat binary, on the card that is emulated now."""
+def _chosen_code(gpus, ptx):
+    """What a driver would take from the fat binary: its architecture, and whether it is PTX."""
     card = int(os.environ.get("EMULATED_GPU", "90"))
-    return max((gpu for gpu in gpus if gpu // 10 == card // 10 and gpu <= card), default=ptx)
+    suitable = [gpu for gpu in gpus if gpu // 10 == card // 10 and gpu <= card]
+    return max(suitable, default=ptx), not suitable
 
 
 def _ptx_call(statement):
@@ -48,7 +49,7 @@ def _ptx_call(statement):
     name, _, operands = "".join(re.findall(r'"([^"]*)"', template)).rstrip(";").partition(" ")
     operands = re.sub(r"^\{.*?\}", lambda result: result[0].replace("%", "&%"), operands)
     operands = re.sub(r"%(\d+)", lambda n: values[int(n[1])], re.sub(r"[][]", "", operands))
-    return f"emulator::ptx::{name.replace('.', '_')}({operands});"
+    return f"emulator::ptx::{re.sub(r'[.:]+', '_', name)}({operands});" if name else ";"
 
 
 def _shared_variables(statement):
@@ -66,12 +67,24 @@ def _shared_variables(statement):
     return f"static {statement[1]}{declaration}; {' '.join(references)}"
 
 
-def _host_source(source):
+def _at_level(kernel, level):
+    """A kernel that this level never launches would only trap, so its body need not be compiled."""
+    guard = re.search(r"is_level<(\d+), (\d+)>", kernel)
+    if guard and not int(guard[1]) <= level <= int(guard[2]):
+        return kernel[: kernel.index("{")] + "{ __trap(); }\n"
+    return kernel
+
+
+def _host_source(source, level):
     # Drop what TVM writes ahead of its kernels: includes, and helpers in NVIDIA's assembly.
     ours, marker, theirs = source.rpartition("}  // namespace convertkit")
-    kernels = theirs[theirs.index('extern "C" __global__') :]
+    _, *kernels = re.split('(?=extern "C" __global__)', theirs)
+    kernels = "".join(_at_level(kernel, level) for kernel in kernels)
     text = re.sub("#include.*|//.*", "", "\n".join([ours, marker, kernels]))
     text = re.sub(r"\basm(?: volatile)?\s*\((.*?)\);", _ptx_call, text, flags=re.DOTALL)
+    text = re.sub(
+        r"extern __shared__ char (\w+)\[];", r"char* \1 = emulator::dynamic_shared();", text
+    )
     text = re.sub(r"((?:__align__\(\w+\) )?)__shared__ ([^;]*);", _shared_variables, text)
     bounds = {name: bound or 1024 for bound, name in _KERNEL.findall(kernels)}
     return text + "".join(
@@ -81,7 +94,7 @@ def _host_source(source):
     )
 
 
-def compile_for_host(source, folder, architecture=90):
+def compile_for_host(source, folder, architecture=90, is_ptx=False):
     """The path of a library with the kernels, which stands in for a fat binary."""
     machine = folder / "libmachine.so"
     if not machine.exists():
@@ -89,6 +102,9 @@ def compile_for_host(source, folder, architecture=90):
     library = Path(tempfile.mkdtemp(dir=folder), "kernels.so")
     command = [*_COMPILER, "-Wl,-Bsymbolic", "-fno-gnu-unique", f"-D__CUDA_ARCH__={architecture}0"]
     command += ["-fsanitize=alignment", "-fno-sanitize-recover", "-include", HERE / "device.h"]
+    level = 90 if architecture == 90 and not is_ptx else min(architecture, 80)
+    if level == 90:
+        command.append("-D__CUDA_ARCH_FEAT_SM90_ALL")
     command += ["-xc++", "-", "-xnone", machine, "-o", library]
-    subprocess.run(command, input=_host_source(source), text=True, check=True)
+    subprocess.run(command, input=_host_source(source, level), text=True, check=True)
     return bytes(library) + b"\0"

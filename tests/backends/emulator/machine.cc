@@ -7,6 +7,7 @@
 #undef _FORTIFY_SOURCE  // it forbids a longjmp to another stack
 #include "machine.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdio.h>
@@ -20,12 +21,13 @@ Index threadIdx, blockIdx, blockDim, gridDim;
 namespace {
 constexpr unsigned kWarp = 32, kAllLanes = ~0u, kMostThreads = 1024, kStack = 1 << 16;
 constexpr unsigned kMostStatic = 48 << 10;  // on every architecture; more would have to be dynamic
-constexpr unsigned kMostVariables = 256, kMostCopies = 256;
+constexpr unsigned kMostVariables = 256, kMostCopies = 256, kMostProducts = 32;
 
 struct Thread;
 using Instruction = void(Thread* warp, unsigned lane);  // gives one lane its result
 enum State { kRunning, kInWarp, kAtBarrier, kExited };
 struct Copy { char* to; const void* from; unsigned size, source_size; int group; };
+struct Product { uint64_t a, b, checksum; int columns, group; };  // a wgmma that is under way
 
 struct Thread {
   State state;
@@ -42,6 +44,12 @@ struct Thread {
   int groups;  // committed so far
   unsigned copy_count;
   Copy* copies;
+  bool has_let_start, has_waited;  // for other kernels
+  bool has_unfenced_copies, has_fenced_registers;
+  int product_groups;
+  unsigned product_count;
+  Product products[kMostProducts];
+  float *accumulators, in_flight[128];  // while products are under way, the first hold no value
   jmp_buf context;
 };
 
@@ -57,7 +65,8 @@ void* subject;
 
 alignas(4096) char shared[1 << 20];
 Variable variables[kMostVariables];
-size_t variable_count, shared_end, static_size;
+size_t variable_count, shared_end, static_size, dynamic_size;
+bool copies_were_fenced;  // by every thread, at the last barrier
 float half_values[1 << 16];
 
 void require(bool holds, const char* complaint) {
@@ -151,16 +160,22 @@ void run_warp(Thread* warp, bool ascending) {
 void run_block(unsigned count, bool ascending) {
   unsigned warps = (count + kWarp - 1) / kWarp;
   variable_count = shared_end = static_size = 0;
-  for (unsigned n = 0; n < warps * kWarp; ++n)
-    threads[n].state = n < count ? kRunning : kExited, threads[n].groups = threads[n].copy_count = 0;
+  for (Thread* t = threads; t < threads + warps * kWarp; ++t) {
+    t->state = t < threads + count ? kRunning : kExited;
+    t->groups = t->copy_count = t->product_groups = t->product_count = 0;
+    t->has_let_start = t->has_waited = t->has_unfenced_copies = t->has_fenced_registers = false;
+  }
   for (;;) {
     for (unsigned n = 0; n < warps; ++n)
       run_warp(threads + (ascending ? n : warps - 1 - n) * kWarp, ascending);
     bool exited = threads[0].state == kExited;
+    copies_were_fenced = true;
     for (unsigned n = 0; n < count; ++n) {
       const Thread& t = threads[n];
       require(exited ? t.state == kExited : t.state == kAtBarrier && t.variant == threads[0].variant,
               "a barrier that only some threads reach");
+      require(!exited || t.has_waited || !t.has_let_start, "an end before the previous kernel's");
+      copies_were_fenced &= !t.has_unfenced_copies;
     }
     if (exited) return;
     for (unsigned n = 0; n < count; ++n) threads[n].state = kRunning;
@@ -238,17 +253,80 @@ void do_mma(Thread* warp, unsigned lane) {
   }
 }
 
+// The manual's "Matrix Fragments for mma.m16n8k8", for .tf32. The 13 low bits are ignored.
+void do_mma_tf32(Thread* warp, unsigned lane) {
+  Thread& t = warp[lane];
+  require(t.mask == kAllLanes, "mma in a warp that is not whole");
+  auto value = [](unsigned bits) { return __builtin_bit_cast(float, bits >> 13 << 13); };
+  for (int i = 0; i < 4; ++i) {
+    double sum = t.in.mma.c[i];
+    for (int k = 0; k < 8; ++k) {
+      unsigned a = warp[lane / 4 * 4 + k % 4].in.mma.a[i / 2 + k / 4 * 2];
+      unsigned b = warp[(lane % 4 * 2 + i % 2) * 4 + k % 4].in.mma.b[k / 4];
+      sum += double{value(a)} * value(b);
+    }
+    float rounded = sum;  // tensor cores round towards zero
+    t.out.sums[i] = isfinite(rounded) && fabs(rounded) > fabs(sum) ? nextafterf(rounded, 0) : rounded;
+  }
+}
+
+// The manual's "Shared Memory Matrix Layout": a matrix is made of swizzled blocks of 8 lines. A line
+// runs along the depth, or along the columns if the matrix is transposed.
+uint16_t matrix_element(uint64_t descriptor, bool transposed, unsigned outer, unsigned k) {
+  auto field = [&](int first) { return (descriptor >> first & 0x3fff) * 16; };
+  unsigned mode = descriptor >> 62, line = 256 >> mode, leading = field(16), stride = field(32);
+  require(mode && !(descriptor >> 46 & 0xffff), "a matrix descriptor that is not emulated");
+  unsigned address = field(0) + (transposed
+      ? outer * 2 / line * leading + outer * 2 % line + k / 8 * stride + k % 8 * line
+      : outer / 8 * stride + outer % 8 * line + k * 2);
+  address ^= address >> 3 & (line - 16);
+  return *(uint16_t*)shared_bytes(address, 2);
+}
+
+float wgmma_a[16][16], wgmma_b[256][16];
+
+// Reads what the current warp multiplies, and gives a checksum.
+uint64_t read_operands(const Product& product) {
+  uint64_t checksum = 0;
+  auto read = [&](uint64_t descriptor, bool transposed, unsigned outer, float* to) {
+    for (unsigned k = 0; k < 16; ++k) {
+      uint16_t bits = matrix_element(descriptor, transposed, outer, k);
+      to[k] = half_values[bits], checksum = checksum * 65599 + bits;
+    }
+  };
+  for (unsigned row = 0; row < 16; ++row)
+    read(product.a, false, threadIdx.x / kWarp % 4 * 16 + row, wgmma_a[row]);
+  for (int column = 0; column < product.columns; ++column) read(product.b, true, column, wgmma_b[column]);
+  return checksum;
+}
+
+void do_wgmma(Thread* warp, unsigned lane) {
+  Thread& t = warp[lane];
+  Product &product = t.products[t.product_count - 1], &first = warp->products[t.product_count - 1];
+  require(t.mask == kAllLanes && blockDim.x % 128 == 0, "wgmma in a warpgroup that is not whole");
+  require(product.a == first.a && product.b == first.b, "wgmma with descriptors that differ by lane");
+  if (lane == 0) product.checksum = read_operands(product);
+  for (int i = 0; i < product.columns / 2; ++i) {
+    const float *a = wgmma_a[lane / 4 + i / 2 % 2 * 8], *b = wgmma_b[i / 4 * 8 + lane % 4 * 2 + i % 2];
+    for (int k = 0; k < 16; ++k) t.in_flight[i] += a[k] * b[k];
+  }
+}
+
 __attribute__((constructor)) void power_on() {
   stacks = (char*)malloc(size_t{kMostThreads} * kStack);
   for (unsigned n = 0; n < 1 << 16; ++n) half_values[n] = __builtin_bit_cast(_Float16, uint16_t(n));
 }
 }  // namespace
 
-void run(const Kernel& wanted, unsigned blocks, unsigned count, void (*function)(void*), void* call) {
+void run(const Kernel& wanted, unsigned blocks, unsigned count, unsigned dynamic_bytes,
+         void (*function)(void*), void* call) {
   static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER;
   pthread_mutex_lock(&busy);
   kernel = &wanted, body = function, subject = call;
-  gridDim.x = blocks, blockDim.x = count;
+  gridDim.x = blocks, blockDim.x = count, dynamic_size = dynamic_bytes;
+  // Of the cards that run sm_80 code, sm_86 has the least.
+  int most_shared = kernel->architecture >= 900 ? 227 : kernel->architecture >= 800 ? 99 : 64;
+  require(dynamic_bytes <= most_shared * 1024, "more dynamic shared memory than a block can have");
   require(count && count <= kMostThreads, "a block of an invalid size");
   require(count <= kernel->launch_bound, "more threads than __launch_bounds__ allows");
   require(blocks && blocks <= 0x7fffffff, "a grid of an invalid size");
@@ -257,11 +335,13 @@ void run(const Kernel& wanted, unsigned blocks, unsigned count, void (*function)
   pthread_mutex_unlock(&busy);
 }
 
+void trap() { require(false, "a trap"); }
+
 // A variable gets the alignment that it asks for and no more, and a gap on both sides.
-void* static_shared(const void* declaration, size_t size, size_t alignment) {
+static char* shared_variable(const void* declaration, size_t size, size_t alignment, bool is_static) {
   for (size_t n = 0; n < variable_count; ++n)
     if (variables[n].declaration == declaration) return shared + variables[n].start;
-  require((static_size += size) <= kMostStatic, "more than 48 KB of static shared memory");
+  require((static_size += size * is_static) <= kMostStatic, "more than 48 KB of static shared memory");
   require(variable_count < kMostVariables, "too many shared variables to emulate");
   size_t start = (shared_end / 1024 + 2) * 1024 + alignment;
   variables[variable_count++] = {declaration, start, size};
@@ -269,6 +349,12 @@ void* static_shared(const void* declaration, size_t size, size_t alignment) {
   shared_end = start + size;
   return shared + start;
 }
+
+void* static_shared(const void* declaration, size_t size, size_t alignment) {
+  return shared_variable(declaration, size, alignment, true);
+}
+
+char* dynamic_shared() { return shared_variable(&dynamic_size, dynamic_size, 16, false); }
 
 size_t shared_address(const void* pointer) {
   return within(pointer, shared, sizeof shared) ? (const char*)pointer - shared : 0;
@@ -303,6 +389,13 @@ void mma(int depth, float* const* d, const unsigned* a, const unsigned* b, const
   for (int i = 0; i < 4; ++i) *d[i] = self->out.sums[i];
 }
 
+void mma_tf32(float* const* d, const unsigned* a, const unsigned* b, const float* c) {
+  memcpy(self->in.mma.a, a, sizeof self->in.mma.a), memcpy(self->in.mma.b, b, sizeof self->in.mma.b);
+  memcpy(self->in.mma.c, c, sizeof self->in.mma.c);
+  join_warp(do_mma_tf32, kAllLanes, 0);
+  for (int i = 0; i < 4; ++i) *d[i] = self->out.sums[i];
+}
+
 // The copy may land at any time up to its wait, so until then the destination holds neither value.
 void cp_async(unsigned to, const void* from, unsigned size, unsigned source_size) {
   require(source_size <= size, "cp.async with a source size above its copy size");
@@ -323,6 +416,45 @@ void wait_group(int pending) {
     if (copy.group >= self->groups - pending) self->copies[left++] = copy;
     else memcpy(memset(copy.to, 0, copy.size), copy.from, copy.source_size);
   }
+  self->has_unfenced_copies |= left < self->copy_count;
   self->copy_count = left;
+}
+
+// Kernels never overlap here. But one that ends without waiting would free its successor to race.
+void launch_dependents() { self->has_let_start = true; }
+void wait_for_prerequisites() { self->has_waited = true; }
+
+void fence_proxy() { self->has_unfenced_copies = false; }
+void wgmma_fence() { self->has_fenced_registers = true; }
+
+// The operands may be read at any time up to the wait, so they must not change until then.
+void wgmma(int columns, float* d, uint64_t a, uint64_t b) {
+  require(copies_were_fenced, "wgmma after copies with no proxy fence");
+  require(self->has_fenced_registers, "wgmma with no wgmma.fence");
+  require(self->product_count < kMostProducts, "too many products in flight to emulate");
+  if (!self->product_count) {
+    memcpy(self->in_flight, self->accumulators = d, columns / 2 * sizeof(float));
+    memset(d, 0xff, columns / 2 * sizeof(float));
+  }
+  require(d == self->accumulators, "products in flight for several accumulators are not emulated");
+  self->products[self->product_count++] = {a, b, 0, columns, self->product_groups};
+  join_warp(do_wgmma, kAllLanes, columns);
+}
+
+void wgmma_commit() { ++self->product_groups; }
+
+void wgmma_wait(int pending) {
+  unsigned left = 0;
+  for (unsigned n = 0; n < self->product_count; ++n) {
+    Product product = self->products[n];
+    if (product.group >= self->product_groups - pending) self->products[left++] = product;
+    else if (threadIdx.x % kWarp == 0)
+      require(read_operands(product) == product.checksum, "operands that change during a wgmma");
+  }
+  if (self->product_count && !left) {
+    memcpy(self->accumulators, self->in_flight, self->products->columns / 2 * sizeof(float));
+    self->has_fenced_registers = false;
+  }
+  self->product_count = left;
 }
 }  // namespace emulator

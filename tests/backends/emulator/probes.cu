@@ -44,12 +44,12 @@ extern "C" __global__ void pipeline(const half* in, float* out, int flaw) {
   const int own = threadIdx.x * 8;
   for (int stage = 0; stage < 2; ++stage) {
     convertkit::cp_async(stages[stage] + own, in + stage * 512 + own, own == 504 ? 8 : 16);
-    if (flaw != kNoCommit) convertkit::cp_async_commit_group();
+    if (flaw != kNoCommit) convertkit::commit_copies();
   }
   for (int stage = 0; stage < 2; ++stage) {
     if (flaw != kNoWait) {
-      if (stage == 0 || flaw == kShortWait) convertkit::cp_async_wait_group<1>();
-      else convertkit::cp_async_wait_group<0>();
+      if (stage == 0 || flaw == kShortWait) convertkit::await_copies<1>();
+      else convertkit::await_copies<0>();
     }
     if (flaw != kNoBarrier) __syncthreads();
     for (int n = own; n < own + 8; ++n) out[stage * 512 + n] = stages[stage][511 - n];
