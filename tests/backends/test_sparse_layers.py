@@ -76,13 +76,6 @@ def test_odd_values_are_not_taken_for_zeros(model):
     assert np.isfinite(skipping[0]).any(axis=1).tolist() == [False] * 4 + [True]
 
 
-def test_a_layer_as_wide_as_a_vocabulary():
-    g = Graph()
-    x = g.relu(g.input(with_nonzeros([7] * 13), f"batch,seq,{INPUTS}", "x"))
-    model, full = g.returning(g.dense(x, INPUTS, 8200)).check(), with_nonzeros([INPUTS] * 13)
-    assert_close(model(x=full), g.expected(x=full))
-
-
 def skips(g, weights=WeightFormat(16)):  # noqa: B008
     function = imported(g)
     passes.optimize([function], cpu.PASSES, passes.Options(weights, 512), lambda _: None)

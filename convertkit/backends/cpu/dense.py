@@ -34,8 +34,6 @@ from convertkit.ir.tensor import Map, extents, flat, offset
 
 # How many cache lines ahead to prefetch, over all its panels, when few rows pass over a strip.
 _LEAD = 48
-# The result of a layer this wide, such as a product with a vocabulary, outgrows the caches.
-_WIDE = 8192
 
 
 def dense_layer(b: CpuBuilder) -> Match | None:
@@ -77,7 +75,6 @@ class _KTile:
     """One K tile of one strip, for one block of rows."""
 
     top: Dim  # the block's first row
-    left: Dim  # the strip's first column in the result
     column: Dim  # the strip's first column in the buffer of spilled accumulators
     begin: Dim  # the K tile's first word
     iterations: Dim  # of the unrolled loop over K
@@ -165,16 +162,7 @@ class DenseKernel:
             iterations = b.hold_dim(dims.clamp(self.words - begin, 0, k_tile) // self.unroll)
             streams = self.panel_offsets(first + strip, here)
             fetch = b.hold_dim(expr.to_dim(ahead))
-            current = _KTile(
-                top,
-                (first + strip) * width,
-                strip * width,
-                begin,
-                iterations,
-                streams,
-                fetch,
-                jump_at,
-            )
+            current = _KTile(top, strip * width, begin, iterations, streams, fetch, jump_at)
             with b.outlined(), b.loop(tiles) as n:
                 self._tile(current, n * self.tile_rows, self.tile_rows, quarter=dims.minimum(n, 3))
             for rows in (4, 2, 1):
@@ -256,8 +244,6 @@ class DenseKernel:
             for register, memory in pairs:
                 b.store(register, memory, b.lane)
         prefetch = self._prefetcher(k_tile, quarter)
-        if self.strips * self.width >= _WIDE:
-            self._prefetch_results(k_tile, row, rows)
         with b.loop(k_tile.iterations) as n:
             prefetch(n)
             for step in range(0, self.unroll, self.step):
@@ -271,19 +257,6 @@ class DenseKernel:
                 )
         for register, memory in pairs:
             b.store(memory, register, b.lane)
-
-    def _prefetch_results(self, k_tile: _KTile, row: Dim, rows: int) -> None:
-        """Prefetches where the epilogue will store a register tile, once for all its K tiles."""
-        b, n = self.b, self.op.axes[-1]
-        target = b.target(self.op)
-        if dims.stride(offset(target), n) != 1:
-            return
-        line = CACHE_LINE // np.dtype(target.dtype).itemsize
-        with b.when(expr.below(k_tile.begin, 1)), b.loop(rows) as within:
-            at = assigned(self.op.axes[:-1], k_tile.top + row + within)
-            start = b.hold_dim(offset(substitute(target, {**at, n: k_tile.left})))
-            for column in range(0, self.width, line):
-                b.prefetch(flat(target.tensor, start + column))
 
     def _epilogue(self, top: Dim, height: Dim, left: Dim, width: Dim) -> None:
         b, n = self.b, self.op.axes[-1]

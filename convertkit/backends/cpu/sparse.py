@@ -18,12 +18,12 @@ from convertkit.codegen.emit import Emitter
 from convertkit.codegen.tir import Tir
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Axis, Dim
-from convertkit.ir.nodes import Expr, Intrinsic, SparseDot
+from convertkit.ir.nodes import Expr, Intrinsic, Load, SparseDot
 from convertkit.ir.rewrite import find, substitute
 from convertkit.ir.tensor import Map, Tensor, flat, offset
 from convertkit.passes.matrices import widened_half
 
-_SLOWER = 8  # a term costs up to so many times a dense one, since no other row shares its weights
+_SLOWER = 5  # a term costs up to so many times a dense one, since no other row shares its weights
 
 
 def sparse_layer(b: CpuBuilder) -> Match | None:
@@ -110,23 +110,19 @@ class _SparseKernel(dense.DenseKernel):
 
     def multiply(self, top: Dim, height: Dim, first: Dim, count: Dim) -> None:
         b, size = self.b, self.words * self.width
-        # Rows with this many terms read most of a strip, so each prefetches a share of the next.
-        most = expr.below(self.depth // 2, self._start(top + height) - self._start(top))
-        share = expr.number(dims.ceil_div(size // self.line, dims.maximum(height, 1)))
-        lines = b.hold_dim(dims.clamp(expr.to_dim(expr.select(most, share, 0)), 0, size))
         with b.loop(count) as strip:
-            here = b.hold_dim((first + strip) * size)
-            panels = self.panel_offsets(first + strip, here)
+            panels = self.panel_offsets(first + strip, b.hold_dim((first + strip) * size))
+            ahead = b.hold_dim(dims.clamp(self.strips - 1 - first - strip, 0, 1) * size)
             with b.outlined(), b.loop(height) as row:
-                with b.loop(lines) as n:
-                    b.prefetch(flat(self.packed, here + size + (row * lines + n) * self.line))
-                for column, total in self._row(top + row, panels).items():
-                    b.store(
-                        self.spill[row, strip * self.width + column + b.lane.dim], total, b.lane
-                    )
+                for column, total in self._row(top + row, panels, ahead).items():
+                    place = self.spill[row, strip * self.width + column + b.lane.dim]
+                    b.store(place, total, b.lane)
 
-    def _row(self, row: Dim, panels: list[Dim]) -> dict[int, Expr]:
-        """One row's vectors of sums, by their first column. `panels` has a strip's offsets."""
+    def _row(self, row: Dim, panels: list[Dim], ahead: Dim) -> dict[int, Load]:
+        """One row's vectors of sums, by their first column. `panels` has a strip's offsets.
+
+        It prefetches the weights that this row will need in the next strip, which is `ahead`.
+        """
         b, start, zero = self.b, self._start(row), expr.const(0, "float32")
         totals = {column: b.variable(zero, b.lane) for column in range(0, self.width, b.lanes)}
         with b.loop(b.hold_dim(dims.clamp(expr.to_dim(self.terms[row]), 0, self.depth))) as n:
@@ -138,4 +134,6 @@ class _SparseKernel(dense.DenseKernel):
                 weight: Expr = flat(self.packed, at + b.lane.dim)
                 weight = weight if weight.dtype == "float32" else widened_half(weight, half)
                 b.store(total, x * weight + total, b.lane)
-        return dict(totals)
+                if column % self.line == 0:
+                    b.prefetch(flat(self.packed, at + ahead))
+        return totals
