@@ -66,10 +66,15 @@ def run_example(folder, group, start, variables):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
     (example,) = (block for block in blocks if re.search(rf"(import|from) (py)?{group}", block))
     (folder / "job.py").write_text(start + example)
+    common = {
+        "PYTHONPATH": str(ROOT),
+        "PYSPARK_PYTHON": str(python),
+        "PYTHONDONTWRITEBYTECODE": "",  # or each worker would compile the framework anew
+    }
     done = subprocess.run(
         [python, "job.py"],
         cwd=folder,
-        env={**os.environ, "PYTHONPATH": str(ROOT), "PYSPARK_PYTHON": str(python), **variables},
+        env=os.environ | common | variables,
         capture_output=True,
         text=True,
         timeout=600,
@@ -93,5 +98,9 @@ def test_ray_data_labels_a_table(folder):
 
 @pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java 17 or later")
 def test_spark_labels_a_table(folder):
-    variables = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1"}
+    variables = {
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_LOCAL_HOSTNAME": "127.0.0.1",
+        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",  # so short a job never repays compiling
+    }
     run_example(folder, "spark", START_SPARK, variables)
