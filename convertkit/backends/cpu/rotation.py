@@ -13,6 +13,8 @@ from collections.abc import Callable
 
 from tvm import tirx
 
+from convertkit.backends.cpu.machine import CACHE_LINE
+from convertkit.backends.cpu.shuffles import in_every_lane
 from convertkit.backends.cpu.vectors import CpuBuilder
 from convertkit.codegen.backend import Match
 from convertkit.codegen.builder import assigned
@@ -20,9 +22,9 @@ from convertkit.codegen.emit import Emitter
 from convertkit.codegen.tir import Tir
 from convertkit.ir import dims, expr
 from convertkit.ir.dims import Dim
-from convertkit.ir.nodes import Expr, Intrinsic, Rotated
+from convertkit.ir.nodes import Expr, Intrinsic, Load, Rotated
 from convertkit.ir.rewrite import substitute
-from convertkit.ir.tensor import Map, Tensor, extents
+from convertkit.ir.tensor import Map, Tensor, extents, flat, offset
 from convertkit.passes.operands import quantized
 
 _IN_REGISTERS = 64  # elements; half of the registers of AVX2 or of NEON
@@ -87,8 +89,15 @@ class _Range:
     def ends(self) -> tuple[Expr, Expr]:
         b = self.b
         nan_or_zero = b.hold(b.across("sum", self.nan_or_zero))
-        least, greatest = b.across("min", self.least), b.across("max", self.greatest)
+        least = substitute(in_every_lane(b, "min", self.least), {b.lane: 0})
+        greatest = substitute(in_every_lane(b, "max", self.greatest), {b.lane: 0})
         return b.hold(least + nan_or_zero), b.hold(greatest + nan_or_zero)
+
+
+def _prefetch_next_row(b: CpuBuilder, element: Expr, size: Dim) -> None:
+    """Prefetches what lies a row after `element`. The hardware stops between a row's sweeps."""
+    if isinstance(element, Load) and element.tensor in b.kernel.reads:
+        b.prefetch(flat(element.tensor, offset(element) + size))
 
 
 def _rotate(
@@ -112,6 +121,8 @@ def _rotate(
         with b.loop(block_size // _IN_REGISTERS) as part:
             first = part * _IN_REGISTERS + b.lane.dim
             places = [first + n for n in range(0, _IN_REGISTERS, b.lanes)]
+            for n in range(0, _IN_REGISTERS, CACHE_LINE // 4):
+                _prefetch_next_row(b, source(start + part * _IN_REGISTERS + n), row.count)
             scaled = (source(start + at) * factors[block, at] for at in places)
             store(start, places, _hadamard_across(b, [_hadamard_within(b, x) for x in scaled]))
         with b.loop(_IN_REGISTERS // b.lanes) as vector:
