@@ -188,7 +188,7 @@ def test_attention_of_a_few_queries_with_wide_heads(queries):
     g.returning(g.batch_dot(weights, v)).check()
 
 
-@pytest.mark.parametrize("target", ["cpu", "x86-64-v3"])
+@pytest.mark.parametrize("target", ["cpu", pytest.param("x86-64-v3", marks=pytest.mark.slow)])
 def test_attention_at_every_width_of_its_last_tile(target):
     """Heads of 37 features are transposed as whole squares, and then one feature at a time."""
     g = Graph()

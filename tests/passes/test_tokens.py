@@ -109,6 +109,7 @@ def masked_by_input(hide):
     return g.returning(first(g, x))
 
 
+@pytest.mark.slow
 def test_a_mask_may_have_holes_or_pad_on_the_left():
     g = masked_by_input(lambda g, scores, mask: g.masked_softmax(scores, mask))
     assert not padded_layers(optimized(g))
