@@ -90,7 +90,7 @@ class CpuBackend(Backend):
         if precision == "fp32" and decoding:
             self.weights = dataclasses.replace(self.weights, lossless_bfloat16=True)
             screen = self.machine.microkernel("int8").weight_format(self.machine.panel)
-            # Levels share their functions, and the lowest has no integer products to screen with.
+            # Levels share their weights, but each would pack a screen in a format of its own.
             if screen.quantized and not level:
                 self.screens, self.passes = True, (*PASSES, screening_pass(screen))
 
