@@ -68,11 +68,13 @@ def test_eight_aligned_columns_give_whole_elements():
         asked.append(column - 8 * vector.dim)
         return expr.const(1, "float32")
 
-    stores = [
-        x for n in range(8) for x in epilogue.stores(row.dim, 8 * vector.dim + n, accumulator)
-    ]
+    (result,) = epilogue.results
+    firsts = [8 * vector.dim + n for n in range(0, 8, result.step)]
+    for column in firsts:
+        result.value(row.dim, column, accumulator)
     assert asked == list(range(8))
-    assert [x.target.indices[-1] - 4 * vector.dim for x in stores] == [0, 1, 2, 3]
+    targets = [result.target(row.dim, column) for column in firsts]
+    assert [x.indices[-1] - 4 * vector.dim for x in targets] == [0, 1, 2, 3]
 
 
 def test_many_siblings_form_groups_that_share_a_kernel():

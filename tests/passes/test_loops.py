@@ -16,13 +16,13 @@ from tests.recurrent_graphs import FEATURES, product, resized, scanned, unrolled
 
 
 def loops(g, device=cpu):
-    """For each loop: its count, the products in a step, and whether it is fused."""
+    """For each loop: its count, the kernels with a product in a step, and whether it is fused."""
     function = imported(g)
     options = passes.Options(WeightFormat(16), 512)
     passes.optimize([function], device.PASSES, options, lambda _: verify(function))
     regions = Regions(function)
     return [
-        (str(op.count), sum(len(find(Dot, *x.op.parts())) for x in regions.body(op)), op.fused)
+        (str(op.count), sum(bool(find(Dot, *x.op.parts())) for x in regions.body(op)), op.fused)
         for op in (x.op for x in function.tensors())
         if isinstance(op, Loop)
     ]

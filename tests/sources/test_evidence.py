@@ -88,7 +88,7 @@ def run(*saved, **flags):
 )
 def test_a_stock_name_gives_the_labels_and_the_pooling(read, name, shapes, labels, pooling):
     checkpoint, ledger = read(name, shapes)
-    assert (checkpoint.text.get("labels"), ledger.known("pooling")) == (labels, pooling)
+    assert (list(checkpoint.text.labels), ledger.known("pooling")) == (labels or [], pooling)
     assert ("pooling" in questions(ledger)) == (pooling is None)
     assert pooling is None or "head_activation" not in questions(ledger)
 
@@ -207,7 +207,7 @@ def test_the_tags_are_read_from_the_pickle_and_its_code_is_not_run(read, tmp_pat
     content = pickle.dumps(Metadata(config, argparse.Namespace(_idx_to_token=tags)), protocol)
     (tmp_path / "ner_metadata.pkl").write_bytes(content)
     checkpoint, ledger = read("ner_003.params", shapes)
-    assert (checkpoint.text["labels"], ledger.known("lower")) == (tags, True)
+    assert (list(checkpoint.text.labels), ledger.known("lower")) == (tags, True)
     assert not (tmp_path / "made").exists()
 
     (tmp_path / "ner_metadata.pkl").write_bytes(content[:-9])
