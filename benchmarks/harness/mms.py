@@ -168,9 +168,13 @@ def fastest(options: argparse.Namespace, texts: Sequence[str]) -> Setting:
     for setting in settings(options.threads):
         print(f"trying Multi Model Server with {setting}", file=sys.stderr, flush=True)
         with served(options, setting) as url:
-            load.send(url, texts[-options.clients :], options.clients)
-            rates[setting] = load.send(url, texts[:_TRIAL_TEXTS], options.clients).per_second
-            alone = load.send(url, texts[:_TRIAL_TEXTS_ALONE], 1).replies
+            try:
+                load.send(url, texts[-options.clients :], options.clients)
+                rates[setting] = load.send(url, texts[:_TRIAL_TEXTS], options.clients).per_second
+                alone = load.send(url, texts[:_TRIAL_TEXTS_ALONE], 1).replies
+            except SystemExit as error:  # with batches, it now and then answers "Worker died"
+                lines.append([str(setting), "failed", " ".join(str(error).split())])
+                continue
         ms = 1000 * statistics.median(reply.seconds for reply in alone)
         lines.append([str(setting), figure(rates[setting]), figure(ms)])
     print(markdown(["Multi Model Server", "Texts a second", "One client, ms"], lines), end="\n\n")
