@@ -92,11 +92,15 @@ def input_factors(matrix: Floats, gain: Array | None = None) -> Floats:
 
 
 def rotated_weights(matrix: Floats, factors: Floats) -> Floats:
-    """The matrix that gives the same products with rotated inputs as `matrix` with plain ones."""
+    """The matrix that gives the same products with rotated inputs as `matrix` with plain ones.
+
+    It sums in float64. In float32, the order in which BLAS adds would decide how some weights are
+    rounded to 8 bits, and that order varies with the CPU and the number of threads.
+    """
     rotated, size = np.array(matrix, order="C"), factors.shape[1]
     for number, its_factors in enumerate(factors):
         start = min(number * size, matrix.shape[1] - size)
         block = rotated[:, start : start + size]
         with np.errstate(all="ignore"):  # packing refuses what is not finite
-            block[:] = block @ (_hadamard(size) / (its_factors[:, None] * size))
+            block[:] = block @ (_hadamard(size) / (its_factors[:, None].astype(np.float64) * size))
     return rotated

@@ -75,7 +75,7 @@ class _Screen:
 
     def _columns(self, matrix: Floats, mean: Floats, factors: Floats) -> dict[str, Array]:
         def rotated(rows: Floats) -> Floats:
-            return rotation.rotated_weights(rows, factors.astype(np.float64))
+            return rotation.rotated_weights(rows, factors)
 
         exact = rotated(matrix.astype(np.float64) - mean)
         scales = self._layout.scales(exact.astype(np.float32))

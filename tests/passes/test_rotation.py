@@ -123,3 +123,11 @@ def test_no_input_overflows_a_16_bit_sum(target, words):
     for sign in (1, -1):
         largest = np.maximum(sign * by_sum, 0).sum(axis=(2, 4)).max()
         assert 32000 < largest * layouts[0].levels(136) < 2**15
+
+
+def test_rotated_weights_do_not_depend_on_the_order_of_additions():
+    matrix = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    factors = rotation.input_factors(matrix)
+    signs = rotation._hadamard(256).astype(np.longdouble)
+    exact = (matrix / factors.astype(np.longdouble))[:, ::-1] @ signs[::-1] / 256
+    assert np.array_equal(rotation.rotated_weights(matrix, factors), exact.astype(np.float32))
