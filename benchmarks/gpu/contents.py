@@ -74,7 +74,8 @@ def bundles(one_layer: bool) -> dict[str, Callable[[Builder], Plan]]:
         "bert-fp16-wgmma": timed("bert", "fp16", knobs={"wgmma": 1}),
         "bert-fp32-tf32": timed("bert", "fp32", knobs={"tf32": 1}),
         **{f"bart-{x}": timed("bart", x) for x in _PRECISIONS},
-        **{f"bart-generate-{x}": timed("bart", x, head="generate") for x in _PRECISIONS},
+        # In fp32 as well, it would take the pack past its limit. Small bundles generate in fp32.
+        "bart-generate-fp16": timed("bart", "fp16", head="generate"),
         **{
             f"{name}-{x}": partial(make, precision=x)
             for name, make in _FROM_TEXT.items()
