@@ -146,9 +146,10 @@ def compile(
     `knobs` takes the place of the tuning records, for every kernel.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    choices = [Records(x.backend).best(x.module.kernels.values()) for x in model.builds]
     if knobs:
         choices = [{k.name: knobs for k in x.module.kernels.values()} for x in model.builds]
+    else:
+        choices = [Records(x.backend).best(x.module.kernels.values()) for x in model.builds]
     with progress.stage("Compile"):
         compile_libraries(folder, model.builds, choices)
     with progress.stage("Write bundle"):

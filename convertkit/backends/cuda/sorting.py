@@ -8,11 +8,10 @@ The first few of a long row, as in decoding, take two passes (shortlist.cuh).
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
-from tvm import tirx
 
+from convertkit.backends.cuda.calls import run
 from convertkit.backends.cuda.grid import GpuBuilder, promoted
 from convertkit.codegen.backend import Match
 from convertkit.codegen.builder import assigned
@@ -85,13 +84,9 @@ def _write_by_selection(b: GpuBuilder, op: TopK) -> None:
             with b.when(expr.below(count, _MOST_SHORTLISTED + 1)):
                 b.store(is_done, _from_shortlist(b, op, key, chosen, count))
         with b.when(is_done < 1):
-            _call(b, "start_selection", count, length, 8 * np.dtype(dtype).itemsize)
+            run(b, "convertkit::start_selection", count, length, 8 * np.dtype(dtype).itemsize)
             _select(b, op, key, chosen)
             _sort(b, op, key, chosen, count)
-
-
-def _call(b: GpuBuilder, name: str, *args: Expr | Dim) -> None:
-    b.do(partial(tirx.call_extern, "void", f"convertkit::{name}"), *args)
 
 
 def _visit_row(
@@ -118,7 +113,9 @@ def _from_shortlist(
 
     _visit_row(b, op, key, improve)
     bound = b.device_call("uint64", "convertkit::shortlist_bound", b.hold(best), count)
-    _visit_row(b, op, key, lambda at, value: _call(b, "list_if_within", value, order, at, bound))
+    _visit_row(
+        b, op, key, lambda at, value: run(b, "convertkit::list_if_within", value, order, at, bound)
+    )
     return b.device_call("int32", "convertkit::choose_from_shortlist", count, chosen)
 
 
@@ -126,7 +123,9 @@ def _select(b: GpuBuilder, op: TopK, key: Callable[[Dim], Expr], chosen: Load) -
     """All passes run the same code, so that they round an element's key in the same way."""
     order, more = int(op.descending), b.variable(expr.const(1, "int32"))
     with b.repeating(more > 0):
-        _visit_row(b, op, key, lambda at, value: _call(b, "offer", value, order, at, chosen))
+        _visit_row(
+            b, op, key, lambda at, value: run(b, "convertkit::offer", value, order, at, chosen)
+        )
         b.store(more, b.device_call("int32", "convertkit::next_pass"))
 
 
@@ -136,20 +135,20 @@ def _sort(b: GpuBuilder, op: TopK, key: Callable[[Dim], Expr], chosen: Load, cou
     A merge first compares mirrored slots, so every exchange puts the earlier element in the lower
     slot. Slots from `count` on then act as if they held the last elements, and can be left out.
     """
-    run, slots = b.variable(expr.const(1, "int64")), expr.number(count)
-    with b.repeating(run < slots):
-        stride = b.variable(run)
+    span, slots = b.variable(expr.const(1, "int64")), expr.number(count)
+    with b.repeating(span < slots):
+        stride = b.variable(span)
         with b.repeating(stride > 0):
             with b.together(count) as number:
                 pair = expr.number(number)
                 low = b.hold(pair * 2 - expr.binary("and", pair, stride - 1))
-                flipped = expr.select(expr.equal(stride, run), run * 2 - 1, stride)
+                flipped = expr.select(expr.equal(stride, span), span * 2 - 1, stride)
                 high = b.hold(expr.binary("xor", low, flipped))
                 with b.when(high < slots):
                     _order_pair(b, op, key, chosen, low, high)
             b.barrier()
             b.store(stride, expr.binary("div", stride, 2))
-        b.store(run, run * 2)
+        b.store(span, span * 2)
 
 
 def _order_pair(
@@ -158,5 +157,5 @@ def _order_pair(
     i, j = (b.device_call("int32", "convertkit::chosen_at", chosen, slot) for slot in (low, high))
     first, second = key(expr.to_dim(i)), key(expr.to_dim(j))
     with b.when(precedes(op, second, first) | ((j < i) & ~precedes(op, first, second))):
-        _call(b, "choose", chosen, low, j)
-        _call(b, "choose", chosen, high, i)
+        run(b, "convertkit::choose", chosen, low, j)
+        run(b, "convertkit::choose", chosen, high, i)

@@ -16,7 +16,7 @@ from convertkit.backends.cuda.card import HOPPER
 from convertkit.errors import Unavailable
 
 _PACKAGES = ("cuda-bindings", "nvidia-cuda-nvrtc", "nvidia-nvfatbin", "nvidia-cuda-runtime")
-_WGMMA_COLUMNS = 32, 64, 96, 128, 192, 256
+_WGMMA_COLUMNS = 32, 64, 128  # the widths of the tiles in tiles.py
 _OWN_INCLUDE = re.compile(r'^#include "(\w+\.cuh)".*', re.MULTILINE)
 
 
